@@ -1,0 +1,51 @@
+"""Exact, seam-free geometric features for LiDAR tiles, on every GPU of a Dask cluster.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._version import VERSION as __version__
+from .errors import ClusterError, LidarDaskError, RequestError
+
+if TYPE_CHECKING:
+    from .computer import FeatureComputer, compute_features
+    from .service.cluster import connect, start_cluster
+    from .service.job import Job, submit
+    from .service.report import Report
+
+__all__ = [
+    "ClusterError",
+    "FeatureComputer",
+    "Job",
+    "LidarDaskError",
+    "Report",
+    "RequestError",
+    "__version__",
+    "compute_features",
+    "connect",
+    "start_cluster",
+    "submit",
+]
+
+# Loaded on first use, so that working on arrays does not wait for Dask to import.
+_HOMES = {
+    "FeatureComputer": "computer",
+    "compute_features": "computer",
+    "connect": "service.cluster",
+    "start_cluster": "service.cluster",
+    "Job": "service.job",
+    "submit": "service.job",
+    "Report": "service.report",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

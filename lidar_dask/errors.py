@@ -1,0 +1,25 @@
+"""The errors that lidar-dask raises on purpose. Each message gives the cause and the cure."""
+
+
+class LidarDaskError(Exception):
+    """The base of every error below."""
+
+
+class RequestError(LidarDaskError, ValueError):
+    """The request cannot work as given."""
+
+
+class ClusterError(LidarDaskError):
+    """A cluster could not be started or reached."""
+
+
+class TileError(LidarDaskError):
+    """One tile cannot be processed, and trying again will not help."""
+
+
+class OutputError(LidarDaskError):
+    """The output folder takes no more files, so every tile would fail alike."""
+
+
+def damaged(cause: str) -> TileError:
+    return TileError(f"{cause}. The file is damaged or incomplete: download or export it again.")

@@ -1,0 +1,145 @@
+"""Extra Bytes descriptors: what the input's extra bytes are, and what the output's will be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import TileError
+from ..recipe import MAX_DIMENSIONS, MAX_NAME_BYTES, Column
+from .header import BASE_LENGTHS, EXTRA_BYTES, Header
+
+DESCRIPTOR = np.dtype(
+    [
+        ("reserved", "V2"),
+        ("type", "u1"),
+        ("options", "u1"),
+        ("name", "S32"),
+        ("ranges", "V76"),
+        ("scale", "<f8", 3),
+        ("offset", "<f8", 3),
+        ("description", "S32"),
+    ]
+)
+TYPES = ("u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8", "<f4", "<f8")
+UNDESCRIBED, FLOAT32 = 0, 9
+HAS_SCALE, HAS_OFFSET = 8, 16
+MAX_RECORD_LENGTH = 0xFFFF
+
+
+@dataclass(frozen=True)
+class Dimension:
+    descriptor: np.ndarray  # of shape ()
+    start: int  # among the extra bytes
+
+    @classmethod
+    def new(cls, name: str, kind: int, options: int, description: str, start: int) -> "Dimension":
+        descriptor = np.zeros((), DESCRIPTOR)
+        descriptor["name"], descriptor["description"] = name.encode(), description.encode()
+        descriptor["type"], descriptor["options"] = kind, options
+        return cls(descriptor, start)
+
+    @property
+    def name(self) -> str:
+        return self.descriptor["name"].item().partition(b"\0")[0].decode("utf-8", "replace")
+
+    @property
+    def layout(self) -> tuple[np.dtype, int]:
+        """The type of its elements, and their number."""
+        kind = int(self.descriptor["type"])
+        if kind == UNDESCRIBED:
+            return np.dtype("u1"), int(self.descriptor["options"])
+        return np.dtype(TYPES[(kind - 1) % 10]), (kind - 1) // 10 + 1
+
+    @property
+    def size(self) -> int:
+        return self.layout[0].itemsize * self.layout[1]
+
+    @property
+    def is_scaled(self) -> bool:
+        return bool(self.descriptor["type"] != UNDESCRIBED and self.descriptor["options"] & (HAS_SCALE | HAS_OFFSET))
+
+    def values(self, extra: np.ndarray) -> np.ndarray:
+        """From the extra bytes of some records, with a column for each element."""
+        values = np.ascontiguousarray(extra[:, self.start : self.start + self.size]).view(self.layout[0])
+        if not self.is_scaled:
+            return values
+        options, count = self.descriptor["options"], self.layout[1]
+        scale = self.descriptor["scale"][:count] if options & HAS_SCALE else np.ones(count)
+        return values * scale + (self.descriptor["offset"][:count] if options & HAS_OFFSET else 0.0)
+
+
+def read_dimensions(header: Header) -> tuple[list[Dimension], list[str]]:
+    """Dimensions with distinct names that cover the extra bytes exactly, from all records; and notes."""
+    data = b"".join(record.data[: len(record.data) // 192 * 192] for record in header.records(EXTRA_BYTES))
+    dimensions: list[Dimension] = []
+    notes, names, end = [], set(), 0
+
+    def add(dimension: Dimension) -> int:
+        base, number = dimension.descriptor["name"].item().partition(b"\0")[0][: MAX_NAME_BYTES - 6], 1
+        while dimension.name in names:
+            number += 1
+            dimension.descriptor["name"] = b"%s_%d" % (base, number)
+        names.add(dimension.name)
+        dimensions.append(dimension)
+        return dimension.start + dimension.size
+
+    for descriptor in np.frombuffer(data, DESCRIPTOR)[: 2 * MAX_DIMENSIONS]:
+        dimension = Dimension(np.array(descriptor).copy(), end)
+        if descriptor["type"] > 30 or end + dimension.size > header.extra_length:
+            notes.append(f"The extra dimension {dimension.name} is described, but is not in the points; its description is dropped.")
+            break
+        if dimension.name in names:
+            notes.append(f"Two extra dimensions are named {dimension.name}; the second gets a number.")
+        end = add(dimension) if dimension.size else end
+    while end < header.extra_length:
+        # laspy mistakes bits 3 and 4 of an undescribed run's length for a scale and an offset.
+        size = min(header.extra_length - end, 0xE7)
+        size = size & 0xE0 | 7 if size & (HAS_SCALE | HAS_OFFSET) else size
+        end = add(Dimension.new("ExtraBytes", UNDESCRIBED, size, "undescribed in the input", end))
+    return dimensions, notes
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The output's record: the standard fields, the input's extra dimensions that stay, then the columns."""
+
+    base_length: int
+    kept: tuple[Dimension, ...]
+    columns: tuple[Column, ...]
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, header: Header, columns: Sequence[Column]) -> "Schema":
+        dimensions, notes = read_dimensions(header)
+        names = {column.name for column in columns}
+        if replaced := [dimension.name for dimension in dimensions if dimension.name.lower() in names]:
+            notes.append(f"Columns of the input are replaced: {', '.join(replaced)}.")
+        kept = tuple(dimension for dimension in dimensions if dimension.name.lower() not in names)
+        return cls(BASE_LENGTHS[header.point_format], kept, tuple(columns), tuple(notes))
+
+    @property
+    def kept_bytes(self) -> np.ndarray:
+        """Which of the input's extra bytes stay."""
+        return np.array([byte for d in self.kept for byte in range(d.start, d.start + d.size)], np.int64)
+
+    @property
+    def extra_length(self) -> int:
+        return sum(dimension.size for dimension in self.kept) + 4 * len(self.columns)
+
+    @property
+    def record_length(self) -> int:
+        return self.base_length + self.extra_length
+
+    def descriptors(self) -> bytes:
+        """They claim no minimum or maximum for our columns."""
+        if len(self.kept) + len(self.columns) > MAX_DIMENSIONS or self.record_length > MAX_RECORD_LENGTH:
+            raise TileError(
+                f"Its {len(self.kept)} extra dimensions and {len(self.columns)} new ones are more than a LAS record "
+                "holds. Ask for fewer features, or for the format parquet."
+            )
+        ours = (
+            Dimension.new(c.name, FLOAT32, 0, f"lidar-dask feature{c.feature.unit and ', ' + c.feature.unit}", 0)
+            for c in self.columns
+        )
+        return b"".join(dimension.descriptor.tobytes() for dimension in (*self.kept, *ours))

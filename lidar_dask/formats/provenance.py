@@ -1,0 +1,78 @@
+"""What an output records of how it was made. docs/formats.md describes it."""
+
+import json
+import math
+import os
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from .._version import VERSION
+from ..errors import TileError
+from .header import Key, Record, read_header
+
+FORMAT_VERSION = 1
+KEY: Key = ("lidar-dask", 1)
+PARQUET_KEY = b"lidar-dask"
+SIZE_WIDTH = 20
+RECORD_BYTES = 0xFFFF
+
+
+@dataclass(frozen=True)
+class Provenance:
+    settings: dict[str, Any]
+    input: dict[str, str]  # name and digest
+    footprint: list[list[float]]
+    neighbours: list[list[str]]  # each one's name and digest
+    missing: list[str]  # names of tiles nearby that could not be read
+    engine: str
+    fields: list[list[str]] = field(default_factory=list)  # of a Parquet file, before the features: name and type
+    software: str = f"lidar-dask {VERSION}"
+    version: int = FORMAT_VERSION
+
+    def check(self) -> None:
+        """Raises unless the parts that resuming relies on have the right shape."""
+        texts = [self.input["name"], self.input["digest"], *self.settings.keys(), *self.missing]
+        texts += [text for name, value in self.neighbours + self.fields for text in (name, value)]
+        if not all(isinstance(text, str) for text in texts):
+            raise TypeError("a name is not text")
+        if not all(math.isfinite(x0 + y0 + x1 + y1) and x0 <= x1 and y0 <= y1 for x0, y0, x1, y1 in self.footprint):
+            raise ValueError("a box of the footprint is inside out")
+
+    def text(self, size: int = 0) -> bytes:
+        """Its length does not depend on `size`, which is that of the whole file."""
+        return f'{{"size":{size:{SIZE_WIDTH}d},{json.dumps(asdict(self), separators=(",", ":"))[1:]}'.encode()
+
+    def records(self, size: int = 0) -> list[Record]:
+        text = self.text(size)
+        return [Record.new(KEY, "how the features were made", text[at : at + RECORD_BYTES]) for at in range(0, len(text), RECORD_BYTES)]
+
+
+@dataclass(frozen=True)
+class Existing:
+    """What lies under an output's name."""
+
+    provenance: Provenance | None  # None if it is not ours
+    whole: bool = False
+
+
+def read_existing(path: str) -> Existing:
+    with open(path, "rb") as file:
+        descriptor, size = file.fileno(), os.fstat(file.fileno()).st_size
+        parquet = file.read(4) == b"PAR1"
+        try:
+            if parquet:
+                text = (pq.read_metadata(file).metadata or {}).get(PARQUET_KEY, b"")
+            else:
+                header = read_header(lambda at, length: os.pread(descriptor, length, at), size, tail=False)
+                text = b"".join(record.data for record in header.records(KEY))
+            values = json.loads(text)
+            whole = values.pop("size") == size or parquet  # a Parquet file's metadata is at its end
+            if values["version"] != FORMAT_VERSION:
+                return Existing(None)
+            provenance = Provenance(**values)
+            provenance.check()
+        except (TileError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return Existing(None)
+    return Existing(provenance, whole)

@@ -1,0 +1,116 @@
+"""The host codec: whole point records, through lazrs, or LASzip where lazrs refuses or alters them.
+
+Both hold the GIL, so each call gets about one chunk a core.
+"""
+
+import io
+import os
+import struct
+from dataclasses import replace
+
+import laszip
+import lazrs
+import numpy as np
+
+from .. import host
+from ..errors import damaged
+from ..recipe import CHANNEL_SHIFT, IGNORED, Recipe
+from . import laz
+from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Record, read_header
+from .source import Source
+
+LAYERED_WAVEFORMS = (9, 10)  # lazrs alters their wave packets where the scanner channel varies
+
+
+def points_per_call() -> int:
+    os.environ.setdefault("RAYON_NUM_THREADS", str(host.cores()))
+    return laz.CHUNK_POINTS * max(2, host.cores())
+
+
+def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECOMPRESS_ALL) -> np.ndarray:
+    """Some chunks' records, as bytes of shape (points, record length). Layers left out hold junk."""
+    header, settings = source.header, source.laszip
+    offsets, counts = source.chunks.offsets[part.start : part.stop + 1], source.chunks.counts[part].tolist()
+    data, sizes = source.data[offsets[0] : offsets[-1]], np.diff(offsets).tolist()
+    if settings is None:
+        return data.reshape(-1, header.record_length)
+    records = np.empty((sum(counts), header.record_length), np.uint8)
+    where = f"The points from byte {offsets[0]:,} on cannot be decoded"
+    exact_waves = header.point_format in LAYERED_WAVEFORMS and layers == lazrs.SELECTIVE_DECOMPRESS_ALL
+    if settings.is_standard and not exact_waves:
+        with laz.lazrs_errors(where):
+            table, selection = list(zip(counts, sizes, strict=True)), lazrs.DecompressionSelection(layers)
+            lazrs.decompress_points_with_chunk_table(data, settings.for_lazrs().record_data(), records.reshape(-1), table, selection)
+        return records
+
+    record = Record.new(LASZIP, "", replace(settings, index_count=-1, index_offset=-1).pack())
+    file = _bare_header(header.point_format | 0x80, header.record_length, len(records), record.head + record.data)
+    if settings.compressor == laz.UNCHUNKED:
+        file += data.tobytes()
+    else:
+        file += struct.pack("<q", len(file) + 8 + len(data)) + data.tobytes() + laz.pack_chunk_table(settings, counts, sizes)
+    try:
+        reader = laszip.LasUnZipper(io.BytesIO(file))
+        for piece in host.slices(len(records), laz.CHUNK_POINTS):
+            reader.decompress_into(records[piece].reshape(-1))
+    except laszip.LaszipError as error:
+        raise damaged(f"{where} ({error})") from None
+    return records
+
+
+def read_points(source: Source, chunks: slice, recipe: Recipe, flat: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Coordinates and tags, from only the layers that the recipe needs."""
+    layers = lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL
+    if not flat:
+        layers |= lazrs.SELECTIVE_DECOMPRESS_Z
+        layers |= lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION * recipe.uses_classes
+        layers |= lazrs.SELECTIVE_DECOMPRESS_FLAGS * recipe.ignore_withheld
+    starts = source.chunks.starts - source.chunks.starts[chunks.start]
+    xyz, tags = np.empty((starts[chunks.stop], 3), np.int32), np.empty(starts[chunks.stop], np.uint8)
+    class_tags, modern = recipe.class_tags(), source.header.point_format >= 6
+
+    def unpack(records: np.ndarray, first: int) -> None:
+        def one(part: slice) -> None:
+            own, rows = records[part], slice(first + part.start, first + part.stop)
+            xyz[rows].view("V12")[:] = own[:, :12].view("V12")
+            flags = own[:, 15]
+            found = class_tags[own[:, 16] if modern else flags & 31] if recipe.uses_classes else np.uint8(0)
+            if recipe.ignore_withheld:
+                found = np.where(flags & (4 if modern else 128), np.uint8(IGNORED), found)
+            tags[rows] = found | (flags >> 4 & 3) << CHANNEL_SHIFT if modern else found
+
+        host.parallel(one, host.slices(len(records), laz.CHUNK_POINTS))
+
+    for batch in source.chunks.batches(points_per_call(), chunks):
+        unpack(read_records(source, batch, layers), starts[batch.start])
+    return xyz, tags
+
+
+def compress(records: np.ndarray, point_format: int) -> tuple[memoryview, list[int]]:
+    """Chunks of CHUNK_POINTS end to end, and their sizes."""
+    settings = laz.Laszip.standard(point_format, records.shape[1] - BASE_LENGTHS[point_format])
+    if point_format in LAYERED_WAVEFORMS:
+        file = io.BytesIO()
+        writer = laszip.LasZipper(file, _bare_header(point_format, records.shape[1], len(records), b""))
+        for piece in host.slices(len(records), laz.CHUNK_POINTS):
+            writer.compress(records[piece].reshape(-1))
+        writer.done()
+        data = file.getvalue()
+        start = read_header(lambda at, size: data[at : at + size], len(data)).data_offset
+    else:
+        data, start = lazrs.compress_points(settings.for_lazrs(), records.reshape(-1), True), 0
+    (table,) = struct.unpack_from("<q", data, start)
+    sizes = [size for _, size in lazrs.read_chunk_table_only(io.BytesIO(data[table:]), settings.for_lazrs())]
+    return memoryview(data)[start + 8 : table], sizes
+
+
+def _bare_header(format_byte: int, record_length: int, count: int, vlr: bytes) -> bytes:
+    """LASzip works on whole files. This keeps it from seeing, and judging, the real header."""
+    size = HEADER_SIZES[4]
+    header = bytearray(b"LASF".ljust(size, b"\0"))
+    header[24:26] = 1, 4
+    legacy_count = count if format_byte & 0x3F < 6 else 0
+    struct.pack_into("<HIIBHI", header, AT_HEADER_SIZE, size, size + len(vlr), bool(vlr), format_byte, record_length, legacy_count)
+    struct.pack_into("<3d", header, AT_SCALE, 1, 1, 1)
+    struct.pack_into("<QIQ", header, AT_EVLRS, 0, 0, count)
+    return bytes(header) + vlr

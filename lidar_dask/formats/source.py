@@ -1,0 +1,90 @@
+"""An input tile: its checked structure, and its bytes."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from .. import host
+from ..errors import TileError
+from . import copc, laz
+from .header import Header, Reader, read_header
+
+READ_BLOCK = 1 << 24
+
+
+@dataclass
+class Outline:
+    """What can be known without reading the points."""
+
+    header: Header
+    laszip: laz.Laszip | None
+    chunks: laz.Chunks
+
+    @staticmethod
+    def parts(read: Reader, size: int) -> tuple[Header, laz.Laszip | None, laz.Chunks]:
+        header = read_header(read, size)
+        if not header.compressed:
+            return header, None, laz.plain_chunks(header)
+        laszip = laz.Laszip.of(header)
+        return header, laszip, laz.compressed_chunks(header, laszip, read)
+
+    @property
+    def is_layered(self) -> bool:
+        """Whether columns can be spliced in, and the GPU can decode it."""
+        return self.laszip is not None and self.laszip.compressor == laz.LAYERED and self.laszip.is_standard
+
+    @cached_property
+    def hierarchy(self) -> copc.Hierarchy | None:
+        return copc.read_hierarchy(self.header, self.chunks) if self.is_layered else None
+
+
+@dataclass
+class Source(Outline):
+    data: np.ndarray
+    digest: str
+    layers: Any = None  # laz.Layers, for point formats 6 to 10 in LAZ
+
+
+def open_regular(path: str) -> Any:
+    """Errors that another try would repeat become TileErrors."""
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise TileError("This is not a regular file. Give LAS or LAZ files.")
+        return open(path, "rb", buffering=0)
+    except FileNotFoundError:
+        raise TileError(f"There is no such file on {os.uname().nodename}. Every worker must see it at {path}.") from None
+    except PermissionError:
+        raise TileError("There is no permission to read the file. Change its mode or owner.") from None
+
+
+def read_outline(path: str) -> Outline:
+    with open_regular(path) as file:
+        return Outline(*Outline.parts(lambda at, size: os.pread(file.fileno(), size, at), os.fstat(file.fileno()).st_size))
+
+
+def changed() -> TileError:
+    return TileError("The file changed while the job ran. Run the same command again once it is stable.")
+
+
+def read_source(path: str, digest: str | None = None) -> Source:
+    """Reads the whole file, so that a later change to it cannot reach us. `digest` is what it must have."""
+    with open_regular(path) as file:
+        before = os.fstat(file.fileno())
+        data = np.empty(before.st_size, np.uint8)
+
+        def read_block(part: slice) -> bytes:
+            if os.preadv(file.fileno(), [data[part].data], part.start) != part.stop - part.start:
+                raise changed()
+            return xxhash.xxh3_128_digest(data[part].data)
+
+        found = xxhash.xxh3_64_hexdigest(b"".join(host.parallel(read_block, host.slices(len(data), READ_BLOCK))))
+        if os.fstat(file.fileno()).st_mtime_ns != before.st_mtime_ns or digest not in (None, found):
+            raise changed()
+    source = Source(*Outline.parts(lambda at, size: data[at : at + size].tobytes(), len(data)), data, found)
+    if source.laszip is not None and source.laszip.compressor == laz.LAYERED:
+        source.layers = laz.read_layers(source.header, source.chunks, data)
+    return source

@@ -1,0 +1,63 @@
+"""Adds layers to the chunks of point formats 6 to 10, without decoding or changing an old byte.
+
+    first record | its new bytes | count | old sizes | new sizes | old layers | new layers
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable
+
+import numpy as np
+
+from .container import Container
+from .extra_bytes import Schema
+from .laz import BASE_LAYERS
+from .source import Source
+
+
+class Splicer:
+    def __init__(self, container: Container, source: Source, schema: Schema) -> None:
+        self._container, self._source = container, source
+        self._end = container.start
+        self._sizes: list[int] = []
+        base = BASE_LAYERS[source.header.point_format]
+        self._bytes = np.concatenate([np.arange(schema.base_length), schema.base_length + schema.kept_bytes])
+        self._layers = np.concatenate([np.arange(base), base + schema.kept_bytes])
+        runs = np.split(self._layers, np.flatnonzero(np.diff(self._layers) > 1) + 1)
+        self._runs = [(run[0], run[-1] + 1) for run in runs]  # of old layers that stay
+
+    def add(self, part: slice, first_rows: np.ndarray, sizes: np.ndarray) -> Callable[[int, np.ndarray], None]:
+        """Lays out the next chunks, given their first points' features and their new layers' sizes.
+
+        Returns a function that writes a block of the new layers, with the old bytes that belong in it.
+        """
+        source = self._source
+        old_sizes = source.layers.sizes[part]
+        table = np.column_stack([source.chunks.counts[part], old_sizes[:, self._layers], sizes]).astype("<u4")
+        firsts = source.data[source.chunks.offsets[part, None] + self._bytes]
+        heads = np.ascontiguousarray(np.hstack([firsts, first_rows.view(np.uint8), table.view(np.uint8)]))
+        edges = np.cumsum(np.column_stack([source.layers.starts[part], old_sizes]), axis=1)
+        new = sizes.sum(axis=1, dtype=np.int64)
+        old = heads.shape[1] + old_sizes[:, self._layers].sum(axis=1)
+        # Each chunk's old part goes in front of this byte of the new layers.
+        places = (np.cumsum(new) - new).tolist()
+        old_before = np.concatenate([[0], np.cumsum(old)]).tolist()
+        start, total, data = self._end, int(new.sum()), source.data.data
+        self._sizes += (old + new).tolist()
+        self._end += old_before[-1] + total
+
+        def write(offset: int, block: np.ndarray) -> None:
+            first = bisect_left(places, offset)
+            end = len(places) if offset + len(block) == total else bisect_left(places, offset + len(block))
+            buffers, done, view = [], 0, block.data
+            for chunk in range(first, end):
+                buffers += [view[done : places[chunk] - offset], heads[chunk].data]
+                buffers += [data[edges[chunk, a] : edges[chunk, b]] for a, b in self._runs]
+                done = places[chunk] - offset
+            self._container.file.write(start + offset + old_before[first], [*buffers, view[done:]])
+
+        if total == 0:
+            write(0, np.empty(0, np.uint8))
+        return write
+
+    def finish(self) -> None:
+        self._container.finish(self._end, self._source.chunks.counts.tolist(), self._sizes)

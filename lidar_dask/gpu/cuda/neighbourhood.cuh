@@ -1,0 +1,161 @@
+// Finds a neighbourhood and sums its moments, without ever storing the neighbours.
+//
+// A first walk finds how far away the k-th neighbour is. A second sums every point that is surely
+// nearer, and takes the rest from the band at that distance in the exact order of the tie rule: one
+// distinct offset a walk, so a third walk is needed only where neighbours tie. All sums are exact.
+
+#include "walk.cuh"
+
+#if WIDE
+// Splits each term at 2^30, so that both halves add up exactly in float64.
+struct Sum {
+    double high = 0, low = 0;
+
+    INLINE void add(Coordinate a, Coordinate b, int copies) {
+        constexpr double ROUNDER = 1.5 * (1ull << 41) * (1ull << 41);
+        double term = (double)a * (double)b, rounded = (term + ROUNDER) - ROUNDER;
+        high += rounded * copies;
+        low += (term - rounded) * copies;
+    }
+    INLINE double value() const { return high + low; }
+};
+#else
+struct Sum {
+    i64 total = 0;
+
+    INLINE void add(int a, int b, int copies) { total += (i64)a * b * copies; }
+    INLINE double value() const { return (double)total; }
+};
+#endif
+
+// A unit normal in three fields of 21 bits, or 0 where there is none.
+constexpr int NORMAL_BITS = 21;
+INLINE int normal_field(u64 packed, int axis) { return (int)((i64)(packed << (43 - NORMAL_BITS * axis)) >> 43); }
+
+struct Neighbourhood {
+    int count = 0;
+    i64 x = 0, y = 0, z = 0;
+    Sum xx, xy, xz, yy, yz, zz;
+    double farthest = 0;  // squared
+    int normal_count = 0;
+    i64 tensor[6] = {};
+
+    INLINE void add(Coordinate dx, Coordinate dy, Coordinate dz, const u64* normal, int copies) {
+        count += copies;
+        x += (i64)dx * copies, y += (i64)dy * copies, z += (i64)dz * copies;
+        xx.add(dx, dx, copies), xy.add(dx, dy, copies), xz.add(dx, dz, copies);
+        yy.add(dy, dy, copies), yz.add(dy, dz, copies), zz.add(dz, dz, copies);
+        if (TENSOR) {
+            u64 packed = *normal;
+            i64 nx = normal_field(packed, 0), ny = normal_field(packed, 1), nz = normal_field(packed, 2);
+            normal_count += packed ? copies : 0;
+            tensor[0] += nx * nx * copies, tensor[1] += nx * ny * copies, tensor[2] += nx * nz * copies;
+            tensor[3] += ny * ny * copies, tensor[4] += ny * nz * copies, tensor[5] += nz * nz * copies;
+        }
+    }
+};
+
+// Keeps the N smallest distances in order, in registers.
+template <int N> struct Smallest : EntersAll {
+    float reach;
+    float distances[N];
+
+    INLINE Smallest(float bound, bool active) : reach(active ? bound : IDLE) {
+#pragma unroll
+        for (int i = 0; i < N; i++) distances[i] = bound;
+    }
+
+    INLINE void visit(const Walker& walker, u32 candidates, int, int copies) {
+        while (candidates) {
+            float distance = walker.distance(pop(candidates));
+            for (int copy = 0; copy < copies && distance < distances[N - 1]; copy++) {
+#pragma unroll
+                for (int i = N - 1; i > 0; i--) distances[i] = fmaxf(distances[i - 1], fminf(distances[i], distance));
+                distances[0] = fminf(distances[0], distance);
+            }
+            reach = distances[N - 1] > 0 ? distances[N - 1] : IDLE;
+        }
+    }
+};
+
+// For a k too large for registers: narrows the k-th distance down by counting, from a first guess.
+INLINE Band bisect(const Walker& walker, int k, float guess, float bound, bool active) {
+    float least = 0, most = bound;
+    int nearer = 0;  // than `least`
+    for (guess = fmaxf(guess, 0.5f); any_lane(active); guess *= 2) {
+        float probe = fminf(guess, (least + most) / 2);
+        Counter counter({probe, probe}, -1.0, active);
+        walker.walk(counter);
+        if (active && counter.count < k) least = probe, nearer = counter.count;
+        else if (active) most = probe;
+        // Stop when one neighbour is left to choose, or when the rest are too close to tell apart.
+        if ((nearer == k - 1 && most <= 2 * least) || most - least <= 4 * SLACK * most || most < 1) active = false;
+    }
+    return walker.band(least, most);
+}
+
+struct Gatherer : EntersAll {
+    float reach, sure;
+    double bound;
+    const u64* normals;
+    bool may_fall_short;  // of k points, so that the farthest need not be in the band
+    bool first_walk = true;
+    Neighbourhood hood;
+    Offset taken, next;
+    int next_place, next_copies, waiting;
+
+    INLINE void visit(const Walker& walker, u32 candidates, int first, int copies) {
+        while (candidates) {
+            int slot = pop(candidates);
+            Point point = walker.scratch.exact[slot];
+            bool inside = walker.distance(slot) < sure;
+            if (!inside || may_fall_short) {
+                Offset offset = walker.offset(point);
+                if (offset.squared > bound) continue;
+                if (!inside && NEAREST) {
+                    consider(offset, first + slot, copies);
+                    continue;
+                }
+                hood.farthest = fmax(hood.farthest, offset.squared);
+            }
+            if (!first_walk) continue;
+            Coordinate x = point.x - walker.query.x, y = point.y - walker.query.y, z = point.z - walker.query.z;
+            if (copies == 1) hood.add(x, y, z, normals + first + slot, 1);  // spares the multiplications
+            else hood.add(x, y, z, normals + first + slot, copies);
+        }
+        if (hood.count > MAX_NEIGHBOURS) reach = IDLE;
+    }
+
+    INLINE void consider(const Offset& offset, int place, int copies) {
+        if (!(taken < offset)) return;
+        waiting += copies;
+        if (offset < next) next = offset, next_place = place, next_copies = copies;
+        else if (offset == next) next_copies += copies;
+    }
+};
+
+INLINE Neighbourhood gather(const Walker& walker, int k, const Band& band, double bound, const u64* normals,
+                            bool active) {
+    Gatherer gatherer;
+    gatherer.reach = active ? band.possible : IDLE;
+    gatherer.sure = band.sure;
+    gatherer.bound = bound;
+    gatherer.normals = normals;
+    gatherer.may_fall_short = band.possible >= (float)bound * (1 - SLACK);
+    gatherer.taken = {-1.0, 0, 0, 0};
+    do {
+        gatherer.next = {infinity(), 0, 0, 0};
+        gatherer.next_copies = gatherer.waiting = 0;
+        walker.walk(gatherer);
+        gatherer.first_walk = false;
+        Neighbourhood& hood = gatherer.hood;
+        int copies = min(gatherer.next_copies, k - hood.count);
+        if (copies > 0) {
+            gatherer.taken = gatherer.next;
+            hood.add(gatherer.next.x, gatherer.next.y, gatherer.next.z, normals + gatherer.next_place, copies);
+            hood.farthest = fmax(hood.farthest, gatherer.next.squared);
+        }
+        if (hood.count >= k || gatherer.waiting == gatherer.next_copies) gatherer.reach = IDLE;
+    } while (any_lane(gatherer.reach != IDLE));
+    return gatherer.hood;
+}

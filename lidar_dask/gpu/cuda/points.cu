@@ -1,0 +1,91 @@
+// Single passes over all points: bounds, grids, footprints, strips, and the layout of results.
+
+#include "warp.cuh"
+
+// Each warp writes its lowest and highest coordinates, then the decimal grids that its points miss, as
+// bits: bit d for a step of 10^-d from the first point, and bit DECIMALS for a value that is not finite.
+extern "C" __global__ void inspect(const VALUE* xyz, i64 row_stride, i64 axis_stride, i64 count, int find_grid,
+                                   double* results) {
+    double* result = results + thread_id() / WARP * 7;
+    u32 misses = 0;
+    for (int axis = 0; axis < 3; axis++) {
+        double first = xyz[axis * axis_stride], low = first, high = first;
+        for (i64 row = thread_id(); row < count; row += thread_count()) {
+            double value = xyz[row * row_stride + axis * axis_stride], per_unit = 1;
+            low = fmin(low, value), high = fmax(high, value);
+            if (!find_grid) continue;
+            if (value - value != 0) misses |= 1 << DECIMALS;
+            for (int decimals = 0; decimals < DECIMALS; decimals++, per_unit *= 10) {
+                if (misses >> decimals & 1) continue;
+                double steps = (value - first) * per_unit;
+                if (fabs(steps - rint(steps)) <= DECIMAL_TOLERANCE * per_unit) break;  // it fits the finer ones too
+                misses |= 1 << decimals;
+            }
+        }
+        low = warp_min(low), high = warp_max(high);
+        if (lane_id() == 0) result[axis] = low, result[3 + axis] = high;
+    }
+    for (int span = WARP / 2; span; span /= 2) misses |= __shfl_xor_sync(ALL_LANES, misses, span);
+    if (lane_id() == 0) result[6] = misses;
+}
+
+// `terms` holds, for each axis, what is subtracted, the factor, and what is added.
+extern "C" __global__ void snap(const VALUE* xyz, i64 row_stride, i64 axis_stride, i64 count, const double* terms,
+                                int wide, void* snapped) {
+    i64 index = thread_id(), axis = index % 3;
+    if (index >= 3 * count) return;
+    double value = rint((xyz[index / 3 * row_stride + axis * axis_stride] - terms[axis]) * terms[3 + axis] + terms[6 + axis]);
+    if (wide) ((i64*)snapped)[index] = (i64)value;
+    else ((int*)snapped)[index] = (int)value;
+}
+
+// Widens, for each point, the box of its cell. Cells wrap around in a table of `side` by `side`.
+extern "C" __global__ void bound_cells(const int* xyz, i64 count, int shift_x, int shift_y, int side, int* boxes) {
+    i64 row = min(thread_id(), count - 1);
+    int x = xyz[3 * row], y = xyz[3 * row + 1];
+    int cell = ((x >> shift_x) & (side - 1)) * side + ((y >> shift_y) & (side - 1));
+    volatile int* seen = boxes + 4 * cell;  // nearly every point lies inside already, and needs no atomic
+    if (x < seen[0]) atomicMin(boxes + 4 * cell, x);
+    if (y < seen[1]) atomicMin(boxes + 4 * cell + 1, y);
+    if (x > seen[2]) atomicMax(boxes + 4 * cell + 2, x);
+    if (y > seen[3]) atomicMax(boxes + 4 * cell + 3, y);
+}
+
+// Appends each point that lies in a box and has that box's tag bits, as x, y, z, tag, in no set order.
+// With no room given it only counts them.
+extern "C" __global__ void select_points(const int* xyz, const u8* tags, i64 count, const i64* boxes, int box_count,
+                                         int* selected, u32* selected_count) {
+    i64 row = min(thread_id(), count - 1);
+    int x = xyz[3 * row], y = xyz[3 * row + 1], tag = tags[row];
+    bool inside = false;
+    for (const i64* box = boxes; box < boxes + 5 * box_count; box += 5)
+        inside |= x >= box[0] && y >= box[1] && x <= box[2] && y <= box[3] && (tag & box[4]) == box[4];
+    inside &= thread_id() < count && !(tag & IGNORED);
+    u32 lanes = __ballot_sync(ALL_LANES, inside), start = 0;
+    if (!lanes) return;
+    if (lane_id() == 0) start = atomicAdd(selected_count, (u32)__popc(lanes));
+    start = from_lane(start, 0);
+    if (!inside || !selected) return;
+    int* out = selected + 4 * (i64)(start + __popc(lanes & ((1u << lane_id()) - 1)));
+    out[0] = x, out[1] = y, out[2] = xyz[3 * row + 2], out[3] = tag;
+}
+
+// Deals rows out to columns. `targets` holds each column's address, then whether it is float16.
+extern "C" __global__ void split_columns(const float* rows, i64 count, int columns, const u64* targets) {
+    i64 row = thread_id();
+    if (row >= count) return;
+    for (int column = 0; column < columns; column++) {
+        float value = rows[row * columns + column];
+        if (!targets[2 * column + 1]) {
+            ((float*)targets[2 * column])[row] = value;
+        } else {
+            u16 half;
+#ifndef ON_HOST
+            asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+#else
+            half = half_bits(value);
+#endif
+            ((u16*)targets[2 * column])[row] = value == value ? half : 0x7E00;
+        }
+    }
+}

@@ -1,0 +1,239 @@
+// One warp walks the tree for 32 queries that lie close together, one a lane.
+//
+// The walk starts at the queries' own leaf and widens level by level, nearest boxes first. A box is
+// opened only if some lane can still gain from it, so an isolated point or an idle lane costs the others
+// little. A box whose points all coincide counts as one point with many copies.
+//
+// Distances here are float32, from an origin among the queries. They only sort candidates into "surely
+// inside", "surely outside" and a thin Band between, which visitors settle in exact arithmetic.
+//
+// A visitor has `reach`, the squared distance that still interests its lane (IDLE for none), `enters`,
+// asked once for each box, and `visit`, given the candidates of a leaf as a bit mask.
+
+#include "tree.cuh"
+
+constexpr int WARPS_PER_BLOCK = 4;
+constexpr float IDLE = -1.0f;
+constexpr u32 NO_CHILD = 0xFFFFFFFFu;
+constexpr int NO_HOME = -1;
+// Two float32 distances err by less than 12 * 2^-24 of (the distance + the query's own coordinates).
+constexpr float SLACK = 1.0f / (1 << 19);
+
+struct alignas(16) Near {
+    float x, y, z;
+};
+
+struct Scratch {
+    Point exact[WARP];
+    Near near[WARP];
+    u32 waiting[MAX_LEVELS][WARP];
+};
+
+struct Weights {
+    double x, y, z;
+};
+
+// A neighbour's exact offset from the query. The order is the tie rule: distance, then dx, dy, dz.
+struct Offset {
+    double squared;
+    Coordinate x, y, z;
+
+    INLINE bool operator==(const Offset& other) const { return x == other.x && y == other.y && z == other.z; }
+    INLINE bool operator<(const Offset& other) const {
+        if (squared != other.squared) return squared < other.squared;
+        return x != other.x ? x < other.x : y != other.y ? y < other.y : z < other.z;
+    }
+};
+
+// Squared float32 distances below `sure` are inside, and those above `possible` are outside.
+struct Band {
+    float sure, possible;
+};
+
+INLINE float squared_length(float x, float y, float z) { return fmaf(x, x, fmaf(y, y, z * z)); }
+
+INLINE float gap(const Near& low, const Near& high, const Near& other_low, const Near& other_high) {
+    return squared_length(fmaxf(fmaxf(low.x - other_high.x, other_low.x - high.x), 0.0f),
+                          fmaxf(fmaxf(low.y - other_high.y, other_low.y - high.y), 0.0f),
+                          fmaxf(fmaxf(low.z - other_high.z, other_low.z - high.z), 0.0f));
+}
+
+// Takes the lowest candidate out of a mask.
+INLINE int pop(u32& candidates) {
+    int slot = __ffs(candidates) - 1;
+    candidates &= candidates - 1;
+    return slot;
+}
+
+// The queries of a launch: places in the sorted points, ascending. A null list means first, first + 1...
+struct Query {
+    i64 number;
+    bool active;
+    int place;
+    Point point;
+
+    INLINE Query(const Point* points, const u32* places, int first, int count) {
+        number = min(thread_id(), (i64)count - 1);
+        active = thread_id() < count;
+        place = places ? places[number] : first + (int)number;
+        point = points[place];
+    }
+};
+
+INLINE bool warp_is_spare(int count) { return thread_id() - lane_id() >= count; }
+
+struct Walker {
+    Tree tree;
+    Scratch& scratch;
+    Weights weights;  // a zero z makes every distance horizontal
+    Near scale;
+    Point query, origin;
+    Near here, all_low, all_high;
+    int home;
+
+    INLINE Walker(const Tree& tree, Scratch& scratch, const Weights& weights, const Point& query, int place)
+        : tree(tree), scratch(scratch), weights(weights), query(query) {
+        scale = {(float)weights.x, (float)weights.y, (float)weights.z};
+        origin = {from_lane(query.x, WARP / 2), from_lane(query.y, WARP / 2), from_lane(query.z, WARP / 2), 0};
+        here = near(query);
+        Box all = warp_box(query, query);
+        all_low = near(all.low);
+        all_high = near(all.high);
+        home = from_lane(place, WARP / 2) >> Tree::shift(0);
+    }
+
+    INLINE Near near(const Point& point) const {
+        return {(float)(point.x - origin.x) * scale.x, (float)(point.y - origin.y) * scale.y,
+                (float)(point.z - origin.z) * scale.z};
+    }
+
+    INLINE float distance(int slot) const {
+        Near other = scratch.near[slot];
+        return squared_length(other.x - here.x, other.y - here.y, other.z - here.z);
+    }
+
+    INLINE Offset offset(const Point& point) const {
+        Offset offset = {0.0, point.x - query.x, point.y - query.y, point.z - query.z};
+        double x = offset.x * weights.x, y = offset.y * weights.y, z = offset.z * weights.z;
+        offset.squared = x * x + y * y + z * z;
+        return offset;
+    }
+
+    // The band around a boundary known to lie between two squared distances.
+    INLINE Band band(float least, float most) const {
+        float outer = sqrtf(most), slack = SLACK * (outer + fabsf(here.x) + fabsf(here.y) + fabsf(here.z));
+        float inner = fmaxf(sqrtf(least) - slack, 0.0f);
+        return {inner * inner, (outer + slack) * (outer + slack)};
+    }
+
+    INLINE u32 within(float reach) const {
+        u32 candidates = 0;
+#pragma unroll
+        for (int slot = 0; slot < WARP; slot++)
+            if (distance(slot) <= reach) candidates |= 1u << slot;
+        return candidates;
+    }
+
+    // Each lane ranks one child of `parent`: by distance between centres, with its number in the low bits.
+    INLINE u32 rank_children(const Box* boxes, int level, int parent, float reach) const {
+        float widest = __int_as_float(warp_max(__float_as_int(reach)));
+        int node = parent * WARP + lane_id();
+        if (node >= tree.nodes(level)) return NO_CHILD;
+        Box box = boxes[node];
+        Near low = near(box.low), high = near(box.high);
+        if (gap(low, high, all_low, all_high) > widest) return NO_CHILD;
+        float apart = squared_length(low.x + high.x - all_low.x - all_high.x, low.y + high.y - all_low.y - all_high.y,
+                                     low.z + high.z - all_low.z - all_high.z);
+        return (__float_as_uint(apart) & ~(WARP - 1u)) | lane_id();
+    }
+
+    template <class Visitor> INLINE void scan(Visitor& visitor, bool wanted, int first, int count, int copies) const {
+        Point point = tree.points[first + min(lane_id(), count - 1)];
+        __syncwarp();
+        scratch.exact[lane_id()] = point;
+        scratch.near[lane_id()] = near(point);
+        __syncwarp();
+        u32 candidates = within(visitor.reach) & (wanted ? ALL_LANES >> (WARP - count) : 0u);
+        visitor.visit(*this, candidates, first, copies);
+    }
+
+    template <class Visitor> INLINE void walk(Visitor& visitor) const {
+        // `top` is the highest level opened so far. At -1 only the home leaf is waiting.
+        int top = -1, level = 0, parent = home / WARP;
+        const Box* boxes = tree.boxes;
+        u32 rank = lane_id() == home % WARP ? lane_id() : NO_CHILD;
+        if (home == NO_HOME) {
+            while (tree.nodes(level) > WARP) boxes += tree.nodes(level++);
+            top = level;
+            rank = rank_children(boxes, level, 0, visitor.reach);
+        }
+        for (;;) {
+            u32 next = warp_min(rank);
+            if (next == NO_CHILD) {
+                if (level == top && tree.nodes(level) <= WARP) return;
+                if (top >= 0) {
+                    boxes += tree.nodes(level++);
+                    parent /= WARP;
+                }
+                if (level <= top) {
+                    rank = scratch.waiting[level][lane_id()];
+                } else {
+                    top = level;
+                    rank = rank_children(boxes, level, parent, visitor.reach);
+                    if (lane_id() == (home >> (5 * level)) % WARP) rank = NO_CHILD;
+                }
+                continue;
+            }
+            if (rank == next) rank = NO_CHILD;
+            int node = parent * WARP + next % WARP;
+            Box box = boxes[node];
+            int first = node << Tree::shift(level), count = min(1 << Tree::shift(level), tree.count - first);
+            bool wanted = gap(near(box.low), near(box.high), here, here) <= visitor.reach &&
+                          visitor.enters(*this, box, first, count);
+            if (!any_lane(wanted)) continue;
+            bool pile = box.is_one_spot();
+            if (level == 0 || pile) {
+                scan(visitor, wanted, first, pile ? 1 : count, pile ? count : 1);
+            } else {
+                scratch.waiting[level][lane_id()] = rank;
+                boxes -= tree.nodes(--level);
+                parent = node;
+                rank = rank_children(boxes, level, parent, visitor.reach);
+            }
+        }
+    }
+};
+
+struct EntersAll {
+    INLINE bool enters(const Walker&, const Box&, int, int) const { return true; }
+};
+
+// Counts the points below band.sure, and those of the band that are within `bound` exactly.
+struct Counter {
+    float reach, sure;
+    double bound;
+    int count = 0;
+    int whole_first = 0, whole_end = 0;  // the box last counted whole, which other lanes may still open
+
+    INLINE Counter(const Band& band, double bound, bool active)
+        : reach(active ? band.possible : IDLE), sure(band.sure), bound(bound) {}
+
+    INLINE bool enters(const Walker& walker, const Box& box, int first, int points) {
+        if (first >= whole_first && first < whole_end) return false;
+        Near low = walker.near(box.low), high = walker.near(box.high), here = walker.here;
+        float farthest = squared_length(fmaxf(here.x - low.x, high.x - here.x), fmaxf(here.y - low.y, high.y - here.y),
+                                        fmaxf(here.z - low.z, high.z - here.z));
+        if (farthest >= sure) return true;
+        count += points;
+        whole_first = first;
+        whole_end = first + points;
+        return false;
+    }
+
+    INLINE void visit(const Walker& walker, u32 candidates, int, int copies) {
+        u32 inside = candidates & walker.within(__int_as_float(__float_as_int(sure) - 1));  // NaN when sure is 0
+        count += __popc(inside) * copies;
+        for (candidates &= ~inside; candidates;)
+            if (walker.offset(walker.scratch.exact[pop(candidates)]).squared <= bound) count += copies;
+    }
+};
