@@ -61,11 +61,11 @@ def borders(footprints: Sequence[Footprint], reach: float) -> tuple[np.ndarray, 
     apart = owners[first] != owners[second]
     first, second = first[apart], second[apart]
     sides = np.minimum(boxes[first, 2:], boxes[second, 2:]) - np.maximum(boxes[first, :2], boxes[second, :2])
-    shared = np.where(sides.min(axis=1, initial=np.inf) > OVERLAP_WIDTH, sides.prod(axis=1), 0)
+    shared = np.where(sides.min(axis=1) > OVERLAP_WIDTH, sides.prod(axis=1), 0)
     codes, pair = np.unique(owners[first] * len(footprints) + owners[second], return_inverse=True)
     pairs = np.column_stack(np.divmod(codes, max(len(footprints), 1)))
     areas = np.bincount(owners, _area(boxes), len(footprints))
-    return pairs, np.bincount(pair, shared, len(pairs)) > OVERLAP_SHARE * areas[pairs].min(axis=1, initial=np.inf)
+    return pairs, np.bincount(pair, shared, len(pairs)) > OVERLAP_SHARE * areas[pairs].min(axis=1)
 
 
 def _touching(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

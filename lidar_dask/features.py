@@ -98,6 +98,13 @@ FEATURES = {
     )
 }
 
+LEGEND = (
+    "Each set includes those above it. n is the number of neighbours, the point included. λ1 ≥ λ2 ≥ λ3 are the "
+    "eigenvalues of their covariance, S is their sum, and N is the upward unit eigenvector of λ3. r is the distance to "
+    "the k-th neighbour, or else the radius. T is the mean of Nj Njᵀ over the neighbours' normals, with eigenvalues "
+    "μ1 ≥ μ2 ≥ μ3. drop is the height above the lowest point within 0.5 m in XY. clip() limits to 0..1."
+)
+
 # How both engines refer to a feature: its row in the table.
 F = IntEnum("F", [name.upper() for name in FEATURES], start=0)  # type: ignore[misc]
 

@@ -84,7 +84,7 @@ def keep_nearest(tree: Tree, found: int, reach: float, k: int, scratch: Scratch)
     for bucket in range(len(buckets)):
         buckets[bucket] = 0
     for i in range(found):
-        buckets[np.uint32(distances[i] * per_distance + 1)] += 1
+        buckets[np.uint32(distances[i] * per_distance) + np.uint32(1)] += 1
     total, needed = 0, found
     for bucket in range(len(buckets)):
         total += buckets[bucket]

@@ -110,7 +110,7 @@ template <class T, class Pick> T reduce(T value, int operation, Pick pick) {
 }
 
 template <class... Types, size_t... Index>
-void bind(void (*kernel)(Types...), void** arguments, std::index_sequence<Index...>) {
+void set_body(void (*kernel)(Types...), void** arguments, std::index_sequence<Index...>) {
     body = [=] { kernel(*(Types*)arguments[Index]...); };
 }
 
@@ -120,7 +120,7 @@ int launch(void (*kernel)(Types...), unsigned blocks, unsigned threads, void** a
     int expected[] = {sizeof(Types)...};
     for (int i = 0; i < count || i < (int)sizeof...(Types); i++)
         if (i >= count || i >= (int)sizeof...(Types) || sizes[i] != expected[i]) return i + 1;
-    bind(kernel, arguments, std::index_sequence_for<Types...>());
+    set_body(kernel, arguments, std::index_sequence_for<Types...>());
     gridDim.x = blocks, blockDim.x = threads;
     for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
         for (unsigned thread = 0; thread < threads; thread += LANES) run_warp(thread);

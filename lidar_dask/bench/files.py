@@ -1,0 +1,193 @@
+"""Benchmarks from file to file, through a real cluster."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import laspy
+import psutil
+import pynvml
+from distributed import Client
+
+from .. import devices, text
+from ..errors import LidarDaskError
+from ..meter import STAGES, covered
+from ..service.cluster import start_cluster
+from ..service.driver import Driver
+from ..service.plan import make_plan
+from ..settings import Settings
+from . import peers
+from .bench import Bench, isolated, line, timed
+from .octree import write_copc
+from .tiles import build_block
+
+KERNELS, TRANSFERS = ("decode", "index", "features", "encode"), ("upload", "download")
+FEW_CORES = 4
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    core_seconds: float
+    busy: float | None  # by NVML
+    tiles: list[dict[str, Any]]
+    spans: list[tuple[str, float, float]]
+
+    @property
+    def rate(self) -> float:
+        return sum(tile["points"] for tile in self.tiles) / self.seconds
+
+    def summary(self) -> str:
+        written = sum(tile["output_bytes"] for tile in self.tiles)
+        busy = "" if self.busy is None else f", GPU {self.busy:.0%} busy"
+        return f"{text.points(self.rate)} points/s, {text.size(written)} at {written / self.seconds / 1e9:.1f} GB/s{busy}"
+
+    def stages(self) -> str:
+        means = {stage: statistics.mean(tile["seconds"][stage] for tile in self.tiles) for stage in STAGES}
+        return "      a tile, ms: " + ", ".join(f"{stage} {1000 * mean:.0f}" for stage, mean in means.items() if mean)
+
+    def during(self, *stages: str) -> float:
+        """The share of the time in which some tile was in one of these stages."""
+        return covered([span[1:] for span in self.spans if span[0] in stages]) / self.seconds
+
+
+def _core_seconds() -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in (psutil.Process(), *psutil.Process().children(recursive=True)))
+
+
+@contextmanager
+def _utilisation(engine: str) -> Iterator[list[int]]:
+    samples: list[int] = []
+    stop = threading.Event()
+
+    def sample() -> None:
+        handle = pynvml.nvmlDeviceGetHandleByUUID(devices.machine().gpus[0].uuid)
+        while not stop.wait(0.02):
+            samples.append(pynvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+
+    if engine == "gpu":
+        threading.Thread(target=sample, daemon=True).start()
+    try:
+        yield samples
+    finally:
+        stop.set()
+
+
+def run_job(bench: Bench, client: Client, paths: list[Path], where: Path | str | None = None, **options: Any) -> Run:
+    """From before the first header is read until the report is written."""
+    with tempfile.TemporaryDirectory(dir=where or bench.folder) as output:
+        with _utilisation(bench.engine) as samples:
+            cores, start = _core_seconds(), time.perf_counter()
+            plan = make_plan(paths, Settings.of({"output": output, "device": bench.engine, **options}))
+            plan.check_space()
+            driver = Driver(plan)
+            driver.journal.spans = []
+            driver.start(client)
+            report = driver.result.result()
+            seconds, cores = time.perf_counter() - start, _core_seconds() - cores
+        if not report.ok:
+            raise LidarDaskError(f"The benchmark's job failed. {report}")
+        return Run(seconds, cores, statistics.mean(samples) / 100 if samples else None, report.tiles, driver.journal.spans)
+
+
+def _median_run(bench: Bench, client: Client, paths: list[Path], **options: Any) -> Run:
+    repeats = 3 if bench.engine == "gpu" else 1
+    return sorted((run_job(bench, client, paths, **options) for _ in range(repeats)), key=lambda run: run.seconds)[repeats // 2]
+
+
+@contextmanager
+def _block(bench: Bench, path: Path, side: int) -> Iterator[list[Path]]:
+    paths = build_block(path, bench.tile.size, (side, side), bench.folder / "block")
+    try:
+        yield paths
+    finally:
+        shutil.rmtree(paths[0].parent)
+
+
+@contextmanager
+def _warm_cluster(bench: Bench, paths: list[Path]) -> Iterator[Client]:
+    with start_cluster(device=bench.engine, dashboard_address="127.0.0.1:0") as client:
+        run_job(bench, client, paths if bench.engine == "gpu" else paths[:1])
+        yield client
+
+
+def speed(bench: Bench) -> Iterator[str]:
+    """LAZ to LAZ (standard, k = 20, halos on, warm cluster; GPU: median of 3)"""
+    with _block(bench, bench.tile.path, bench.block) as paths, _warm_cluster(bench, paths) as client:
+        block = _median_run(bench, client, paths)
+        yield line(f"block of {len(paths)} tiles", block.seconds, block.summary())
+        yield block.stages()
+        yield f"      {block.core_seconds / len(paths):.2f} host core-seconds a tile"
+        if bench.engine == "gpu":
+            kernels, with_transfers = block.during(*KERNELS), block.during(*KERNELS, *TRANSFERS)
+            with_disk = block.during(*STAGES)
+            yield (
+                f"      of the time: kernels {kernels:.0%}, transfers alone {with_transfers - kernels:.0%}, "
+                f"files alone {with_disk - with_transfers:.0%}, planning and scheduling {1 - with_disk:.0%}"
+            )
+        cases: dict[str, tuple[list[Path], dict[str, Any]]] = {"one tile alone": (paths[:1], {})}
+        if bench.engine == "gpu":
+            cases["one tile, limit 2GB"] = paths[:1], {"vram_limit": "2GB"}
+            cases["block, compact precision"] = paths, {"precision": "compact"}
+        for name, (own, options) in cases.items():
+            run = _median_run(bench, client, own, **options)
+            yield line(name, run.seconds, run.summary() + (f", peak {text.size(run.tiles[0]['peak_bytes'])}" if run.busy is not None else ""))
+            yield run.stages()
+    if bench.peers and peers.installed("pgeof"):
+        seconds = isolated(peers.laspy_and_pgeof, bench.tile.path, bench.folder / "peer.laz")
+        (bench.folder / "peer.laz").unlink()
+        rate = bench.tile.count / seconds
+        yield line("laspy + pgeof, one tile", seconds, f"{text.points(rate)} points/s; the block is {block.rate / rate:.1f} times as fast")
+
+
+def variants(bench: Bench) -> Iterator[str]:
+    """The same job in other conditions (one run each)"""
+    las = laspy.read(bench.tile.path)
+    legacy, octree = bench.folder / "format3.laz", bench.folder / "tile.copc.laz"
+    las.classification = las.classification & 31
+    las.return_number, las.number_of_returns = las.return_number & 7, las.number_of_returns & 7
+    laspy.convert(las, point_format_id=3).write(legacy)
+    write_copc(laspy.convert(las, point_format_id=6), octree)
+    del las
+
+    def show(name: str, run: Run) -> Iterator[str]:
+        yield line(f"{name}, {text.counted(len(run.tiles), 'tile')}", run.seconds, run.summary())
+        yield run.stages()
+
+    with _block(bench, octree, bench.block) as paths, _warm_cluster(bench, paths) as client:
+        yield from show("COPC", run_job(bench, client, paths))
+        shutil.rmtree(paths[0].parent)
+        paths = build_block(legacy, bench.tile.size, (2, 1), paths[0].parent)
+        yield from show("point format 3", run_job(bench, client, paths))
+    with _block(bench, bench.tile.path, bench.block) as paths:
+        allowed = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, sorted(allowed)[:FEW_CORES])
+        try:
+            yield from isolated(_few_cores, bench, paths)
+        finally:
+            os.sched_setaffinity(0, allowed)
+        if bench.disk:
+            with _warm_cluster(bench, paths[:1]) as client:
+                yield from show("outputs on the disk", run_job(bench, client, paths, bench.disk))
+        command = [sys.executable, "-m", "lidar_dask", "submit", str(paths[0].parent), "--device", bench.engine, "-o"]
+        with tempfile.TemporaryDirectory() as cache:
+            for name, environment in (("cold start", {}), ("first start, compiling", {"CUPY_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"})):
+                with tempfile.TemporaryDirectory(dir=bench.folder) as output:
+                    seconds = timed(lambda o=output, e=environment: subprocess.run([*command, o], env=os.environ | e, check=True, capture_output=True))  # type: ignore[misc]
+                yield line(f"{name}: the whole command, {len(paths)} tiles", seconds)
+
+
+def _few_cores(bench: Bench, paths: list[Path]) -> list[str]:
+    with _warm_cluster(bench, paths) as client:
+        run = run_job(bench, client, paths)
+    return [line(f"{len(os.sched_getaffinity(0))} cores, {len(paths)} tiles", run.seconds, run.summary()), run.stages()]

@@ -1,0 +1,32 @@
+"""The commands, and the only code that prints or exits."""
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from ..errors import LidarDaskError
+from ..text import printable
+from .parser import build_parser
+
+WRONG_REQUEST, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(line_buffering=True, errors="backslashreplace")
+    options = vars(build_parser().parse_args(arguments))
+    module, _, name = options.pop("command").partition(".")
+    try:
+        # Imported only now, so that --help does not wait for Dask.
+        return getattr(importlib.import_module(f".{module}", __name__), name)(**options)
+    except LidarDaskError as error:
+        print(f"lidar-dask: {printable(error)}", file=sys.stderr)
+        return WRONG_REQUEST
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        return PIPE_CLOSED

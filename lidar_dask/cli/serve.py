@@ -1,0 +1,66 @@
+"""cluster and worker."""
+
+import asyncio
+import getpass
+import os
+import shlex
+import signal
+import threading
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..errors import RequestError
+from ..service import cluster as clusters
+from ..service.driver import stop_detached
+from ..settings import Settings
+
+STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def _settings(options: dict[str, Any], config: str | None) -> tuple[Settings, str]:
+    settings = Settings.of(options, config)
+    if settings.cluster is None:
+        raise RequestError("Name the cluster's file with --cluster FILE.")
+    return settings, settings.cluster
+
+
+def cluster(interface: str | None, config: str | None, **options: Any) -> int:
+    settings, path = _settings(options, config)
+    clusters.check_file_is_free(path)
+    stop = threading.Event()
+    for number in STOPS:
+        signal.signal(number, lambda number, frame: stop.set())
+    with clusters.launch(settings, interface) as client:
+        access = clusters.access_of(client)
+        access.write(path)
+        written = os.stat(path)
+        try:
+            dashboard = urlsplit(access.dashboard)
+            print(
+                f"{client.crew.describe()}.\n"
+                f"Ready. Send it tiles with: lidar-dask submit --cluster {shlex.quote(path)} PATH...\n"
+                f"Dashboard: {access.dashboard}\n"
+                f"From another machine: ssh -N -L {dashboard.port}:{dashboard.netloc} {getpass.getuser()}@{access.host}"
+            )
+            stop.wait()
+        finally:
+            if os.path.exists(path) and os.path.samestat(written, os.stat(path)):
+                Path(path).unlink()
+            stop_detached()
+    print("Stopped.")
+    return 0
+
+
+def worker(interface: str | None, config: str | None, **options: Any) -> int:
+    settings, path = _settings(options, config)
+
+    async def serve() -> None:
+        stop = asyncio.Event()
+        for number in STOPS:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        await clusters.join(settings, path, interface, lambda crew: print(f"Joined. {crew.describe()}."), stop)
+
+    asyncio.run(serve())
+    print("Stopped.")
+    return 0

@@ -1,0 +1,98 @@
+"""Draws a column of some outputs from above: each pixel shows its highest point."""
+
+import difflib
+import os
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from . import text
+from .errors import RequestError, TileError
+from .features import FEATURES
+from .formats.extra_bytes import Schema
+from .formats.parquet import own_fields
+from .formats.records import points_per_call, read_records
+from .formats.source import read_source
+
+SUFFIXES = (".las", ".laz", ".parquet")
+MAX_PIXELS = 1100  # along the longer side
+POINTS_PER_PIXEL = 3
+KEPT_PER_PART = 4 * MAX_PIXELS**2
+
+
+def draw(paths: Sequence[str], feature: str) -> Figure:
+    files = [
+        file
+        for path in paths
+        for file in (sorted(os.path.join(path, n) for n in os.listdir(path) if n.lower().endswith(SUFFIXES)) if os.path.isdir(path) else [path])
+    ]
+    points, count = np.empty((4, 0)), 0
+    for file in files:
+        try:
+            for part in _read(file, feature):
+                points, count = np.hstack([points, part]), count + part.shape[1]
+                if points.shape[1] > KEPT_PER_PART:
+                    points = _highest(points, _pixel(points, count) / 1.5)
+        except (TileError, pa.ArrowInvalid, OSError) as error:
+            raise RequestError(f"{file}: {error}") from None
+    if not count:
+        raise RequestError(f"There are no points to draw in {text.some(list(paths)) or 'no files'}.")
+
+    pixel = _pixel(points, count)
+    x, y, _, values = _highest(points, pixel)
+    columns, rows = (np.floor(axis / pixel).astype(np.int64) for axis in (x, y))
+    image = np.full((np.ptp(rows) + 1, np.ptp(columns) + 1), np.nan)
+    image[rows - rows.min(), columns - columns.min()] = values
+    low, high = np.nanpercentile(values, [1, 99]) if np.isfinite(values).any() else (0, 1)
+
+    figure = Figure(figsize=(9, float(np.clip(7.2 * image.shape[0] / image.shape[1] + 0.8, 3, 10))), dpi=130, layout="compressed")
+    axes = figure.subplots()
+    extent = columns.min() * pixel, (columns.max() + 1) * pixel, rows.min() * pixel, (rows.max() + 1) * pixel
+    colours = colormaps["viridis"].with_extremes(bad="#e6e6e6")
+    shown = axes.imshow(image, colours, origin="lower", extent=extent, vmin=low, vmax=high, interpolation="nearest")
+    unit = next((own.unit for own in FEATURES.values() if feature.startswith(own.name) and own.unit), "")
+    figure.colorbar(shown).set_label(feature + (f" ({unit})" if unit else ""), parse_math=False)
+    subject = os.path.basename(files[0]) if len(files) == 1 else text.counted(len(files), "tile")
+    axes.set_title(text.printable(f"{feature}: {subject}, {text.points(count)} points"), parse_math=False)
+    axes.set(xlabel="x", ylabel="y")
+    axes.ticklabel_format(useOffset=False, style="plain")
+    return figure
+
+
+def _pixel(points: np.ndarray, count: int) -> float:
+    width, height = np.ptp(points[:2], axis=1)
+    return max(max(width, height) / MAX_PIXELS, float(np.sqrt(width * height * POINTS_PER_PIXEL / count))) or 1.0
+
+
+def _highest(points: np.ndarray, pixel: float) -> np.ndarray:
+    columns, rows = np.floor(points[:2] / pixel).astype(np.int64)
+    cells = (rows - rows.min()) * (np.ptp(columns) + 1) + columns - columns.min()
+    tops = np.full(cells.max() + 1, -np.inf)
+    np.maximum.at(tops, cells, points[2])
+    return points[:, points[2] == tops[cells]]
+
+
+def _read(path: str, feature: str) -> Iterator[np.ndarray]:
+    """Parts of the file, as rows of x, y, z and the feature."""
+
+    def check(names: Sequence[str]) -> None:
+        if feature not in names:
+            raise TileError(f"It has no column {feature}. The nearest is {difflib.get_close_matches(feature, names, 1, 0)[0]}.")
+
+    wanted = ["x", "y", "z", feature]
+    if path.lower().endswith(".parquet"):
+        file = pq.ParquetFile(path)
+        check(file.schema_arrow.names)
+        for batch in file.iter_batches(1 << 20, columns=list(dict.fromkeys(wanted))):
+            yield np.array([batch[name].to_numpy(zero_copy_only=False) for name in wanted], float)
+        return
+    source = read_source(path)
+    schema = Schema.of(source.header, ())
+    check(list(own_fields(source.header, schema)))
+    for part in source.chunks.batches(max(points_per_call(), 1 << 20)):
+        fields = own_fields(source.header, schema, read_records(source, part))
+        yield np.array([fields[name] for name in wanted], float)

@@ -1,0 +1,1 @@
+"""Clusters and jobs, and the only importer of Dask."""

@@ -1,0 +1,198 @@
+"""Runs one job from start to report, on a thread of the client or, when detached, of the scheduler."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Future
+from typing import Any
+
+from distributed import Client
+from distributed.comm import CommClosedError
+
+from .. import text
+from ..errors import OutputError
+from ..tile import Place
+from . import monitor, tasks
+from .folder import Folder
+from .graph import ClusterLost, Graph
+from .journal import Journal
+from .layout import lay_out
+from .plan import Plan
+from .report import Report
+from .tasks import Outcome
+
+CHECK_IN_SECONDS = 1.0
+
+
+class Interrupted(Exception):
+    pass
+
+
+class Driver:
+    def __init__(self, plan: Plan) -> None:
+        """Takes the output folder, or refuses."""
+        self.plan = plan
+        self.folder = Folder(plan.folder, plan.id)
+        self.journal = Journal(plan, self._publish)
+        self.result: Future[Report] = Future()
+        self._at_once = False
+        self._checked_in = 0.0
+        self._places: dict[int, Place | None] = {}
+
+    def start(self, client: Client, cleanup: Callable[[], Any] | None = None, work: Any = tasks) -> None:
+        """`cleanup` runs when the tasks are over, before the folder is tidied and released."""
+        self._client, self._cleanup = client, cleanup
+        self.graph = Graph(client, self.plan, self._proceed, work)
+        threading.Thread(target=self._main, name=f"lidar-dask-job-{self.plan.id}", daemon=True).start()
+
+    def stop(self, reason: str, at_once: bool = False) -> None:
+        """Starts no more tiles. Those in hand finish, unless `at_once`."""
+        self.journal.stopped = self.journal.stopped or reason
+        self._at_once |= at_once
+
+    def _main(self) -> None:
+        try:
+            try:
+                report = self._run()
+            finally:
+                try:
+                    if self._cleanup is not None:
+                        self._cleanup()
+                finally:
+                    self.folder.release()
+        except BaseException as error:  # noqa: BLE001  (raised again in whoever waits for the job)
+            self.result.set_exception(error)
+        else:
+            self.result.set_result(report)
+
+    def _run(self) -> Report:
+        journal = self.journal
+        if not self.folder.locked:
+            journal.notes.append("The output folder's file system has no locks, so a second job there would not be refused.")
+        try:
+            monitor.install(self._client)
+            self._locate()
+            if not journal.stopped:
+                self._enrich()
+        except Interrupted:
+            pass  # the reason is in the journal
+        except (ClusterLost, CancelledError, CommClosedError, ConnectionError):
+            self.stop("the cluster went away.")
+        except OutputError as error:
+            self.stop(str(error))
+        if not any(entry["status"] == "pending" for entry in journal.entries.values()):
+            journal.stopped = ""
+        report = journal.close()
+        try:
+            self._remember_places()
+            journal.save(report)
+        except OutputError as error:
+            journal.notes.append(f"The report could not be written. {error}")
+        self._publish({"progress": journal.progress()})
+        return report
+
+    def _locate(self) -> None:
+        plan, journal = self.plan, self.journal
+        journal.announce(self._client.id, {})
+        cached, known = self.folder.read_places(plan.settings.units), {}
+        alone = not plan.settings.halo or len(plan.tiles) == 1
+        for number, tile in enumerate(plan.tiles):
+            if tile.error:
+                journal.settle(number, "failed", Outcome(error=tile.error))
+            elif tile.existing is not None:
+                known[number] = Place(tile.existing.input["digest"], tile.existing.footprint)
+            elif alone:
+                self._places[number] = None
+            else:
+                known[number] = cached.get(tile.path)  # type: ignore[assignment]
+        journal.to_locate = len(known)
+        for number, outcome in self.graph.locate(known):  # type: ignore[arg-type]
+            journal.located += 1
+            if outcome.error:
+                self._fail(number, outcome)
+            else:
+                journal.prepared(number, outcome)
+                self._places[number] = outcome.value
+        if len(known) > 100:
+            self._remember_places()
+
+    def _remember_places(self) -> None:
+        entries, tiles = self.journal.entries, self.plan.tiles
+        homeless = {
+            tiles[number].path: place
+            for number, place in self._places.items()
+            if place is not None and (tiles[number].context or entries[number]["status"] == "pending")
+        }
+        self.folder.write_places(self.plan.settings.units, homeless)
+
+    def _enrich(self) -> None:
+        plan, journal, places = self.plan, self.journal, self._places
+        layout = lay_out(plan, places)
+        journal.start_computing()
+        journal.announce(self._client.id, {number: place.footprint for number, place in places.items() if place})
+        for number, notes in layout.notes.items():
+            if number in journal.entries:
+                journal.entries[number]["notes"] += notes
+        if lost := [tile.name for number, tile in enumerate(plan.tiles) if number not in places and tile.claimed is None]:
+            if plan.settings.halo and layout.orders:
+                journal.notes.append(f"Tiles next to {text.some(lost)} may lack a halo. Once that is mended, run the same command again.")
+        for number in layout.kept:
+            journal.settle(number, "kept", missing=plan.tiles[number].existing.missing)  # type: ignore[union-attr]
+        for number, outcome in self.graph.enrich(layout, places):
+            missing = list(layout.orders[number].missing)
+            for lender, loan in outcome.lenders.items():
+                if not loan.error:
+                    journal.prepared(lender, loan)
+                    continue
+                missing.append(plan.tiles[lender].name)
+                if plan.tiles[lender].context:
+                    self._fail(lender, loan)
+            if outcome.error:
+                self._fail(number, outcome)
+            else:
+                journal.settle(number, "done", outcome, missing)
+
+    def _fail(self, number: int, outcome: Outcome) -> None:
+        if outcome.stops_job:
+            self.stop(outcome.error or "")
+        else:
+            self.journal.settle(number, "failed", outcome)
+
+    def _proceed(self) -> bool:
+        if self._at_once:
+            raise Interrupted
+        if time.monotonic() - self._checked_in > CHECK_IN_SECONDS and self._client.status == "running":
+            self._checked_in = time.monotonic()
+            if monitor.check_in(self._client, self.journal.progress()):
+                self.stop("the job was cancelled.")
+        return not self.journal.stopped
+
+    def _publish(self, news: dict[str, Any]) -> None:
+        if self._client.status == "running":
+            monitor.publish(self._client, {"job": self.plan.id, **news})
+
+
+_detached: dict[str, Driver] = {}
+
+
+def start_detached(plan: Plan, address: str, security: Any) -> None:
+    """Called in the scheduler's process, off its event loop."""
+    driver = Driver(plan)
+    try:
+        client = Client(address, security=security, set_as_default=False)
+    except BaseException:
+        driver.folder.release()
+        raise
+    _detached[plan.id] = driver
+    driver.result.add_done_callback(lambda _: _detached.pop(plan.id))
+    monitor.publish(client, {"job": plan.id, "client": client.id, "folder": text.printable(plan.folder), "progress": driver.journal.progress()})
+    driver.start(client, client.close)
+
+
+def stop_detached() -> None:
+    """Before this process's cluster closes, so that its jobs still write their reports."""
+    drivers = list(_detached.values())
+    for driver in drivers:
+        driver.stop("the cluster was stopped.", at_once=True)
+    for driver in drivers:
+        driver.result.exception()

@@ -1,0 +1,94 @@
+"""What runs on the workers. A tile's failure is a result, so that it never takes other tiles with it."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any
+
+from distributed import get_worker
+
+from .. import tile
+from ..catalog import Footprint
+from ..errors import OutputError, RequestError, TileError
+from ..meter import Meter
+from ..pipeline import Pipeline
+from ..settings import Settings
+from .monitor import TOPIC
+from .workers import DEVICE_VARIABLE
+
+PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try after an input or output error
+RUINED_STATUS = 70
+
+
+@dataclass
+class Outcome:
+    value: Any = None
+    error: str | None = None
+    stops_job: bool = False
+    meter: Meter = field(default_factory=Meter)
+    worker: str = ""
+    engine: str = ""
+    seconds: float = 0.0
+    lenders: dict[int, "Outcome"] = field(default_factory=dict)  # how their strips were cut, without the strips
+
+
+@lru_cache(maxsize=16)
+def _pipeline(settings: Settings) -> Pipeline:
+    return Pipeline(settings)
+
+
+def _attempt(settings: Settings, work: Callable[[Pipeline, Meter], Any]) -> Outcome:
+    worker, started = get_worker(), time.time()
+    device = os.environ.get(DEVICE_VARIABLE, "auto") if settings.device == "auto" else settings.device
+    outcome = Outcome(worker=worker.address)
+    try:
+        pipeline = _pipeline(replace(settings, device=device, tiles_in_flight=worker.state.nthreads))
+    except RequestError as error:
+        return replace(outcome, error=str(error), stops_job=True)
+    outcome.engine = pipeline.engine.name
+    for pause in (*PAUSES, None):
+        try:
+            outcome.value, outcome.error = work(pipeline, outcome.meter), None
+        except (TileError, RequestError, OutputError) as error:
+            outcome.error, outcome.stops_job = str(error), isinstance(error, OutputError)
+        except MemoryError as error:
+            outcome.error = f"Out of memory, even in smaller pieces ({error}). Lower --tiles-in-flight, or give more memory."
+        except OSError as error:
+            outcome.error = f"Reading or writing failed: {error}. Check the disk, and run the same command again."
+            if pause is not None:
+                outcome.meter.notes.append(f"Tried again after an error of the file system ({error.strerror}).")
+                time.sleep(pause)
+                continue
+        except Exception:
+            if pipeline.engine.is_ruined():
+                os._exit(RUINED_STATUS)  # the nanny starts a new worker, and the scheduler runs the tile again
+            raise
+        break
+    outcome.seconds = time.time() - started
+    return outcome
+
+
+def locate(settings: Settings, path: str, known: tile.Place | None) -> Outcome:
+    return _attempt(settings, lambda pipeline, meter: tile.locate(pipeline, meter, path, known))
+
+
+def lend(settings: Settings, path: str, digest: str, wants: dict[int, Footprint]) -> Outcome:
+    return _attempt(settings, lambda pipeline, meter: tile.lend(pipeline, meter, path, digest, wants))
+
+
+def enrich(settings: Settings, job: str, number: int, order: tile.Order, lenders: list[int], *loans: Outcome) -> Outcome:
+    get_worker().log_event(TOPIC, {"job": job, "running": number})
+    lost = [named[0] for named, loan in zip(order.neighbours, loans, strict=True) if loan.error]
+    lent = [named for named, loan in zip(order.neighbours, loans, strict=True) if not loan.error]
+    order = replace(order, neighbours=lent, missing=order.missing + lost)
+    strips = [loan.value[number] for loan in loans if not loan.error and number in loan.value]
+    outcome = _attempt(settings, lambda pipeline, meter: tile.enrich(pipeline, meter, order, strips))
+    # A lender's figures travel with the first tile that it lends to; its error, with every one.
+    outcome.lenders = {
+        lender: replace(loan, value=None)
+        for lender, loan in zip(lenders, loans, strict=True)
+        if loan.error or next(iter(loan.value), number) == number
+    }
+    return outcome

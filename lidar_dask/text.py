@@ -1,0 +1,31 @@
+"""Numbers and untrusted text, made fit to show."""
+
+
+def printable(text: object) -> str:
+    """File names and file contents may hold control characters, which a terminal would obey."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def points(count: float) -> str:
+    return f"{count / 1e6:,.1f} M" if count >= 1e6 else f"{count:,.0f}"
+
+
+def size(count: float) -> str:
+    unit, name = next((u for u in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")) if count >= u[0]), (1e3, "kB"))
+    return f"{count / unit:,.1f} {name}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "unknown"
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def some(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
