@@ -116,6 +116,10 @@ class Session(ABC):
         """Widens the XY box of each point's cell, in a table of CELL_TABLE_SIDE squared that wraps around."""
 
     @abstractmethod
+    def chunk_boxes(self, xyz: Array, starts: np.ndarray) -> np.ndarray:
+        """To the host, the XY box of each run of points. `starts` ends with the end of the last."""
+
+    @abstractmethod
     def select(self, points: Points, boxes: np.ndarray) -> Points:
         """To the host, the points that count and are in a box: x0, y0, x1, y1, and the tag bits needed."""
 

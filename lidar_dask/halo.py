@@ -20,6 +20,15 @@ INT32 = np.iinfo(np.int32)
 
 
 @dataclass(frozen=True)
+class Place:
+    """Where the points of a file with this digest lie."""
+
+    digest: str
+    footprint: catalog.Footprint
+    chunks: bytes = b""  # if known, each chunk's box in a raster of 256 by 256 over the footprint
+
+
+@dataclass(frozen=True)
 class Strip:
     """Some of a tile's points, in its own integers."""
 
@@ -36,32 +45,42 @@ def streaming_demand(source: Source) -> tuple[int, int]:
     return min(most, STREAMING_BYTES), most
 
 
-def stream(session: Session, source: Source, recipe: Recipe, flat: bool = False) -> Iterator[Points]:
+def stream(session: Session, source: Source, recipe: Recipe, flat: bool = False) -> Iterator[tuple[slice, Points]]:
     """A tile's points, in as few parts as memory allows. The caller may still hold one while the next is made."""
     count = max(source.header.count, 1)
     each = POINT_BYTES + len(source.data) / count
     rows = count if 1.5 * each * count <= session.memory else int(session.memory / 3 / each)
     for part in source.chunks.batches(max(1, rows if session.splits else min(rows, session.batch_limit))):
-        yield session.decode(source, part, recipe, flat)
+        yield part, session.decode(source, part, recipe, flat)
 
 
-def locate(session: Session, source: Source, crs: Crs, parts: Iterable[Array]) -> catalog.Footprint:
-    """The footprint of a tile, given its coordinates in parts."""
+def locate(session: Session, source: Source, crs: Crs, parts: Iterable[tuple[slice, Points]]) -> Place:
+    """From a tile's points, given in runs of chunks."""
     frame = frame_of(source, crs)
     cells = session.xp.full((CELL_TABLE_SIDE**2, 4), INT32.max, np.int32)
     cells[:, 2:] = INT32.min
-    for xyz in parts:
-        session.cell_boxes(xyz, catalog.cell_shifts(frame), cells)
+    boxes = []
+    for part, points in parts:
+        session.cell_boxes(points.xyz, catalog.cell_shifts(frame), cells)
+        starts = source.chunks.starts[part.start : part.stop + 1]
+        boxes.append(session.chunk_boxes(points.xyz, starts - starts[0]))
     footprint = catalog.footprint(session.to_host(cells), frame)
     if crs.claims_degrees and footprint and (np.abs(footprint) <= [360, 90, 360, 90]).all():
         raise TileError(
             "Its coordinates are degrees, in which distances mean nothing. Reproject it first, for instance with "
             "`pdal translate in.laz out.laz reprojection --filters.reprojection.out_srs=EPSG:<code>`."
         )
-    return footprint
+    chunks = _rastered(np.vstack(boxes), footprint, frame).astype(np.uint8).tobytes() if boxes else b""
+    return Place(source.digest, footprint, chunks)
 
 
-def cut_strips(session: Session, source: Source, crs: Crs, recipe: Recipe, wants: dict[int, catalog.Footprint]) -> dict[int, Strip]:
+def _rastered(boxes: np.ndarray, footprint: catalog.Footprint, frame: Frame) -> np.ndarray:
+    """Boxes that meet still meet afterwards."""
+    ((*low, x1, y1),) = catalog.widened([catalog.hull(np.array(footprint)).tolist()], 0, frame)
+    return (boxes - np.tile(low, 2)) * 256 // np.tile([x1 - low[0] + 1, y1 - low[1] + 1], 2)
+
+
+def cut_strips(session: Session, source: Source, place: Place, crs: Crs, recipe: Recipe, wants: dict[int, catalog.Footprint]) -> dict[int, Strip]:
     """For each neighbour, given its footprint, the points that can change its features."""
     frame = frame_of(source, crs)
     reaches = {0: recipe.reach} if recipe.reach else {}
@@ -71,7 +90,11 @@ def cut_strips(session: Session, source: Source, crs: Crs, recipe: Recipe, wants
         for tile, footprint in wants.items()
     }
     found: dict[int, list[Points]] = {tile: [] for tile in wants}
-    for points in stream(session, source, recipe):
+    if place.chunks:
+        own = np.frombuffer(place.chunks, np.uint8).reshape(-1, 1, 4)
+        wanted = _rastered(np.vstack(list(boxes.values()))[:, :4], place.footprint, frame)
+        source = source.only(((own[..., :2] <= wanted[:, 2:]) & (own[..., 2:] >= wanted[:, :2])).all(axis=2).any(axis=1))
+    for _, points in stream(session, source, recipe):
         for tile, parts in found.items():
             parts.append(session.select(points, boxes[tile]))
     return {tile: Strip(frame, joined(np, parts)) for tile, parts in found.items() if parts}

@@ -18,18 +18,12 @@ from .formats.extra_bytes import Schema
 from .formats.partial import PartialFile, partial_file
 from .formats.provenance import Provenance
 from .formats.source import Source, read_source
-from .halo import Halo, Strip
+from .halo import Halo, Place, Strip
 from .meter import Meter
 from .pipeline import Load, Pipeline
 from .recipe import IGNORED, Recipe
 
 MUCH_UNDEFINED = 0.2
-
-
-@dataclass(frozen=True)
-class Place:
-    digest: str
-    footprint: Footprint
 
 
 @dataclass(frozen=True)
@@ -59,17 +53,16 @@ def locate(pipeline: Pipeline, meter: Meter, path: str, known: Place | None) -> 
         return known
     crs = read_crs(source.header, pipeline.recipe.units)
 
-    def work(session: Session) -> Footprint:
-        parts = halo.stream(session, source, pipeline.recipe, flat=True)
-        return halo.locate(session, source, crs, (points.xyz for points in parts))
+    def work(session: Session) -> Place:
+        return halo.locate(session, source, crs, halo.stream(session, source, pipeline.recipe, flat=True))
 
-    return Place(source.digest, pipeline.run(work, meter, *halo.streaming_demand(source)))
+    return pipeline.run(work, meter, *halo.streaming_demand(source))
 
 
-def lend(pipeline: Pipeline, meter: Meter, path: str, digest: str, wants: dict[int, Footprint]) -> dict[int, Strip]:
-    source = _read(path, digest, meter)
+def lend(pipeline: Pipeline, meter: Meter, path: str, place: Place, wants: dict[int, Footprint]) -> dict[int, Strip]:
+    source = _read(path, place.digest, meter)
     crs = read_crs(source.header, pipeline.recipe.units)
-    work = partial(halo.cut_strips, source=source, crs=crs, recipe=pipeline.recipe, wants=wants)
+    work = partial(halo.cut_strips, source=source, place=place, crs=crs, recipe=pipeline.recipe, wants=wants)
     return pipeline.run(work, meter, *halo.streaming_demand(source))
 
 
@@ -118,12 +111,13 @@ def _index(
     if not count:
         return None, np.empty(0, np.uint8), []
     fits = pipeline.fits(session, load) and (not session.splits or len(source.data) + halo.POINT_BYTES * count < 0.7 * session.memory)
+    whole = slice(0, len(source.chunks))
     if fits:
-        worker, points = session, session.decode(source, slice(0, len(source.chunks)), recipe)
+        worker, points = session, session.decode(source, whole, recipe)
     else:
-        parts = (Points(session.to_host(p.xyz), session.to_host(p.tags)) for p in halo.stream(session, source, recipe))
+        parts = (Points(session.to_host(p.xyz), session.to_host(p.tags)) for _, p in halo.stream(session, source, recipe))
         worker, points = pipeline.on_host(session), halo.joined(np, list(parts))
-    footprint = order.place.footprint if order.place else halo.locate(worker, source, crs, [points.xyz])
+    footprint = (order.place or halo.locate(worker, source, crs, [(whole, points)])).footprint
     points = around.around(worker, points)
     if fits:
         return pipeline.search(session, points, around.metric), points.tags[:count], footprint

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import laspy
+import numpy as np
 import psutil
 import pynvml
 from distributed import Client
@@ -154,8 +155,8 @@ def variants(bench: Bench) -> Iterator[str]:
     """The same job in other conditions (one run each)"""
     las = laspy.read(bench.tile.path)
     legacy, octree = bench.folder / "format3.laz", bench.folder / "tile.copc.laz"
-    las.classification = las.classification & 31
-    las.return_number, las.number_of_returns = las.return_number & 7, las.number_of_returns & 7
+    for name, most in (("classification", 31), ("return_number", 7), ("number_of_returns", 7)):
+        las[name] = np.minimum(np.asarray(las[name]), most)
     laspy.convert(las, point_format_id=3).write(legacy)
     write_copc(laspy.convert(las, point_format_id=6), octree)
     del las

@@ -3,8 +3,10 @@
 import errno
 import os
 import secrets
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,23 @@ PATTERN = ".lidar-dask-*.partial"
 FULL = (errno.ENOSPC, errno.EDQUOT)
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR)
 MAX_BUFFERS = 1024  # in one system call
+# These admit one buffered write to a file at a time, and threads that wait in the kernel spin on a core.
+SERIAL_FILE_SYSTEMS = ("tmpfs", "ext4", "xfs", "btrfs", "overlay")
+
+
+@cache
+def _file_system(device: int) -> str | None:
+    mounts = Path("/proc/self/mountinfo")
+    lines = mounts.read_text(errors="replace").splitlines() if mounts.exists() else []
+    number = f"{os.major(device)}:{os.minor(device)}"
+    return next((line.partition(" - ")[2].split()[0] for line in lines if line.split()[2] == number), None)
 
 
 class PartialFile:
     def __init__(self, path: Path, descriptor: int) -> None:
         self.path, self.descriptor = path, descriptor
+        serial = _file_system(os.fstat(descriptor).st_dev) in SERIAL_FILE_SYSTEMS
+        self._turn = threading.Lock() if serial else nullcontext()
 
     def clear(self) -> None:
         os.ftruncate(self.descriptor, 0)
@@ -32,7 +46,8 @@ class PartialFile:
         views = [view for view in map(memoryview, buffers) if len(view)]
         first = 0
         while first < len(views):
-            written = os.pwritev(self.descriptor, views[first : first + MAX_BUFFERS], offset)
+            with self._turn:
+                written = os.pwritev(self.descriptor, views[first : first + MAX_BUFFERS], offset)
             offset += written
             while first < len(views) and written >= len(views[first]):
                 written -= len(views[first])

@@ -1,7 +1,7 @@
 """An input tile: its checked structure, and its bytes."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,6 +47,16 @@ class Source(Outline):
     data: np.ndarray
     digest: str
     layers: Any = None  # laz.Layers, for point formats 6 to 10 in LAZ
+
+    def only(self, wanted: np.ndarray) -> "Source":
+        """For decoding: a tile of just the chunks of this mask."""
+        if wanted.all():
+            return self
+        starts, ends = self.chunks.offsets[:-1][wanted], self.chunks.offsets[1:][wanted]
+        data = np.concatenate([self.data[:0], *(self.data[start:end] for start, end in zip(starts, ends, strict=True))])
+        chunks = laz.Chunks(np.concatenate([[0], np.cumsum(ends - starts)]), self.chunks.counts[wanted])
+        layers = self.layers and laz.Layers(self.layers.starts[wanted] - starts + chunks.offsets[:-1], self.layers.sizes[wanted])
+        return replace(self, header=replace(self.header, count=int(chunks.counts.sum())), chunks=chunks, data=data, layers=layers)
 
 
 def open_regular(path: str) -> Any:

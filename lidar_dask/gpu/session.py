@@ -92,6 +92,11 @@ class GpuSession(Session):
     def cell_boxes(self, xyz: Array, shifts: Sequence[int], boxes: Array) -> None:
         _pass("bound_cells")(len(xyz), xyz, np.int64(len(xyz)), *shifts, CELL_TABLE_SIDE, boxes)
 
+    def chunk_boxes(self, xyz: Array, starts: np.ndarray) -> np.ndarray:
+        boxes = cp.empty((len(starts) - 1, 4), np.int32)
+        _pass("bound_chunks")(len(boxes) * WARP, xyz, self.upload(starts), boxes, block=WARP)
+        return self.to_host(boxes)
+
     def select(self, points: Points, boxes: np.ndarray) -> Points:
         arguments = points.xyz, points.tags, np.int64(len(points)), self.upload(boxes), len(boxes)
         kernel, counts = _pass("select_points"), cp.zeros(2, np.uint32)

@@ -11,7 +11,7 @@ from distributed.comm import CommClosedError
 
 from .. import text
 from ..errors import OutputError
-from ..tile import Place
+from ..halo import Place
 from . import monitor, tasks
 from .folder import Folder
 from .graph import ClusterLost, Graph

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import RequestError
 from ..formats.partial import partial_file, remove_leftovers
-from ..tile import Place
+from ..halo import Place
 
 LOCK = ".lidar-dask.lock"
 PLACES = ".lidar-dask-footprints.json"

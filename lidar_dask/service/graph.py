@@ -15,7 +15,7 @@ from typing import Any
 from dask import delayed
 from distributed import Client, Future, KilledWorker
 
-from ..tile import Place
+from ..halo import Place
 from . import tasks
 from .layout import Layout
 from .plan import Plan
@@ -57,7 +57,7 @@ class Graph:
 
         def lend(lender: int) -> Any:
             wants = {number: places[number].footprint for number in waiting[lender]}
-            return self._delayed("lend", partial(self._work.lend, plan.settings, plan.tiles[lender].path, places[lender].digest, wants))
+            return self._delayed("lend", partial(self._work.lend, plan.settings, plan.tiles[lender].path, places[lender], wants))
 
         def submit(numbers: list[int]) -> list[Future]:
             new = list(dict.fromkeys(lender for number in numbers for lender in layout.lenders[number] if lender not in loans))

@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from .. import catalog, text
-from ..tile import Order, Place
+from ..halo import Place
+from ..tile import Order
 from .plan import Plan, Tile, recorded_settings
 
 

@@ -12,6 +12,7 @@ from distributed import get_worker
 from .. import tile
 from ..catalog import Footprint
 from ..errors import OutputError, RequestError, TileError
+from ..halo import Place
 from ..meter import Meter
 from ..pipeline import Pipeline
 from ..settings import Settings
@@ -70,12 +71,12 @@ def _attempt(settings: Settings, work: Callable[[Pipeline, Meter], Any]) -> Outc
     return outcome
 
 
-def locate(settings: Settings, path: str, known: tile.Place | None) -> Outcome:
+def locate(settings: Settings, path: str, known: Place | None) -> Outcome:
     return _attempt(settings, lambda pipeline, meter: tile.locate(pipeline, meter, path, known))
 
 
-def lend(settings: Settings, path: str, digest: str, wants: dict[int, Footprint]) -> Outcome:
-    return _attempt(settings, lambda pipeline, meter: tile.lend(pipeline, meter, path, digest, wants))
+def lend(settings: Settings, path: str, place: Place, wants: dict[int, Footprint]) -> Outcome:
+    return _attempt(settings, lambda pipeline, meter: tile.lend(pipeline, meter, path, place, wants))
 
 
 def enrich(settings: Settings, job: str, number: int, order: tile.Order, lenders: list[int], *loans: Outcome) -> Outcome:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,8 @@ GPU_PACKAGES = ("cupy", "dask_cuda", "rmm")
 CONTEXT_BYTES = 600_000_000  # of GPU memory that CUDA takes for itself
 GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 2_000_000_000, 1_500_000_000
 CPU_BYTES_PER_TILE = 4_000_000_000
-MAX_GPU_TILES = 8
+MAX_GPU_TILES = 12
+GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,7 @@ class WorkerSetup(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         if DEVICE_VARIABLE not in os.environ:
             return
+        sys.setswitchinterval(GIL_SECONDS)
         if hasattr(os, "sched_getaffinity"):  # dask-cuda picks the cores near the GPU, allowed or not
             allowed = os.sched_getaffinity(os.getppid())
             os.sched_setaffinity(0, os.sched_getaffinity(0) & allowed or allowed)

@@ -28,13 +28,19 @@ struct Sum {
 };
 #endif
 
+#if NEAREST && !WIDE
+typedef int Total;  // k offsets within the narrow reach fit
+#else
+typedef i64 Total;
+#endif
+
 // A unit normal in three fields of 21 bits, or 0 where there is none.
 constexpr int NORMAL_BITS = 21;
 INLINE int normal_field(u64 packed, int axis) { return (int)((i64)(packed << (43 - NORMAL_BITS * axis)) >> 43); }
 
 struct Neighbourhood {
     int count = 0;
-    i64 x = 0, y = 0, z = 0;
+    Total x = 0, y = 0, z = 0;
     Sum xx, xy, xz, yy, yz, zz;
     double farthest = 0;  // squared
     int normal_count = 0;
@@ -42,7 +48,7 @@ struct Neighbourhood {
 
     INLINE void add(Coordinate dx, Coordinate dy, Coordinate dz, const u64* normal, int copies) {
         count += copies;
-        x += (i64)dx * copies, y += (i64)dy * copies, z += (i64)dz * copies;
+        x += (Total)dx * copies, y += (Total)dy * copies, z += (Total)dz * copies;
         xx.add(dx, dx, copies), xy.add(dx, dy, copies), xz.add(dx, dz, copies);
         yy.add(dy, dy, copies), yz.add(dy, dz, copies), zz.add(dz, dz, copies);
         if (TENSOR) {
@@ -57,24 +63,25 @@ struct Neighbourhood {
 
 // Keeps the N smallest distances in order, in registers.
 template <int N> struct Smallest : EntersAll {
-    float reach;
     float distances[N];
 
-    INLINE Smallest(float bound, bool active) : reach(active ? bound : IDLE) {
+    INLINE Smallest(float bound, bool active) {
+        reach = active ? bound : IDLE;
 #pragma unroll
         for (int i = 0; i < N; i++) distances[i] = bound;
     }
 
-    INLINE void visit(const Walker& walker, u32 candidates, int, int copies) {
-        while (candidates) {
-            float distance = walker.distance(pop(candidates));
-            for (int copy = 0; copy < copies && distance < distances[N - 1]; copy++) {
+    INLINE void insert(float distance) {
 #pragma unroll
-                for (int i = N - 1; i > 0; i--) distances[i] = fmaxf(distances[i - 1], fminf(distances[i], distance));
-                distances[0] = fminf(distances[0], distance);
-            }
-            reach = distances[N - 1] > 0 ? distances[N - 1] : IDLE;
-        }
+        for (int i = N - 1; i > 0; i--) distances[i] = fmaxf(distances[i - 1], fminf(distances[i], distance));
+        distances[0] = fminf(distances[0], distance);
+    }
+
+    INLINE void visit(const Walker& walker, u32 candidates, u32, int, int copies) {
+        if (!candidates) return;
+        for (int copy = min(copies, N); copy; copy--)
+            for (u32 rest = candidates; rest;) insert(walker.distance(pop(rest)));
+        reach = distances[N - 1] > 0 ? distances[N - 1] : IDLE;
     }
 };
 
@@ -95,7 +102,6 @@ INLINE Band bisect(const Walker& walker, int k, float guess, float bound, bool a
 }
 
 struct Gatherer : EntersAll {
-    float reach, sure;
     double bound;
     const u64* normals;
     bool may_fall_short;  // of k points, so that the farthest need not be in the band
@@ -104,26 +110,31 @@ struct Gatherer : EntersAll {
     Offset taken, next;
     int next_place, next_copies, waiting;
 
-    INLINE void visit(const Walker& walker, u32 candidates, int first, int copies) {
-        while (candidates) {
+    INLINE void visit(const Walker& walker, u32 candidates, u32 certain, int first, int copies) {
+        u32 inside = may_fall_short ? 0 : certain;
+        for (candidates &= ~inside; candidates;) {
             int slot = pop(candidates);
-            Point point = walker.scratch.exact[slot];
-            bool inside = walker.distance(slot) < sure;
-            if (!inside || may_fall_short) {
-                Offset offset = walker.offset(point);
-                if (offset.squared > bound) continue;
-                if (!inside && NEAREST) {
-                    consider(offset, first + slot, copies);
-                    continue;
-                }
+            Offset offset = walker.offset(walker.scratch.exact[slot]);
+            if (offset.squared > bound) continue;
+            if (NEAREST && walker.distance(slot) >= sure) {
+                consider(offset, first + slot, copies);
+            } else {
                 hood.farthest = fmax(hood.farthest, offset.squared);
+                inside |= 1u << slot;
             }
-            if (!first_walk) continue;
-            Coordinate x = point.x - walker.query.x, y = point.y - walker.query.y, z = point.z - walker.query.z;
-            if (copies == 1) hood.add(x, y, z, normals + first + slot, 1);  // spares the multiplications
-            else hood.add(x, y, z, normals + first + slot, copies);
         }
+        if (!first_walk) return;
+        if (copies == 1) add(walker, inside, first, 1);  // spares the multiplications
+        else add(walker, inside, first, copies);
         if (hood.count > MAX_NEIGHBOURS) reach = IDLE;
+    }
+
+    INLINE void add(const Walker& walker, u32 inside, int first, int copies) {
+        while (inside) {
+            int slot = pop(inside);
+            Point point = walker.scratch.exact[slot], query = walker.query;
+            hood.add(point.x - query.x, point.y - query.y, point.z - query.z, normals + first + slot, copies);
+        }
     }
 
     INLINE void consider(const Offset& offset, int place, int copies) {

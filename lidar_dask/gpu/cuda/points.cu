@@ -51,6 +51,20 @@ extern "C" __global__ void bound_cells(const int* xyz, i64 count, int shift_x, i
     if (y > seen[3]) atomicMax(boxes + 4 * cell + 3, y);
 }
 
+// The XY box of each chunk, one warp a chunk. `starts` holds each one's first row, and the end.
+extern "C" __global__ void bound_chunks(const int* xyz, const i64* starts, int* boxes) {
+    i64 first = starts[blockIdx.x], end = starts[blockIdx.x + 1];
+    int x0 = xyz[3 * first], y0 = xyz[3 * first + 1], x1 = x0, y1 = y0;
+#pragma unroll 8
+    for (i64 row = first + lane_id(); row < end; row += WARP) {
+        int x = xyz[3 * row], y = xyz[3 * row + 1];
+        x0 = min(x0, x), y0 = min(y0, y), x1 = max(x1, x), y1 = max(y1, y);
+    }
+    x0 = warp_min(x0), y0 = warp_min(y0), x1 = warp_max(x1), y1 = warp_max(y1);
+    int* box = boxes + 4 * blockIdx.x;
+    if (lane_id() == 0) box[0] = x0, box[1] = y0, box[2] = x1, box[3] = y1;
+}
+
 // Appends each point that lies in a box and has that box's tag bits, as x, y, z, tag, in no set order.
 // With no room given it only counts them.
 extern "C" __global__ void select_points(const int* xyz, const u8* tags, i64 count, const i64* boxes, int box_count,

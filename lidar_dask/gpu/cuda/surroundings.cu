@@ -25,7 +25,7 @@ struct Lowest {
 
     INLINE bool enters(const Walker&, const Box& box, int, int) const { return box.low.z < z; }
 
-    INLINE void visit(const Walker& walker, u32 candidates, int, int) {
+    INLINE void visit(const Walker& walker, u32 candidates, u32, int, int) {
         while (candidates) {
             int slot = pop(candidates);
             const Point& point = walker.scratch.exact[slot];
@@ -47,14 +47,15 @@ extern "C" __global__ void drop_below(QUERY_ARGUMENTS, float* drops) {
 }
 
 struct Closest : EntersAll {
-    float reach;
     Offset best;
 
-    INLINE void visit(const Walker& walker, u32 candidates, int, int) {
+    INLINE void visit(const Walker& walker, u32 candidates, u32, int, int) {
         float least = infinity();
         for (u32 rest = candidates; rest;) least = fminf(least, walker.distance(pop(rest)));
         if (candidates) reach = fminf(reach, walker.band(least, least).possible);
-        for (candidates &= walker.within(reach); candidates;) {
+        u32 unused, nearest;
+        walker.sift(reach, 0, nearest, unused);
+        for (candidates &= nearest; candidates;) {
             Offset offset = walker.offset(walker.scratch.exact[pop(candidates)]);
             if (offset < best) best = offset;
         }

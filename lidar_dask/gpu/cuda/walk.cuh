@@ -8,7 +8,8 @@
 // inside", "surely outside" and a thin Band between, which visitors settle in exact arithmetic.
 //
 // A visitor has `reach`, the squared distance that still interests its lane (IDLE for none), `enters`,
-// asked once for each box, and `visit`, given the candidates of a leaf as a bit mask.
+// asked once for each box, and `visit`, given a leaf's candidates as a bit mask, and those of them that
+// are certainly nearer than its `sure`.
 
 #include "tree.cuh"
 
@@ -20,7 +21,7 @@ constexpr int NO_HOME = -1;
 constexpr float SLACK = 1.0f / (1 << 19);
 
 struct alignas(16) Near {
-    float x, y, z;
+    float x, y, z, squared;
 };
 
 struct Scratch {
@@ -58,10 +59,10 @@ INLINE float gap(const Near& low, const Near& high, const Near& other_low, const
                           fmaxf(fmaxf(low.z - other_high.z, other_low.z - high.z), 0.0f));
 }
 
-// Takes the lowest candidate out of a mask.
+// Takes a candidate out of a mask.
 INLINE int pop(u32& candidates) {
-    int slot = __ffs(candidates) - 1;
-    candidates &= candidates - 1;
+    int slot = 31 - __clz(candidates);
+    candidates ^= 1u << slot;
     return slot;
 }
 
@@ -103,8 +104,9 @@ struct Walker {
     }
 
     INLINE Near near(const Point& point) const {
-        return {(float)(point.x - origin.x) * scale.x, (float)(point.y - origin.y) * scale.y,
-                (float)(point.z - origin.z) * scale.z};
+        float x = (float)(point.x - origin.x) * scale.x, y = (float)(point.y - origin.y) * scale.y,
+              z = (float)(point.z - origin.z) * scale.z;
+        return {x, y, z, squared_length(x, y, z)};
     }
 
     INLINE float distance(int slot) const {
@@ -126,12 +128,20 @@ struct Walker {
         return {inner * inner, (outer + slack) * (outer + slack)};
     }
 
-    INLINE u32 within(float reach) const {
-        u32 candidates = 0;
+    // Marks the staged points that may be within `reach`, and those that are certainly within `sure`.
+    // Expanding the square halves the arithmetic; a margin covers the accuracy that it loses.
+    INLINE void sift(float reach, float sure, u32& candidates, u32& certain) const {
+        float margin = SLACK * (4 * here.squared + reach);
+        float outer = reach - here.squared + margin + 0.5f, inner = sure - here.squared - margin;
+        float x = -2 * here.x, y = -2 * here.y, z = -2 * here.z;
+        candidates = certain = 0;
 #pragma unroll
-        for (int slot = 0; slot < WARP; slot++)
-            if (distance(slot) <= reach) candidates |= 1u << slot;
-        return candidates;
+        for (int slot = WARP - 1; slot >= 0; slot--) {
+            Near other = scratch.near[slot];
+            float partial = fmaf(other.x, x, fmaf(other.y, y, fmaf(other.z, z, other.squared)));
+            candidates = __funnelshift_l(__float_as_uint(partial - outer), candidates, 1);  // takes in the sign
+            certain = __funnelshift_l(__float_as_uint(partial - inner), certain, 1);
+        }
     }
 
     // Each lane ranks one child of `parent`: by distance between centres, with its number in the low bits.
@@ -153,8 +163,10 @@ struct Walker {
         scratch.exact[lane_id()] = point;
         scratch.near[lane_id()] = near(point);
         __syncwarp();
-        u32 candidates = within(visitor.reach) & (wanted ? ALL_LANES >> (WARP - count) : 0u);
-        visitor.visit(*this, candidates, first, copies);
+        u32 candidates, certain;
+        sift(visitor.reach, visitor.sure, candidates, certain);
+        candidates &= wanted ? ALL_LANES >> (WARP - count) : 0u;
+        visitor.visit(*this, candidates, certain & candidates, first, copies);
     }
 
     template <class Visitor> INLINE void walk(Visitor& visitor) const {
@@ -205,6 +217,8 @@ struct Walker {
 };
 
 struct EntersAll {
+    float reach, sure = 0;
+
     INLINE bool enters(const Walker&, const Box&, int, int) const { return true; }
 };
 
@@ -230,10 +244,11 @@ struct Counter {
         return false;
     }
 
-    INLINE void visit(const Walker& walker, u32 candidates, int, int copies) {
-        u32 inside = candidates & walker.within(__int_as_float(__float_as_int(sure) - 1));  // NaN when sure is 0
-        count += __popc(inside) * copies;
-        for (candidates &= ~inside; candidates;)
-            if (walker.offset(walker.scratch.exact[pop(candidates)]).squared <= bound) count += copies;
+    INLINE void visit(const Walker& walker, u32 candidates, u32 certain, int, int copies) {
+        count += __popc(certain) * copies;
+        for (candidates &= ~certain; candidates;) {
+            int slot = pop(candidates);
+            if (walker.distance(slot) < sure || walker.offset(walker.scratch.exact[slot]).squared <= bound) count += copies;
+        }
     }
 };
