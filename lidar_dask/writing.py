@@ -1,6 +1,7 @@
 """Takes a tile's features, batch by batch, into its output file."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,10 +76,12 @@ def _splice(session: Session, file: PartialFile, output: Output, rows: Callable[
 def _rewrite(session: Session, file: PartialFile, output: Output, rows: Callable[[int, int], Array], batch_rows: int) -> None:
     source, meter = output.source, session.meter
     starts = source.chunks.starts
-    with open(file.descriptor, "wb", buffering=0, closefd=False) as stream:
+    with ExitStack() as stack:
         writer: ParquetWriter | Repacker
         if output.format == "parquet":
+            stream = stack.enter_context(open(file.descriptor, "wb", closefd=False))
             writer = ParquetWriter(stream, source, output.schema, output.crs, output.provenance, meter)
+            stack.callback(writer.finish)  # after an error too, or it would write to a closed file later
         else:
             container = Container(file, source, output.schema, output.format == "laz", output.provenance)
             writer = Repacker(container, source.header.point_format, output.schema, output.format == "laz", meter)

@@ -1,8 +1,6 @@
 """National scale: planning, many files, and many workers."""
 
-import statistics
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,9 +9,8 @@ from typing import Any
 import laspy
 import numpy as np
 import psutil
-from distributed import Client, LocalCluster
 
-from .. import host, text
+from .. import text
 from ..halo import Place
 from ..service.cluster import start_cluster
 from ..service.driver import Driver
@@ -27,8 +24,8 @@ from .tiles import build_block
 COUNTRY = (1000, 500)  # tiles
 SMALL_FILES, SMALL_SIDE = (80, 25), 12.0
 SIMULATED, WORKERS = (64, 40), 64
-# Seconds that each task takes on an otherwise idle H100, for the benchmark tile, and a strip's bytes.
-LOCATE_SECONDS, LEND_SECONDS, ENRICH_SECONDS, STRIP_BYTES = 0.13, 0.17, 0.62, 2_000_000
+# Seconds that each task takes on an otherwise idle H100, for the benchmark tile, and the bytes of its strips.
+LOCATE_SECONDS, LEND_SECONDS, ENRICH_SECONDS, STRIP_BYTES = 0.13, 0.17, 0.62, 10_000_000
 
 
 def national(bench: Bench) -> Iterator[str]:
@@ -94,7 +91,7 @@ class _Sleepers:
 
     @classmethod
     def lend(cls, settings: Settings, path: str, place: Place, wants: dict[int, Any]) -> Outcome:
-        return cls._sleep(LEND_SECONDS, dict.fromkeys(wants))
+        return cls._sleep(LEND_SECONDS, {tile: np.ones(STRIP_BYTES // len(wants), np.uint8) for tile in wants})
 
     @classmethod
     def enrich(cls, settings: Settings, job: str, number: int, order: Any, lenders: list[int], *loans: Outcome) -> Outcome:
@@ -102,14 +99,14 @@ class _Sleepers:
 
 
 def _simulation() -> list[str]:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        LocalCluster(n_workers=WORKERS, threads_per_worker=1, processes=False, dashboard_address="127.0.0.1:0", host="127.0.0.1", memory_limit=0) as cluster,
-        Client(cluster) as client,
-    ):
+    """Real worker processes, scheduler and transfers of strips; only the tasks are stand-ins."""
+    options: dict[str, Any] = {"device": "cpu", "workers": WORKERS, "tiles_in_flight": 1, "dashboard_address": "127.0.0.1:0"}
+    with tempfile.TemporaryDirectory() as folder, start_cluster(**options) as client:
+        client.run(_Sleepers._sleep, 0, None)  # imports this module
         plan, _ = _grid(SIMULATED, folder)
         driver = Driver(plan)
         driver.start(client, work=_Sleepers)
         seconds = driver.result.result().to_dict()["seconds"]
     busy = len(plan.tiles) * (LOCATE_SECONDS + LEND_SECONDS + ENRICH_SECONDS) / WORKERS / seconds
-    return [line(f"simulation: {len(plan.tiles):,} tiles on {WORKERS} sleeping workers", seconds, f"{busy:.0%} busy")]
+    more = f"{busy:.0%} busy, at most {driver.graph.most_loans} tiles' strips held"
+    return [line(f"simulation: {len(plan.tiles):,} tiles on {WORKERS} sleeping workers", seconds, more)]

@@ -1,6 +1,8 @@
 """An input tile: its checked structure, and its bytes."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -71,9 +73,16 @@ def open_regular(path: str) -> Any:
         raise TileError("There is no permission to read the file. Change its mode or owner.") from None
 
 
-def read_outline(path: str) -> Outline:
+@contextmanager
+def reading(path: str) -> Iterator[tuple[Reader, int]]:
+    """A reader of the file, and its size."""
     with open_regular(path) as file:
-        return Outline(*Outline.parts(lambda at, size: os.pread(file.fileno(), size, at), os.fstat(file.fileno()).st_size))
+        yield lambda at, size: os.pread(file.fileno(), size, at), os.fstat(file.fileno()).st_size
+
+
+def read_outline(path: str) -> Outline:
+    with reading(path) as (read, size):
+        return Outline(*Outline.parts(read, size))
 
 
 def changed() -> TileError:

@@ -15,8 +15,9 @@ from ..features import Needs
 from ..formats import parquet
 from ..formats.crs import Identity, read_crs
 from ..formats.extra_bytes import Schema
+from ..formats.header import read_header
 from ..formats.provenance import Provenance, read_existing
-from ..formats.source import Outline, read_outline
+from ..formats.source import Outline, read_outline, reading
 from ..recipe import Recipe
 from ..settings import Settings
 
@@ -131,10 +132,12 @@ def _free_bytes(folder: Path) -> int:
 
 def _describe(tile: Tile, settings: Settings, recipe: Recipe, folder: str) -> None:
     try:
+        with reading(tile.path) as (read, size):  # first where it claims to be, in case the rest is cut off
+            header = read_header(read, size, tail=False)
+            tile.claimed = [value * read_crs(header, settings.units).unit[0] for value in header.bounds]
         outline = read_outline(tile.path)
-        header, crs = outline.header, read_crs(outline.header, settings.units)
-        tile.points, tile.crs = header.count, crs.identity
-        tile.claimed = [value * crs.unit[0] for value in header.bounds]
+        header = outline.header
+        tile.points, tile.crs = header.count, read_crs(header, settings.units).identity
         if tile.context:
             return
         tile.format = settings.format or ("laz" if header.compressed else "las")

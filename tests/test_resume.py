@@ -1,0 +1,163 @@
+"""Running the same command again does only what is missing."""
+
+import errno
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from lidar_dask import Report, RequestError, submit, tile
+from lidar_dask.cpu.engine import CpuSession
+from lidar_dask.service import tasks
+
+from .clouds import street, write_las
+from .lasfiles import Raw, patch
+from .processes import contents, row_of_tiles
+
+
+@pytest.fixture
+def tiles(tmp_path):
+    return row_of_tiles(tmp_path / "in", 4, 300)
+
+
+def statuses(report):
+    return " ".join(tile["status"] for tile in report.tiles)
+
+
+def test_nothing_is_redone_or_decoded(run, tiles, tmp_path, monkeypatch):
+    assert statuses(run(tiles[:3], context=tiles[3])) == "done done done"
+    (tmp_path / "out" / "_report.json").unlink()
+    moved = shutil.copytree(tmp_path / "in", tmp_path / "moved")
+    monkeypatch.setattr(CpuSession, "decode", None)
+    report = run(sorted(moved.iterdir())[:3], context=tiles[3], chunk_size=5, vram_limit="1GB")
+    assert statuses(report) == "kept kept kept" and report.ok and len(report.outputs) == 3
+    assert Report.load(tmp_path / "out").to_dict() == report.to_dict()
+
+
+def test_added_and_changed_neighbours(run, tiles, tmp_path):
+    run(tiles[:3])
+    assert statuses(run(tiles)) == "kept kept done done"
+    before = tiles[0].stat()
+    patch(tiles[0], 147, "<d", 0.011)
+    os.utime(tiles[0], ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert statuses(run(tiles)) == "done done kept kept"
+    run(tiles, tmp_path / "fresh")
+    assert contents(tmp_path / "out") == contents(tmp_path / "fresh")
+
+
+def test_a_neighbour_that_moved_away(run, tiles):
+    run(tiles)
+    write_las(tiles[3], street(300)[0] + np.array([500_000, 0, 0]))
+    assert statuses(run(tiles)) == "kept kept done done"
+
+
+def test_fewer_tiles_never_bring_a_seam(run, tiles, tmp_path):
+    run(tiles)
+    before = contents(tmp_path / "out")
+    report = run(tiles[1])
+    assert statuses(report) == "kept" and "t00.laz, t02.laz, which this job lacks" in str(report)
+    tiles[2].write_bytes(tiles[2].read_bytes()[:-50])
+    assert statuses(run(tiles)) == "kept kept failed kept"
+    assert contents(tmp_path / "out") == before
+
+
+def test_outputs_that_are_not_whole_are_redone(run, tiles, tmp_path):
+    outputs = run(tiles).outputs
+    before = contents(tmp_path / "out")
+    outputs[0].write_bytes(before["t00.laz"][:-1])
+    outputs[1].write_bytes(b"")
+    outputs[2].unlink()
+    assert statuses(run(tiles)) == "done done done kept" and contents(tmp_path / "out") == before
+
+
+def test_other_settings_and_other_files_need_overwrite(run, tiles, tmp_path):
+    run(tiles[:2])
+    for options, changed in (({"k": 10}, "k"), ({"halo": False}, "halo"), ({"precision": "compact"}, "precision")):
+        with pytest.raises(RequestError, match=rf"other settings \({changed}\).*--overwrite"):
+            run(tiles[:2], **options)
+    shutil.copy(tiles[3], tmp_path / "out")
+    with pytest.raises(RequestError, match=r"t03\.laz was not made by"):
+        run(tiles)
+    assert (tmp_path / "out" / "t03.laz").read_bytes() == tiles[3].read_bytes()
+    assert statuses(run(tiles, overwrite=True, resume=True)) == "kept done done done"
+    assert statuses(run(tiles, overwrite=True)) == "done done done done"
+
+
+def test_a_neighbour_found_damaged_only_when_it_lends(run, tiles):
+    whole, raw = tiles[1].read_bytes(), Raw(tiles[1])
+    patch(tiles[1], raw.start + 8 + raw.length + 8, "<I", 9)  # the size of the Z layer
+    report = run(tiles)
+    assert statuses(report) == "done failed done done"
+    assert [tile["missing_neighbours"] for tile in report.tiles] == [["t01.laz"], [], ["t01.laz"], []]
+    tiles[1].write_bytes(whole)
+    assert statuses(run(tiles)) == "done done done kept"
+
+
+def test_an_input_that_changes_during_the_job(run, tiles, monkeypatch):
+    def lend_and_change(*arguments, real=tile.lend):
+        if arguments[2].endswith("t02.laz"):
+            patch(tiles[3], 26, "4s", b"edit")
+        return real(*arguments)
+
+    with monkeypatch.context() as own:
+        own.setattr(tile, "lend", lend_and_change)
+        report = run(tiles)
+    assert report.tiles[3]["status"] == "failed" and "changed while the job ran" in report.tiles[3]["error"]
+    assert statuses(run(tiles)) == "kept kept done done"
+
+
+def test_passing_faults_are_retried_and_lasting_ones_are_not(run, tiles, monkeypatch):
+    calls = []
+
+    def flaky(path, digest, real=tile.read_source):
+        calls.append(os.path.basename(path))
+        if calls[-1] == "t00.laz" and calls.count("t00.laz") < 3:
+            raise OSError(errno.ESTALE, "Stale file handle")
+        return real(path, digest)
+
+    monkeypatch.setattr(tile, "read_source", flaky)
+    monkeypatch.setattr(tasks, "PAUSES", (0, 0, 0))
+    raw = Raw(tiles[1])
+    patch(tiles[1], raw.start + 8 + raw.length, "<I", 9)
+    report = run(tiles[:2], halo=False)
+    assert statuses(report) == "done failed" and "Stale file handle" in str(report)
+    assert (calls.count("t00.laz"), calls.count("t01.laz")) == (3, 1)
+
+
+def test_a_full_disk_stops_the_job_at_once(run, tmp_path, monkeypatch):
+    tiles, calls = row_of_tiles(tmp_path / "in", 30, 50), []
+
+    def full(*arguments):
+        calls.append(1)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "pwritev", full)
+    report = run(tiles)
+    assert not report.ok and not report.failed and str(report).count("Stopped: The disk of") == 1
+    assert len(calls) < 15 and list((tmp_path / "out").iterdir()) == []
+
+
+def test_a_job_that_will_not_fit_does_not_start(run, tiles, tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1, 1, 1000))
+    with pytest.raises(RequestError, match=r"need about .* has 1\.0 kB free"):
+        run(tiles)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_unwritable_folder(run, tiles):
+    with pytest.raises(RequestError, match="not a folder"):
+        run(tiles[0], tiles[1] / "out")
+    with pytest.raises(RequestError, match="cannot be written|free"):
+        run(tiles[0], "/proc/lidar-dask")
+
+
+def test_a_worker_that_cannot_see_a_file_says_so(run, tiles, monkeypatch):
+    monkeypatch.setattr(tile, "read_source", lambda path, digest, real=tile.read_source: real(path + ".gone", digest))
+    assert "Every worker must see it" in run(tiles[0]).failed[0]["error"]
+
+
+def test_a_dry_run_writes_nothing(tiles, tmp_path):
+    report = submit(tiles, tmp_path / "out", dry_run=True).wait()
+    assert statuses(report) == "pending pending pending pending" and report.to_dict()["estimated_bytes"] > 50_000
+    assert not (tmp_path / "out").exists()
