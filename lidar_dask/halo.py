@@ -35,6 +35,10 @@ class Strip:
     frame: Frame
     points: Points
 
+    @property
+    def nbytes(self) -> int:
+        return POINT_BYTES * len(self.points)
+
 
 def frame_of(source: Source, crs: Crs) -> Frame:
     return Frame.of(source.header.scale, source.header.offset, crs.unit)

@@ -96,3 +96,12 @@ for task in ("locate", "lend", "enrich"):
 
 
 SLOWLY = "time.sleep(0.5 * (task == 'enrich'))"
+
+
+@contextmanager
+def serving(folder, *arguments, **options):
+    file = folder / "cluster.json"
+    with started("cluster", "--cluster", file, "--dashboard-address", "127.0.0.1:0", *arguments, log=folder / "cluster.log", **options) as process:
+        until(lambda: file.exists() and "ssh -N -L" in process.output(), process=process)
+        process.file = file
+        yield process

@@ -22,7 +22,7 @@ from .plan import Plan
 from .tasks import Outcome
 
 POLL_SECONDS = 0.25
-TASKS_PER_THREAD = 2
+TASKS_PER_THREAD = 3
 KILLED = (
     "It killed its worker, also when run alone; most likely the machine ran out of memory. "
     "Give the job more memory or fewer --workers, or split the tile."
@@ -61,19 +61,20 @@ class Graph:
 
         def submit(numbers: list[int]) -> list[Future]:
             new = list(dict.fromkeys(lender for number in numbers for lender in layout.lenders[number] if lender not in loans))
-            loans.update(zip(new, self._compute([lend(lender) for lender in new]), strict=True))
+            loans.update(zip(new, self._compute([lend(lender) for lender in new], priority=1), strict=True))
             self.most_loans = max(self.most_loans, len(loans))
-            batch = []
+            pairs = [(number, lender) for number in numbers for lender in layout.lenders[number]]
+            picks = [self._delayed("pick", partial(tasks.pick, number), loans[lender]) for number, lender in pairs]
+            strips, batch = dict(zip(pairs, self._compute(picks, priority=2), strict=True)), []
             for number in numbers:
                 lenders = layout.lenders[number]
                 work = partial(self._work.enrich, plan.settings, plan.id, number, layout.orders[number], lenders)
-                batch.append(self._delayed("enrich", work, *(loans[lender] for lender in lenders)))
+                batch.append(self._delayed("enrich", work, *(strips[number, lender] for lender in lenders)))
             futures = self._compute(batch)
-            for number in numbers:
-                for lender in layout.lenders[number]:
-                    del waiting[lender][number]
-                    if not waiting[lender]:
-                        del waiting[lender], loans[lender]
+            for number, lender in pairs:
+                del waiting[lender][number]
+                if not waiting[lender]:
+                    del waiting[lender], loans[lender]
             return futures
 
         killers: dict[int, Any] = {}
@@ -159,10 +160,10 @@ class Graph:
         key = (f"{kind}-{self._plan.id}0", self._submitted)  # Dask takes a last word with a digit for an id
         return delayed(work, name=kind, traverse=False)(*inputs, dask_key_name=key)
 
-    def _compute(self, batch: list[Any]) -> list[Future]:
+    def _compute(self, batch: list[Any], priority: int = 0) -> list[Future]:
         if not batch:
             return []
-        return self._client.compute(batch, optimize_graph=False, traverse=False, fifo_timeout="0s")
+        return self._client.compute(batch, optimize_graph=False, traverse=False, fifo_timeout="0s", priority=priority)
 
 
 def _same(outcome: Outcome) -> Outcome:

@@ -34,6 +34,11 @@ class Outcome:
     seconds: float = 0.0
     lenders: dict[int, "Outcome"] = field(default_factory=dict)  # how their strips were cut, without the strips
 
+    def __sizeof__(self) -> int:
+        """For Dask, which weighs it when placing tasks."""
+        parts = self.value.values() if isinstance(self.value, dict) else [self.value]
+        return 1000 + sum(getattr(part, "nbytes", 0) for part in parts)
+
 
 @lru_cache(maxsize=16)
 def _pipeline(settings: Settings) -> Pipeline:
@@ -79,17 +84,20 @@ def lend(settings: Settings, path: str, place: Place, wants: dict[int, Footprint
     return _attempt(settings, lambda pipeline, meter: tile.lend(pipeline, meter, path, place, wants))
 
 
+def pick(number: int, loan: Outcome) -> Outcome:
+    """One tile's strip out of a lender's, so that only it travels. The lender's figures go with the first."""
+    strips = loan.value or {}
+    return replace(loan, value=strips.get(number), meter=loan.meter if next(iter(strips), None) == number else Meter())
+
+
 def enrich(settings: Settings, job: str, number: int, order: tile.Order, lenders: list[int], *loans: Outcome) -> Outcome:
     get_worker().log_event(TOPIC, {"job": job, "running": number})
     lost = [named[0] for named, loan in zip(order.neighbours, loans, strict=True) if loan.error]
     lent = [named for named, loan in zip(order.neighbours, loans, strict=True) if not loan.error]
     order = replace(order, neighbours=lent, missing=order.missing + lost)
-    strips = [loan.value[number] for loan in loans if not loan.error and number in loan.value]
+    strips = [loan.value for loan in loans if loan.value is not None]
     outcome = _attempt(settings, lambda pipeline, meter: tile.enrich(pipeline, meter, order, strips))
-    # A lender's figures travel with the first tile that it lends to; its error, with every one.
     outcome.lenders = {
-        lender: replace(loan, value=None)
-        for lender, loan in zip(lenders, loans, strict=True)
-        if loan.error or next(iter(loan.value), number) == number
+        lender: replace(loan, value=None) for lender, loan in zip(lenders, loans, strict=True) if loan.error or loan.meter.spans
     }
     return outcome
