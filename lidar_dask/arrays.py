@@ -110,7 +110,9 @@ def _compute(pipeline: Pipeline, given: Input, load: Load, results: list[Array],
     load = load if points.xyz.dtype == np.int64 or pipeline.is_wide(metric) else narrow
     search: Search
     if pipeline.fits(session, load):
-        search = pipeline.search(session, points, metric, None if given.neighbors is None else Lists(given.neighbors, False))
+        search = pipeline.search(
+            session, points, metric, None if given.neighbors is None else Lists(given.neighbors, False)
+        )
     elif given.neighbors is None:
         points = Points(session.to_host(points.xyz), session.to_host(points.tags))
         search = pipeline.search_in_pieces(session, points, len(points), metric, None)
@@ -162,7 +164,8 @@ def _download(session: Session, rows: Array, targets: list[np.ndarray]) -> None:
     buffer = session.xp.empty(starts[-1], np.uint8)
     places = list(zip(starts, views, strict=False))
     session.split_columns(
-        rows, [buffer[start : start + len(view)].view(t.dtype) for (start, view), t in zip(places, targets, strict=True)]
+        rows,
+        [buffer[start : start + len(view)].view(t.dtype) for (start, view), t in zip(places, targets, strict=True)],
     )
 
     def deal(offset: int, block: np.ndarray) -> None:

@@ -74,7 +74,9 @@ def _touching(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     levels = [boxes[order]]
     while len(levels[-1]) > 1:
         starts = np.arange(0, len(levels[-1]), 2)
-        levels.append(np.hstack([np.minimum.reduceat(levels[-1][:, :2], starts), np.maximum.reduceat(levels[-1][:, 2:], starts)]))
+        levels.append(
+            np.hstack([np.minimum.reduceat(levels[-1][:, :2], starts), np.maximum.reduceat(levels[-1][:, 2:], starts)])
+        )
     first = second = np.zeros(min(len(boxes), 1), np.int64)
     for level in levels[-2::-1]:
         first, second = (2 * first[:, None] + [0, 0, 1, 1]).ravel(), (2 * second[:, None] + [0, 1, 0, 1]).ravel()

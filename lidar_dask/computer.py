@@ -74,7 +74,9 @@ class FeatureComputer:
         """What the last call cost: seconds by stage, transfers and their bytes, peak GPU memory, and notes."""
         return self._meter.stats()
 
-    def compute(self, xyz: Any, *, classification: Any = None, withheld: Any = None, neighbors: Any = None) -> dict[str, Any]:
+    def compute(
+        self, xyz: Any, *, classification: Any = None, withheld: Any = None, neighbors: Any = None
+    ) -> dict[str, Any]:
         """Returns a column for each name: CuPy arrays if `xyz`, of shape (n, 3), is one, else NumPy arrays.
 
         `neighbors`, of shape (n, k), gives each point's neighbourhood as row numbers, in place of a search.

@@ -42,13 +42,19 @@ def machine() -> Machine:
     gpus = []
     for name in map(str, range(count)) if visible is None else visible.replace(" ", "").split(","):
         try:
-            handle = pynvml.nvmlDeviceGetHandleByIndex(int(name)) if name.isdigit() else pynvml.nvmlDeviceGetHandleByUUID(name)
+            handle = (
+                pynvml.nvmlDeviceGetHandleByIndex(int(name))
+                if name.isdigit()
+                else pynvml.nvmlDeviceGetHandleByUUID(name)
+            )
         except pynvml.NVMLError:
             break  # as CUDA does at the first entry that names no GPU
         memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
         gpus.append(Gpu(pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetUUID(handle), memory.free, memory.total))
     absence = "" if gpus else f"CUDA_VISIBLE_DEVICES={visible} shows no GPU" if count else "the driver sees no GPU"
-    return Machine(tuple(gpus), pynvml.nvmlSystemGetDriverVersion(), pynvml.nvmlSystemGetCudaDriverVersion() // 1000, absence)
+    return Machine(
+        tuple(gpus), pynvml.nvmlSystemGetDriverVersion(), pynvml.nvmlSystemGetCudaDriverVersion() // 1000, absence
+    )
 
 
 def choose(device: str, packages: tuple[str, ...] = ("cupy",)) -> tuple[str, str]:

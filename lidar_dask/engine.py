@@ -86,6 +86,10 @@ class Session(ABC):
         """Times the engine's work."""
 
     @abstractmethod
+    def turn(self) -> AbstractContextManager[Any]:
+        """Waits for this tile's turn to compute. Tiles that shared the engine evenly would all end, and write, at once."""
+
+    @abstractmethod
     def upload(self, array: Array) -> Array:
         """The array on the engine; itself if it is there already."""
 

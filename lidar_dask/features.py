@@ -91,9 +91,7 @@ FEATURES = {
             "planarity Nz clip(height_above_ground / 2 m)",
             Needs.HOOD | Needs.HEIGHT,
         ),
-        Feature(
-            "overhang_indicator", "full", "", "0 to 1", "planarity Nz clip(drop / 2 m)", Needs.HOOD | Needs.DROP
-        ),
+        Feature("overhang_indicator", "full", "", "0 to 1", "planarity Nz clip(drop / 2 m)", Needs.HOOD | Needs.DROP),
         Feature("optimal_k", "k auto", "points", "10 to 50", "the k with the lowest eigenentropy"),
     )
 }

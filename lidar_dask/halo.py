@@ -84,20 +84,26 @@ def _rastered(boxes: np.ndarray, footprint: catalog.Footprint, frame: Frame) -> 
     return (boxes - np.tile(low, 2)) * 256 // np.tile([x1 - low[0] + 1, y1 - low[1] + 1], 2)
 
 
-def cut_strips(session: Session, source: Source, place: Place, crs: Crs, recipe: Recipe, wants: dict[int, catalog.Footprint]) -> dict[int, Strip]:
+def cut_strips(
+    session: Session, source: Source, place: Place, crs: Crs, recipe: Recipe, wants: dict[int, catalog.Footprint]
+) -> dict[int, Strip]:
     """For each neighbour, given its footprint, the points that can change its features."""
     frame = frame_of(source, crs)
     reaches = {0: recipe.reach} if recipe.reach else {}
     reaches |= {GROUND: recipe.ground_reach} if recipe.ground_reach > recipe.reach else {}
     boxes = {
-        tile: np.vstack([np.insert(catalog.widened(footprint, reach, frame), 4, tag, axis=1) for tag, reach in reaches.items()])
+        tile: np.vstack(
+            [np.insert(catalog.widened(footprint, reach, frame), 4, tag, axis=1) for tag, reach in reaches.items()]
+        )
         for tile, footprint in wants.items()
     }
     found: dict[int, list[Points]] = {tile: [] for tile in wants}
     if place.chunks:
         own = np.frombuffer(place.chunks, np.uint8).reshape(-1, 1, 4)
         wanted = _rastered(np.vstack(list(boxes.values()))[:, :4], place.footprint, frame)
-        source = source.only(((own[..., :2] <= wanted[:, 2:]) & (own[..., 2:] >= wanted[:, :2])).all(axis=2).any(axis=1))
+        source = source.only(
+            ((own[..., :2] <= wanted[:, 2:]) & (own[..., 2:] >= wanted[:, :2])).all(axis=2).any(axis=1)
+        )
     for _, points in stream(session, source, recipe):
         for tile, parts in found.items():
             parts.append(session.select(points, boxes[tile]))
@@ -122,7 +128,11 @@ class Halo:
         for strip in strips:
             factor, shift = strip.frame.conversion(frame)
             xyz = strip.points.xyz
-            parts.append(Points(xyz if strip.frame == frame else np.rint(xyz * factor + shift).astype(np.int64), strip.points.tags))
+            parts.append(
+                Points(
+                    xyz if strip.frame == frame else np.rint(xyz * factor + shift).astype(np.int64), strip.points.tags
+                )
+            )
         self._points = joined(np, parts)
         xyz = self._points.xyz
         self.wide = self._terms is not None or (xyz.dtype == np.int64 and bool(np.abs(xyz).max() > INT32.max))
@@ -134,7 +144,9 @@ class Halo:
     def around(self, session: Session, own: Points) -> Points:
         """The tile's points, then the halo's."""
         if self.wide:
-            own = Points(own.xyz.astype(np.int64) if self._terms is None else session.snap(own.xyz, self._terms, True), own.tags)
+            own = Points(
+                own.xyz.astype(np.int64) if self._terms is None else session.snap(own.xyz, self._terms, True), own.tags
+            )
         if not len(self):
             return own
         return joined(session.xp, [own, Points(session.upload(self._points.xyz), session.upload(self._points.tags))])

@@ -16,7 +16,12 @@ SMALLEST_PIECE = 0.25  # metres; halos hardly shrink below it
 
 
 def cut(
-    session: Session, points: Points, queries: int, metric: Metric, reaches: tuple[float, float], fits: Callable[[int, float], bool]
+    session: Session,
+    points: Points,
+    queries: int,
+    metric: Metric,
+    reaches: tuple[float, float],
+    fits: Callable[[int, float], bool],
 ) -> Iterator[tuple[Array, Array]]:
     """Yields the rows of a piece's queries and of its halo. The queries are the first rows of `points`.
 
@@ -33,7 +38,9 @@ def cut(
             values, others = points.xyz[own, axis], points.xyz[halo, axis].astype(np.int64)
             low, high = int(values.min()), int(values.max())
             outside = xp.maximum(low - others, others - high)
-            halo = halo[(outside <= int(near[axis])) | ((outside <= int(far[axis])) & (points.tags[halo] & GROUND != 0))]
+            halo = halo[
+                (outside <= int(near[axis])) | ((outside <= int(far[axis])) & (points.tags[halo] & GROUND != 0))
+            ]
             widths.append((high - low) * metric.weights[axis] / metric.per_metre)
             middles.append(values <= (low + high) // 2)
         if fits(len(own) + len(halo), max(widths)):

@@ -77,7 +77,9 @@ class Pipeline:
         return not session.splits or self.demand(load)[0] <= session.memory
 
     def batch_rows(self, session: Session, load: Load, search: Search | None) -> int:
-        resident = self._point_bytes(load)[1] * load.points if session.splits and not isinstance(search, StoredRows) else 0
+        resident = (
+            self._point_bytes(load)[1] * load.points if session.splits and not isinstance(search, StoredRows) else 0
+        )
         return max(1, min(session.batch_limit, (session.memory - resident) // self._row_bytes(load)))
 
     def _point_bytes(self, load: Load) -> tuple[int, int]:
@@ -98,7 +100,9 @@ class Pipeline:
             lists = cuml_search.find_lists(session, points, metric, self.recipe)
         return session.search(points, metric, self.recipe, lists)
 
-    def search_in_pieces(self, session: Session, points: Points, queries: int, metric: Metric, spill_folder: str | None) -> Search:
+    def search_in_pieces(
+        self, session: Session, points: Points, queries: int, metric: Metric, spill_folder: str | None
+    ) -> Search:
         """For the first `queries` of host points that do not fit the engine together."""
         stored = StoredRows(session, queries, self.recipe, spill_folder)
         wide = points.xyz.dtype == np.int64 or self.is_wide(metric)
@@ -113,7 +117,9 @@ class Pipeline:
 
         session.meter.pieces = 0
         reaches = self.recipe.reach, self.recipe.ground_reach
-        for own, halo in cut(session, points, queries, metric, reaches, lambda count, _: self.fits(session, load(count))):
+        for own, halo in cut(
+            session, points, queries, metric, reaches, lambda count, _: self.fits(session, load(count))
+        ):
             compute(own, np.concatenate([own, halo]))
             session.meter.pieces += 1
         return stored

@@ -28,7 +28,11 @@ def draw(paths: Sequence[str], feature: str) -> Figure:
     files = [
         file
         for path in paths
-        for file in (sorted(os.path.join(path, n) for n in os.listdir(path) if n.lower().endswith(SUFFIXES)) if os.path.isdir(path) else [path])
+        for file in (
+            sorted(os.path.join(path, n) for n in os.listdir(path) if n.lower().endswith(SUFFIXES))
+            if os.path.isdir(path)
+            else [path]
+        )
     ]
     points, count = np.empty((4, 0)), 0
     for file in files:
@@ -49,7 +53,9 @@ def draw(paths: Sequence[str], feature: str) -> Figure:
     image[rows - rows.min(), columns - columns.min()] = values
     low, high = np.nanpercentile(values, [1, 99]) if np.isfinite(values).any() else (0, 1)
 
-    figure = Figure(figsize=(9, float(np.clip(7.2 * image.shape[0] / image.shape[1] + 0.8, 3, 10))), dpi=130, layout="compressed")
+    figure = Figure(
+        figsize=(9, float(np.clip(7.2 * image.shape[0] / image.shape[1] + 0.8, 3, 10))), dpi=130, layout="compressed"
+    )
     axes = figure.subplots()
     extent = columns.min() * pixel, (columns.max() + 1) * pixel, rows.min() * pixel, (rows.max() + 1) * pixel
     colours = colormaps["viridis"].with_extremes(bad="#e6e6e6")
@@ -81,7 +87,9 @@ def _read(path: str, feature: str) -> Iterator[np.ndarray]:
 
     def check(names: Sequence[str]) -> None:
         if feature not in names:
-            raise TileError(f"It has no column {feature}. The nearest is {difflib.get_close_matches(feature, names, 1, 0)[0]}.")
+            raise TileError(
+                f"It has no column {feature}. The nearest is {difflib.get_close_matches(feature, names, 1, 0)[0]}."
+            )
 
     wanted = ["x", "y", "z", feature]
     if path.lower().endswith(".parquet"):

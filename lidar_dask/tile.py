@@ -74,14 +74,18 @@ def enrich(pipeline: Pipeline, meter: Meter, order: Order, strips: Sequence[Stri
     schema = Schema.of(source.header, recipe.columns)
     around = Halo(halo.frame_of(source, crs), crs, strips)
     wide = around.wide or pipeline.is_wide(around.metric)
-    load = Load(count + len(around), 25 if wide else 13, writing.row_bytes(source, order.format, len(recipe.columns)), wide)
+    load = Load(
+        count + len(around), 25 if wide else 13, writing.row_bytes(source, order.format, len(recipe.columns)), wide
+    )
 
     def work(file: PartialFile, session: Session) -> tuple[Footprint, list[str]]:
         file.clear()
         search, tags, footprint = _index(pipeline, session, source, order, around, load, str(file.path.parent))
         rows = _Rows(session, recipe, search, tags)
         identity = {"name": order.name, "digest": source.digest}
-        made = Provenance(order.settings, identity, footprint, order.neighbours, order.missing, pipeline.engine.name, order.fields)
+        made = Provenance(
+            order.settings, identity, footprint, order.neighbours, order.missing, pipeline.engine.name, order.fields
+        )
         output = writing.Output(source, crs, schema, order.format, made)
         writing.write(session, file, output, rows, tags, pipeline.batch_rows(session, load, search))
         return footprint, rows.notes()
@@ -89,10 +93,18 @@ def enrich(pipeline: Pipeline, meter: Meter, order: Order, strips: Sequence[Stri
     with partial_file(order.output) as file:
         least, most = pipeline.demand(load)
         decoding = 2 * len(source.data) + halo.POINT_BYTES * count
-        footprint, notes = pipeline.run(partial(work, file), meter, max(least, decoding), most + halo.streaming_demand(source)[1])
+        footprint, notes = pipeline.run(
+            partial(work, file), meter, max(least, decoding), most + halo.streaming_demand(source)[1]
+        )
         size, flushing = file.size(), time.time()
     meter.spans.append(("write", flushing, time.time()))
-    meter.notes += [*source.header.notes, *crs.notes, *schema.notes, *_file_notes(source, crs.unit, footprint, order), *notes]
+    meter.notes += [
+        *source.header.notes,
+        *crs.notes,
+        *schema.notes,
+        *_file_notes(source, crs.unit, footprint, order),
+        *notes,
+    ]
     spliced = writing.splices(source, order.format)
     return {
         "halo_points": len(around),
@@ -110,12 +122,16 @@ def _index(
     recipe, crs, count = pipeline.recipe, read_crs(source.header, pipeline.recipe.units), source.header.count
     if not count:
         return None, np.empty(0, np.uint8), []
-    fits = pipeline.fits(session, load) and (not session.splits or len(source.data) + halo.POINT_BYTES * count < 0.7 * session.memory)
+    fits = pipeline.fits(session, load) and (
+        not session.splits or len(source.data) + halo.POINT_BYTES * count < 0.7 * session.memory
+    )
     whole = slice(0, len(source.chunks))
     if fits:
         worker, points = session, session.decode(source, whole, recipe)
     else:
-        parts = (Points(session.to_host(p.xyz), session.to_host(p.tags)) for _, p in halo.stream(session, source, recipe))
+        parts = (
+            Points(session.to_host(p.xyz), session.to_host(p.tags)) for _, p in halo.stream(session, source, recipe)
+        )
         worker, points = pipeline.on_host(session), halo.joined(np, list(parts))
     footprint = (order.place or halo.locate(worker, source, crs, [(whole, points)])).footprint
     points = around.around(worker, points)
@@ -132,9 +148,16 @@ class _Rows:
         self._ignored = int((tags & np.uint8(IGNORED) != 0).sum()) if recipe.ignores_points else 0
         self._counted = len(tags) - self._ignored
         names = [column.feature.name for column in recipe.columns]
-        shaped = [c for c in recipe.columns if c.feature.needs == Needs.HOOD and c.feature.name not in ("density", "neighbor_count", "neighborhood_extent")]
+        shaped = [
+            c
+            for c in recipe.columns
+            if c.feature.needs == Needs.HOOD
+            and c.feature.name not in ("density", "neighbor_count", "neighborhood_extent")
+        ]
         self._shape = recipe.columns.index(shaped[0]) if shaped else None
-        self._height = next((names.index(name) for name in ("height_above_ground", "roof_score") if name in names), None)
+        self._height = next(
+            (names.index(name) for name in ("height_above_ground", "roof_score") if name in names), None
+        )
         self._undefined: dict[int, Any] = {column: 0 for column in (self._shape, self._height) if column is not None}
 
     def __call__(self, start: int, stop: int) -> Array:
@@ -146,7 +169,9 @@ class _Rows:
         return rows
 
     def notes(self) -> list[str]:
-        share = {column: (int(count) - self._ignored) / max(self._counted, 1) for column, count in self._undefined.items()}
+        share = {
+            column: (int(count) - self._ignored) / max(self._counted, 1) for column, count in self._undefined.items()
+        }
         notes = []
         if self._shape is not None and share[self._shape] > MUCH_UNDEFINED:
             notes.append(
@@ -166,7 +191,9 @@ def _file_notes(source: Source, unit: Sequence[float], footprint: Footprint, ord
         header = source.header
         beyond = (hull(np.array(footprint)) / unit[0] - header.bounds) * [-1, -1, 1, 1]
         if beyond.max() > 2 * max(np.abs(header.scale[:2])):
-            notes.append("Points lie outside the header's bounds: the header is wrong, which is harmless, or the file is damaged.")
+            notes.append(
+                "Points lie outside the header's bounds: the header is wrong, which is harmless, or the file is damaged."
+            )
     if copc.has_records(source.header) and source.hierarchy is None:
         notes.append("The input's COPC records are not valid COPC 1.0, so the output is not COPC.")
     return notes

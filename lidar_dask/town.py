@@ -57,7 +57,10 @@ class _Scan:
         left = radius**2 - (self.x - x) ** 2 - (self.y - y) ** 2
         under = np.flatnonzero((left > 0) & (self.kind != BUILDING))
         depth = 1.3 * np.sqrt(left[under])
-        self.crown_top[under], self.crown_base[under] = np.maximum(self.crown_top[under], middle + depth), middle - depth
+        self.crown_top[under], self.crown_base[under] = (
+            np.maximum(self.crown_top[under], middle + depth),
+            middle - depth,
+        )
 
     def echoes(self) -> dict[str, np.ndarray]:
         rng, leafy = self.rng, np.isfinite(self.crown_top)
@@ -67,7 +70,9 @@ class _Scan:
         number = np.arange(len(pulse)) - (np.cumsum(returns) - returns)[pulse] + 1
         foliage = number <= in_crown[pulse]
         z, hit = self.z[pulse], pulse[foliage]
-        z[foliage] = self.crown_top[hit] - (self.crown_top - self.crown_base)[hit] * (number[foliage] - rng.random(len(hit))) / 4
+        z[foliage] = (
+            self.crown_top[hit] - (self.crown_top - self.crown_base)[hit] * (number[foliage] - rng.random(len(hit))) / 4
+        )
         walls = np.concatenate(self.walls)
         once = np.ones(len(walls), int)
         return {
@@ -100,7 +105,9 @@ def write_town(folder: Path) -> list[Path]:
         scan.add_tree(x, TILE + 1)
     points = scan.echoes()
     points["gps_time"] = 3e8 + np.floor(points["y"] * 2) / 100 + points["x"] * 1e-5  # one sweep every half metre
-    points["intensity"] = (400 + 150 * (points["classification"] % 5) + rng.normal(0, 40, len(points["x"]))).astype(np.uint16)
+    points["intensity"] = (400 + 150 * (points["classification"] % 5) + rng.normal(0, 40, len(points["x"]))).astype(
+        np.uint16
+    )
     order = np.argsort(points["gps_time"], kind="stable")
     column, row = (np.clip(points[axis][order] // TILE, 0, tiles - 1) for axis, tiles in zip("xy", TILES, strict=True))
 

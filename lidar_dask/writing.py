@@ -41,24 +41,31 @@ def row_bytes(source: Source, format: str, columns: int) -> int:
     return 16 * columns if splices(source, format) else 0
 
 
-def write(session: Session, file: PartialFile, output: Output, rows: Callable[[int, int], Array], tags: Array, batch_rows: int) -> None:
+def write(
+    session: Session, file: PartialFile, output: Output, rows: Callable[[int, int], Array], tags: Array, batch_rows: int
+) -> None:
     if splices(output.source, output.format):
         _splice(session, file, output, rows, tags, batch_rows)
     else:
         _rewrite(session, file, output, rows, min(batch_rows, HOST_BATCH_BYTES // (4 * len(output.schema.columns))))
 
 
-def _splice(session: Session, file: PartialFile, output: Output, rows: Callable[[int, int], Array], tags: Array, batch_rows: int) -> None:
+def _splice(
+    session: Session, file: PartialFile, output: Output, rows: Callable[[int, int], Array], tags: Array, batch_rows: int
+) -> None:
     source, meter = output.source, session.meter
     splicer = Splicer(Container(file, source, output.schema, True, output.provenance), source, output.schema)
     starts = source.chunks.starts
 
     def add(part: slice) -> None:
         first, end = int(starts[part.start]), int(starts[part.stop])
-        features, own = rows(first, end), starts[part.start : part.stop + 1] - first
-        first_rows = features[session.upload(own[:-1])]
-        sizes, layers = session.encode(features, session.upload(tags[first:end]), own)
-        place = splicer.add(part, session.to_host(first_rows), sizes)
+        own = starts[part.start : part.stop + 1] - first
+        with session.turn():
+            features = rows(first, end)
+            first_rows = features[session.upload(own[:-1])]
+            sizes, layers = session.encode(features, session.upload(tags[first:end]), own)
+            first_rows = session.to_host(first_rows)
+        place = splicer.add(part, first_rows, sizes)
 
         def write_block(offset: int, block: np.ndarray) -> None:
             with meter.stage("write"):
@@ -73,7 +80,9 @@ def _splice(session: Session, file: PartialFile, output: Output, rows: Callable[
         splicer.finish()
 
 
-def _rewrite(session: Session, file: PartialFile, output: Output, rows: Callable[[int, int], Array], batch_rows: int) -> None:
+def _rewrite(
+    session: Session, file: PartialFile, output: Output, rows: Callable[[int, int], Array], batch_rows: int
+) -> None:
     source, meter = output.source, session.meter
     starts = source.chunks.starts
     with ExitStack() as stack:
@@ -88,7 +97,9 @@ def _rewrite(session: Session, file: PartialFile, output: Output, rows: Callable
         # The parts do not depend on the engine's memory, so neither do a Parquet file's row groups.
         for part in source.chunks.batches(2 * ROW_GROUP):
             with meter.stage("decode"):
-                records = np.concatenate([read_records(source, piece) for piece in source.chunks.batches(points_per_call(), part)])
+                records = np.concatenate(
+                    [read_records(source, piece) for piece in source.chunks.batches(points_per_call(), part)]
+                )
             first, end = int(starts[part.start]), int(starts[part.stop])
             batches = [session.to_host(rows(at, min(at + batch_rows, end))) for at in range(first, end, batch_rows)]
             writer.add(records, batches[0] if len(batches) == 1 else np.concatenate(batches))

@@ -21,9 +21,13 @@ def street(count=4000, seed=0, size=30.0):
     return steps, np.array([2, 6, 6, 5, 7], np.uint8)[kind]
 
 
-def make_las(steps, classes=None, point_format=6, scale=0.01, offset=(700_000, 6_600_000, 0), crs=None, seed=0, extra=()):
+def make_las(
+    steps, classes=None, point_format=6, scale=0.01, offset=(700_000, 6_600_000, 0), crs=None, seed=0, extra=()
+):
     """Every other field is random."""
-    header = laspy.LasHeader(point_format=point_format, version="1.4" if point_format > 5 else "1.3" if point_format > 3 else "1.2")
+    header = laspy.LasHeader(
+        point_format=point_format, version="1.4" if point_format > 5 else "1.3" if point_format > 3 else "1.2"
+    )
     header.scales, header.offsets = np.broadcast_to(scale, 3).astype(float), np.array(offset, float)
     header.add_extra_dims(list(extra))
     if crs is not None:
@@ -32,7 +36,9 @@ def make_las(steps, classes=None, point_format=6, scale=0.01, offset=(700_000, 6
         header.add_crs(pyproj.CRS(crs))
     rng = np.random.default_rng(seed)
     noise = rng.integers(0, 256, (len(steps), header.point_format.size), np.uint8)
-    las = laspy.LasData(header, laspy.PackedPointRecord(noise.reshape(-1).view(header.point_format.dtype()), header.point_format))
+    las = laspy.LasData(
+        header, laspy.PackedPointRecord(noise.reshape(-1).view(header.point_format.dtype()), header.point_format)
+    )
     las.X, las.Y, las.Z = np.asarray(steps).reshape(-1, 3).T
     las.classification = np.ones(len(steps), np.uint8) if classes is None else classes
     if "gps_time" in header.point_format.dimension_names:
@@ -42,7 +48,9 @@ def make_las(steps, classes=None, point_format=6, scale=0.01, offset=(700_000, 6
 
 def write_las(path, *arguments, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
-    make_las(*arguments, **options).write(path, laz_backend=laspy.LazBackend.Laszip if options.get("point_format") in (4, 5, 9, 10) else None)
+    make_las(*arguments, **options).write(
+        path, laz_backend=laspy.LazBackend.Laszip if options.get("point_format") in (4, 5, 9, 10) else None
+    )
     return path
 
 

@@ -70,7 +70,9 @@ def assert_nothing_lost(source, output, columns=16):
     assert np.array_equal(records[:, : old.length], old.records())
     assert new.data[:96] == old.data[:96] and new.data[107:227] == old.data[107:227] and new.padding == old.padding
     for before, after in ((old.vlrs, new.vlrs), (old.evlrs, new.evlrs)):
-        kept = [[r for r in own if r[0] not in OURS and r[0][0] not in (b"copc", b"entwine")] for own in (before, after)]
+        kept = [
+            [r for r in own if r[0] not in OURS and r[0][0] not in (b"copc", b"entwine")] for own in (before, after)
+        ]
         assert kept[0] == kept[1]
     (descriptors,) = new.payloads(b"LASF_Spec", 4)
     assert descriptors.startswith(b"".join(old.payloads(b"LASF_Spec", 4)))
@@ -114,7 +116,9 @@ def rechunk(path, counts, variable=True):
     new = old[:12] + struct.pack("<I", 0xFFFFFFFF if variable else counts[0]) + old[16:]
     records, vlr, chunks = raw.records(), lazrs.LazVlr(new), []
     for part in np.split(records, np.cumsum(counts)[:-1]):
-        data = lazrs.compress_points(lazrs.LazVlr(old[:12] + struct.pack("<I", 1 << 30) + old[16:]), part.tobytes(), False)
+        data = lazrs.compress_points(
+            lazrs.LazVlr(old[:12] + struct.pack("<I", 1 << 30) + old[16:]), part.tobytes(), False
+        )
         chunks.append(data[8 : struct.unpack_from("<q", data)[0]] if len(part) else b"")
     table = io.BytesIO()
     lazrs.write_chunk_table(table, list(zip(counts, map(len, chunks), strict=True)), vlr)

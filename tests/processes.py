@@ -17,7 +17,9 @@ COMMAND = [sys.executable, "-m", "lidar_dask"]
 
 
 def cli(*arguments, prefix=(), **options):
-    result = subprocess.run([*prefix, *COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    result = subprocess.run(
+        [*prefix, *COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
     result.text = result.stdout + result.stderr
     assert "Traceback" not in result.text, result.text
     return result
@@ -28,7 +30,11 @@ def started(*arguments, log, prefix=(), **options):
     """In its own process group, which is gone afterwards."""
     with open(log, "w") as file:
         process = subprocess.Popen(
-            [*prefix, *COMMAND, *map(str, arguments)], stdout=file, stderr=subprocess.STDOUT, start_new_session=True, **options
+            [*prefix, *COMMAND, *map(str, arguments)],
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+            **options,
         )
     process.output = Path(log).read_text
     try:
@@ -62,7 +68,10 @@ def group_of(process):
 
 
 def row_of_tiles(folder, count=6, points=3000):
-    return [write_las(folder / f"t{i:02}.laz", street(points, seed=i)[0] + np.array([3000 * i, 0, 0]), seed=i) for i in range(count)]
+    return [
+        write_las(folder / f"t{i:02}.laz", street(points, seed=i)[0] + np.array([3000 * i, 0, 0]), seed=i)
+        for i in range(count)
+    ]
 
 
 def contents(folder):
@@ -91,7 +100,9 @@ for task in ("locate", "lend", "enrich"):
 """
     )
     # Python imports sitecustomize at start-up, so this reaches workers without a hook in the product.
-    (folder / "sitecustomize.py").write_text("import sys\nif '--multiprocessing-fork' in sys.orig_argv: import meddle\n")
+    (folder / "sitecustomize.py").write_text(
+        "import sys\nif '--multiprocessing-fork' in sys.orig_argv: import meddle\n"
+    )
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
@@ -101,7 +112,16 @@ SLOWLY = "time.sleep(0.5 * (task == 'enrich'))"
 @contextmanager
 def serving(folder, *arguments, **options):
     file = folder / "cluster.json"
-    with started("cluster", "--cluster", file, "--dashboard-address", "127.0.0.1:0", *arguments, log=folder / "cluster.log", **options) as process:
+    with started(
+        "cluster",
+        "--cluster",
+        file,
+        "--dashboard-address",
+        "127.0.0.1:0",
+        *arguments,
+        log=folder / "cluster.log",
+        **options,
+    ) as process:
         until(lambda: file.exists() and "ssh -N -L" in process.output(), process=process)
         process.file = file
         yield process

@@ -19,7 +19,11 @@ from .processes import COMMAND, cli, row_of_tiles
 
 def test_the_demo(tmp_path):
     result = cli("demo", cwd=tmp_path)
-    assert result.returncode == 0 and f"{ENGINE.upper()} engine" in result.text and "Dashboard: http://127.0.0.1:" in result.text
+    assert (
+        result.returncode == 0
+        and f"{ENGINE.upper()} engine" in result.text
+        and "Dashboard: http://127.0.0.1:" in result.text
+    )
     report = Report.load(tmp_path / "lidar-dask-demo" / "enriched")
     assert report.ok and set(report.table()["engine"]) == {ENGINE} and (report.table()["features"] > 0).all()
     las = laspy.read(report.outputs[0])
@@ -32,7 +36,9 @@ def test_a_progress_bar_on_a_terminal(tmp_path):
     row_of_tiles(tmp_path / "in", 3, 60_000)
     ours, theirs = pty.openpty()
     environment = {**os.environ, "TERM": "xterm"}
-    with subprocess.Popen([*COMMAND, "submit", "in", "--device", "cpu"], cwd=tmp_path, stdout=theirs, env=environment) as process:
+    with subprocess.Popen(
+        [*COMMAND, "submit", "in", "--device", "cpu"], cwd=tmp_path, stdout=theirs, env=environment
+    ) as process:
         os.close(theirs)
         shown = b""
         while b"tiles done" not in shown:
@@ -45,7 +51,11 @@ def test_a_dry_run(tmp_path, capsys):
     row_of_tiles(tmp_path / "in", 2, 1000)
     assert main(["submit", str(tmp_path / "in"), "--dry-run", "-o", str(tmp_path / "out"), "--k", "10,20"]) == 0
     text = capsys.readouterr().out
-    assert "2 tiles, 2,000 points, 32 columns. About" in text and "planarity_k10" in text and "t01.laz: 1,000 points" in text
+    assert (
+        "2 tiles, 2,000 points, 32 columns. About" in text
+        and "planarity_k10" in text
+        and "t01.laz: 1,000 points" in text
+    )
     assert not (tmp_path / "out").exists()
 
 
@@ -73,7 +83,9 @@ def test_plot(run, tmp_path, capsys, format):
     (output,) = run(row_of_tiles(tmp_path / "in", 1), format=format).outputs
     assert main(["plot", str(output), "--feature", "verticality", "-o", str(tmp_path / "a.png")]) == 0
     assert matplotlib.image.imread(tmp_path / "a.png").std() > 0.1
-    assert main(["plot", str(output), "--feature", "planarty"]) == 2 and "nearest is planarity" in capsys.readouterr().err
+    assert (
+        main(["plot", str(output), "--feature", "planarty"]) == 2 and "nearest is planarity" in capsys.readouterr().err
+    )
 
 
 def test_features(capsys):
@@ -84,7 +96,10 @@ def test_features(capsys):
 
 def test_doctor():
     result = cli("doctor")
-    assert result.returncode == 0 and ("runs our kernels" if ENGINE == "gpu" else "Jobs run on the CPU engine") in result.text
+    assert (
+        result.returncode == 0
+        and ("runs our kernels" if ENGINE == "gpu" else "Jobs run on the CPU engine") in result.text
+    )
 
 
 def test_a_gpu_without_its_packages_says_what_to_install(monkeypatch):

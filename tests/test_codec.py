@@ -20,7 +20,12 @@ IGNORED_CLASSES = list(range(1, 256, 2))
 
 
 def decode(path, device):
-    options = {"features": "full", "ground_classes": "2,4,64", "ignore_classes": IGNORED_CLASSES, "ignore_withheld": True}
+    options = {
+        "features": "full",
+        "ground_classes": "2,4,64",
+        "ignore_classes": IGNORED_CLASSES,
+        "ignore_withheld": True,
+    }
     pipeline, source = Pipeline(Settings.of({"device": device, **options})), read_source(str(path))
 
     def work(session):
@@ -43,9 +48,17 @@ def random_tile(path, seed):
     """Any format, channel pattern, size of step and chunking."""
     rng = np.random.default_rng(seed)
     count = int(rng.integers(2, 2500))
-    steps = np.cumsum(rng.integers(-(2**31), 2**31, (count, 3)) >> rng.integers(rng.choice([0, 22]), 33, (count, 3)), axis=0)
+    steps = np.cumsum(
+        rng.integers(-(2**31), 2**31, (count, 3)) >> rng.integers(rng.choice([0, 22]), 33, (count, 3)), axis=0
+    )
     extra = [laspy.ExtraBytesParams("old", "3u1")] * (seed % 2)
-    las = make_las(steps.astype(np.int32), rng.choice(rng.integers(0, 256, 1 + seed % 4 * 60), count), 6 + seed % 3, seed=seed, extra=extra)
+    las = make_las(
+        steps.astype(np.int32),
+        rng.choice(rng.integers(0, 256, 1 + seed % 4 * 60), count),
+        6 + seed % 3,
+        seed=seed,
+        extra=extra,
+    )
     runs = np.cumsum(rng.random(count) < rng.choice([0, 0.01, 0.5, 1]))
     las.scanner_channel = rng.integers(0, 4, count + 1)[runs]
     if seed % 5 == 0:
@@ -68,11 +81,15 @@ def test_encodes_like_lazrs(device, tmp_path, seed):
     """On bytes made to be hard: constant, skewed and random, with interleaved channels."""
     rng = np.random.default_rng(seed)
     count = 70_000 if seed == 0 else int(rng.integers(1, 3000))
-    values = (rng.integers(0, 256, (count, 36)) * (rng.random((count, 36)) < np.linspace(0, 1, 36) ** 4)).astype(np.uint8)
+    values = (rng.integers(0, 256, (count, 36)) * (rng.random((count, 36)) < np.linspace(0, 1, 36) ** 4)).astype(
+        np.uint8
+    )
     values[:, 1::3] = -np.cumsum(values[:, 1::3] == 0, axis=0)  # mostly the last symbol, which makes long carries
     las = make_las(np.zeros((count, 3)), extra=[laspy.ExtraBytesParams(f"c{i}", "u4") for i in range(9)])
     las.points.array.view(np.uint8).reshape(count, -1)[:, 30:] = values
-    las.scanner_channel = channels = rng.integers(0, 4, count + 1)[np.cumsum(rng.random(count) < [0.001, 0, 0.3, 1][seed % 4])]
+    las.scanner_channel = channels = rng.integers(0, 4, count + 1)[
+        np.cumsum(rng.random(count) < [0.001, 0, 0.3, 1][seed % 4])
+    ]
     las.write(tmp_path / "a.laz")
     counts = [count] if seed % 2 == 0 or count < 3 else [1, count // 2, count - count // 2 - 1]
     chunks = Raw(rechunk(tmp_path / "a.laz", counts)).chunks()[1]
@@ -138,7 +155,9 @@ def test_copc_stays_copc(run, device, tmp_path):
     assert_same_queries(tmp_path / "a.copc.laz", output)
 
 
-@pytest.mark.parametrize("name", ["simple_with_page", "test_data_77050_627755_LA93_IGN69_buildings", "autzen_test", "lone-star"])
+@pytest.mark.parametrize(
+    "name", ["simple_with_page", "test_data_77050_627755_LA93_IGN69_buildings", "autzen_test", "lone-star"]
+)
 def test_real_copc_answers_the_same_queries(run, real_device, data, name):
     (source,) = data.glob(f"**/{name}.copc.laz")
     assert_same_queries(source, run(source, device=real_device).outputs[0])
@@ -164,7 +183,9 @@ def test_damaged_chunks_fail_only_their_tile(device, tmp_path, seed):
         (tmp_path / "b.laz").write_bytes(data)
         try:
             decode(tmp_path / "b.laz", device)
-            tile.enrich(pipeline, Meter(), tile.Order(str(tmp_path / "b.laz"), "b.laz", str(tmp_path / "c.laz"), "laz", {}), [])
+            tile.enrich(
+                pipeline, Meter(), tile.Order(str(tmp_path / "b.laz"), "b.laz", str(tmp_path / "c.laz"), "laz", {}), []
+            )
         except TileError as error:
             assert "damaged" in str(error)
             failures += 1

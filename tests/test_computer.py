@@ -26,7 +26,9 @@ def tight(monkeypatch):
     monkeypatch.setattr(pipeline, "SORT_BYTES", 14_000)
 
 
-@pytest.mark.parametrize("options", [{"chunk_size": 97, "batch_size": 1, "streams": 1}, {"chunk_size": 333, "batch_size": 3, "streams": 2}])
+@pytest.mark.parametrize(
+    "options", [{"chunk_size": 97, "batch_size": 1, "streams": 1}, {"chunk_size": 333, "batch_size": 3, "streams": 2}]
+)
 def test_chunks_batches_and_streams_change_nothing(gpu, options):
     steps, classes = street(2000)
     whole = compute_features(steps * 0.01, classification=classes, features="full", device=gpu)
@@ -50,7 +52,10 @@ def test_a_cloud_that_does_not_fit_is_split_and_spilled(gpu, tight, monkeypatch)
 @pytest.mark.parametrize("name", ["a.laz", "a.las"])
 def test_files_are_identical_under_any_limit(run, gpu, tight, tmp_path, name):
     steps, classes = street(5000, size=400)
-    paths = [write_las(tmp_path / name, steps, classes), write_las(tmp_path / "b.laz", steps[:300] + np.array([40_000, 0, 0]))]
+    paths = [
+        write_las(tmp_path / name, steps, classes),
+        write_las(tmp_path / "b.laz", steps[:300] + np.array([40_000, 0, 0])),
+    ]
     whole = run(paths, device=gpu)
     cut = run(paths, tmp_path / "cut", device=gpu, vram_limit="32MB", chunk_size=500, streams=1)
     assert cut.tiles[0]["pieces"] > 1 and 0 < cut.tiles[0]["peak_bytes"] <= 32e6, cut
@@ -70,7 +75,7 @@ def test_real_limits_hold(run, tmp_path):
         assert report.outputs[0].read_bytes() == expected.read_bytes()
         for stats in (computer.stats, report.tiles[0]):
             assert stats["peak_bytes"] <= limit and (stats["pieces"] > 1) == (limit < 1e8)
-            assert not any("retried" in note for note in stats["notes"]), stats
+            assert not any("retried" in note for note in stats["notes"]), stats["notes"]
 
 
 def test_a_spot_too_dense_for_the_limit_is_refused(gpu, tight):
@@ -119,9 +124,13 @@ def test_cupy_in_cupy_out(gpu):
     import cupy
 
     steps, classes = street(1000)
-    columns = compute_features(cupy.asarray(steps * 0.01), classification=cupy.asarray(classes), features="full", device=gpu)
+    columns = compute_features(
+        cupy.asarray(steps * 0.01), classification=cupy.asarray(classes), features="full", device=gpu
+    )
     assert all(isinstance(values, cupy.ndarray) and values.flags.c_contiguous for values in columns.values())
-    assert_identical(on_host(columns), compute_features(steps * 0.01, classification=classes, features="full", device=gpu))
+    assert_identical(
+        on_host(columns), compute_features(steps * 0.01, classification=classes, features="full", device=gpu)
+    )
     with pytest.raises(RequestError, match="takes NumPy arrays"):
         compute_features(cupy.asarray(steps * 0.01), device="cpu")
 

@@ -53,8 +53,11 @@ def test_the_page_follows_a_job(browser, tmp_path):
 
     tiles = row_of_tiles(tmp_path / "in", 9, 300)
     tiles[0] = patch(tiles[0], Raw(tiles[0]).start + 38, "<I", 1).rename(tiles[0].with_name(f"{HOSTILE}.laz"))
-    held = "while task == 'enrich' and name > 't03.laz' and not (here / 'go').exists(): time.sleep(0.05)"
-    with serving(tmp_path, "--device", "cpu", env=meddling(tmp_path / "meddle", held)) as cluster, connect(cluster.file) as client:
+    held = "while task == 'enrich' and len(list(here.parent.glob('<*/*.laz'))) > 1 and not (here / 'go').exists(): time.sleep(0.05)"
+    with (
+        serving(tmp_path, "--device", "cpu", env=meddling(tmp_path / "meddle", held)) as cluster,
+        connect(cluster.file) as client,
+    ):
         browser.get(json.loads(cluster.file.read_text())["dashboard"].replace("/lidar", "/status"))
         browser.find_element("link text", "Lidar").click()
         until(lambda: "No job has run yet" in shown_text(browser), 60)
@@ -86,7 +89,12 @@ def test_the_page_follows_a_job(browser, tmp_path):
 
 @pytest.mark.parametrize(
     ("slow", "codec", "words"),
-    [("write", "gpu", "the disk"), ("decode", "host", "the host codec"), ("decode", "gpu", "the GPU"), ("download", "gpu", "transfers")],
+    [
+        ("write", "gpu", "the disk"),
+        ("decode", "host", "the host codec"),
+        ("decode", "gpu", "the GPU"),
+        ("download", "gpu", "transfers"),
+    ],
 )
 def test_the_limit_in_words(slow, codec, words):
     tile = {"seconds": dict.fromkeys(STAGES, 0.01) | {slow: 1}, "engine": "gpu", "decoder": codec, "encoder": codec}

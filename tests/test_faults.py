@@ -92,6 +92,14 @@ if (task, name) == ("enrich", "t03.laz") and not (here / "died").exists():
     (here / "died").touch()
     cupy.RawKernel('extern "C" __global__ void fail() { __trap(); }', "fail")((1,), (1,), ())
 """
-    result = cli("submit", tmp_path / "in", "-o", tmp_path / "out", "--vram-limit", "2GB", env=meddling(tmp_path / "meddle", code))
+    result = cli(
+        "submit",
+        tmp_path / "in",
+        "-o",
+        tmp_path / "out",
+        "--vram-limit",
+        "2GB",
+        env=meddling(tmp_path / "meddle", code),
+    )
     assert result.returncode == 0 and (tmp_path / "meddle" / "died").exists(), result.text
     assert_tidy(tmp_path / "out", contents(tmp_path / "calm"))

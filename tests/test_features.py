@@ -54,7 +54,9 @@ def test_floats_on_no_grid(device, options):
     xyz[7] += 100_000
     columns = compute_features(xyz, classification=classes, features="full", device=device, **options)
     points = sample(len(xyz))
-    assert_close(columns, Reference(xyz, 1, classes).features(points, options.get("k", 0), options.get("radius", 10)), points)
+    assert_close(
+        columns, Reference(xyz, 1, classes).features(points, options.get("k", 0), options.get("radius", 10)), points
+    )
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 19, 32, 33, 1025])
@@ -206,12 +208,15 @@ def test_a_million_coincident_points(real_device):
 
 
 @pytest.mark.parametrize(
-    "scene", ["ign_urban_6tiles", "ign_village_whole", "terrestrial_lonestar", "forest_pyfor", "isprs_city", "ign_reunion"]
+    "scene",
+    ["ign_urban_6tiles", "ign_village_whole", "terrestrial_lonestar", "forest_pyfor", "isprs_city", "ign_reunion"],
 )
 @pytest.mark.filterwarnings("ignore:Heights are NaN")
 def test_real_scenes(real_device, data, scene):
     tiles = [laspy.read(path) for path in sorted((data / "scenes" / scene).iterdir())]
-    xyz, classes = (np.concatenate([np.asarray(getattr(las, name)) for las in tiles]) for name in ("xyz", "classification"))
+    xyz, classes = (
+        np.concatenate([np.asarray(getattr(las, name)) for las in tiles]) for name in ("xyz", "classification")
+    )
     scale = tiles[0].header.scales
     reference, points = Reference(np.rint((xyz - xyz[0]) / scale), scale, classes), sample(len(xyz), 400)
     columns = compute_features(xyz, classification=classes, features="full", device=real_device)

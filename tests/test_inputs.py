@@ -72,7 +72,12 @@ def test_every_point_format(run, tmp_path, point_format, suffix, format):
 @pytest.mark.parametrize("suffix", ["las", "laz"])
 def test_classes_and_withheld_flags_on_each_engine(run, device, tmp_path, point_format, suffix):
     source = small(tmp_path / f"a.{suffix}", point_format=point_format)
-    options = {"features": "minimal,height_above_ground", "ignore_classes": 7, "ignore_withheld": True, "device": device}
+    options = {
+        "features": "minimal,height_above_ground",
+        "ignore_classes": 7,
+        "ignore_withheld": True,
+        "device": device,
+    }
     expected = compute_features(STEPS * 0.01, classification=CLASSES, withheld=laspy.read(source).withheld, **options)
     (output,) = run(source, **options).outputs
     assert_nothing_lost(source, output, 8)
@@ -92,7 +97,13 @@ def test_several_extra_bytes_records_become_one(run, tmp_path):
     add_vlr(source, b"LASF_Spec", 4, descriptor(b"Deviation", 3, 1))
     add_vlr(source, b"LASF_Spec", 4, descriptor(b"Distance", 6, 8, 0.5) + descriptor(b"pair", 11))
     las = assert_nothing_lost(source, run(source, format="laz").outputs[0])
-    assert list(las.point_format.extra_dimension_names)[:5] == ["Deviation", "Distance", "pair", "ExtraBytes", "normal_x"]
+    assert list(las.point_format.extra_dimension_names)[:5] == [
+        "Deviation",
+        "Distance",
+        "pair",
+        "ExtraBytes",
+        "normal_x",
+    ]
 
 
 @pytest.mark.parametrize("count", [1, 8, 27, 300])
@@ -107,9 +118,15 @@ def test_a_feature_that_is_there_is_replaced(run, device, tmp_path, suffix):
     source = small(tmp_path / f"a.{suffix}", extra=extra)
     report = run(source, features="planarity", device=device)
     old, new = laspy.read(source), laspy.read(report.outputs[0])
-    assert list(new.point_format.extra_dimension_names) == ["first", "last", "planarity"] and "replaced: Planarity" in str(report)
+    assert list(new.point_format.extra_dimension_names) == [
+        "first",
+        "last",
+        "planarity",
+    ] and "replaced: Planarity" in str(report)
     assert np.array_equal(new["first"], old["first"]) and np.array_equal(new["last"], old["last"])
-    assert_identical(compute_features(STEPS * 0.01, features="planarity", device=device), {"planarity": new["planarity"]})
+    assert_identical(
+        compute_features(STEPS * 0.01, features="planarity", device=device), {"planarity": new["planarity"]}
+    )
     again = run(report.outputs[0], tmp_path / "again", features="planarity", device=device)
     assert np.array_equal(Raw(again.outputs[0]).records(), Raw(report.outputs[0]).records())
 
@@ -130,7 +147,9 @@ def test_odd_headers(run, tmp_path, format):
     miscounted = patch(small(tmp_path / "miscounted.las"), 100, "<I", 3)
     las = make_las(STEPS, crs=2154)
     las.header.global_encoding.wkt = False
-    las.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("big", 1, "", bytes(range(256)) * 300), laspy.VLR("more", 2, "", b"x")])
+    las.evlrs = laspy.vlrs.vlrlist.VLRList(
+        [laspy.VLR("big", 1, "", bytes(range(256)) * 300), laspy.VLR("more", 2, "", b"x")]
+    )
     las.write(extended := tmp_path / "extended.laz")
     sources = [old, new, miscounted, extended]
     report = run(sources, halo=False, format=format)
@@ -209,7 +228,9 @@ def test_a_bad_tile_fails_alone(run, tmp_path, suffix, spoil, cause):
     report = run([good, bad])
     assert [tile["status"] for tile in report.tiles] == ["done", "failed"] and not report.ok
     assert cause in report.failed[0]["error"] and f"Failed: {bad.name}" in str(report)
-    assert "lack" in str(report) and (len(bad.read_bytes()) < 1000 or cause == "gzip" or report.tiles[0]["missing_neighbours"] == [bad.name])
+    assert "lack" in str(report) and (
+        len(bad.read_bytes()) < 1000 or cause == "gzip" or report.tiles[0]["missing_neighbours"] == [bad.name]
+    )
     bad.write_bytes(whole)
     assert [tile["status"] for tile in run([good, bad]).tiles] == ["done", "done"]
 
@@ -237,12 +258,21 @@ def test_feet_give_the_features_of_the_scene_in_metres(run, device, tmp_path, ki
 
 
 def test_no_crs_is_said_once(run, tmp_path):
-    report = run([small(tmp_path / "a.las"), add_vlr(small(tmp_path / "b.las"), b"LASF_Projection", 2112, b"PROJCS[oops")], halo=False)
+    report = run(
+        [small(tmp_path / "a.las"), add_vlr(small(tmp_path / "b.las"), b"LASF_Projection", 2112, b"PROJCS[oops")],
+        halo=False,
+    )
     assert report.ok and str(report).count("metres are assumed") == 1
 
 
 def test_degrees(run, device, tmp_path):
-    report = run([small(tmp_path / "true.laz", crs=4326, scale=1e-7, offset=(2, 48, 0)), small(tmp_path / "false.laz", crs=4326)], device=device)
+    report = run(
+        [
+            small(tmp_path / "true.laz", crs=4326, scale=1e-7, offset=(2, 48, 0)),
+            small(tmp_path / "false.laz", crs=4326),
+        ],
+        device=device,
+    )
     assert "Reproject" in report.tiles[0]["error"] and "says degrees" in report.tiles[1]["notes"][0]
 
 
@@ -250,7 +280,10 @@ def test_degrees(run, device, tmp_path):
 def test_empty_tiny_and_extreme_tiles(run, device, tmp_path, suffix):
     corners = np.array([[-(2**31)] * 3, [2**31 - 1] * 3])
     clouds = {"none": STEPS[:0], "one": STEPS[:1], "spot": np.zeros((70, 3)), "int32": np.concatenate([STEPS, corners])}
-    sources = [write_las(tmp_path / f"{name}.{suffix}", steps, offset=(1e7 * i, 0, 0)) for i, (name, steps) in enumerate(clouds.items())]
+    sources = [
+        write_las(tmp_path / f"{name}.{suffix}", steps, offset=(1e7 * i, 0, 0))
+        for i, (name, steps) in enumerate(clouds.items())
+    ]
     report = run(sources, device=device)
     none, one, spot, wide = (assert_nothing_lost(*pair) for pair in zip(sources, report.outputs, strict=True))
     assert len(none) == 0 and np.isnan(one.planarity).all() and np.isnan(spot.density).all()
@@ -276,7 +309,9 @@ def test_awkward_names(run, tmp_path):
     for name in names:
         (folder / name).write_bytes(data)
     report = run([folder, folder / names[0], str(tmp_path / "a*" / "*.LAZ")], halo=False)
-    assert report.ok and sorted(path.name for path in report.outputs) == sorted([names[0], "really laz.laz", *names[2:]])
+    assert report.ok and sorted(path.name for path in report.outputs) == sorted(
+        [names[0], "really laz.laz", *names[2:]]
+    )
     assert "\x1b" not in str(report) and "<b>" not in report._repr_html_()
 
 

@@ -35,8 +35,19 @@ def enrich(path, format="laz"):
 def capped(function, *arguments):
     """In a process that can take only so much more memory and time once it is warm."""
     code = f"from tests.test_limits import *; {function.__name__}(*sys.argv[1:])"
-    environment = {**os.environ, "LIDAR_DASK_THREADS": "2", "MALLOC_ARENA_MAX": "2", "ARROW_DEFAULT_MEMORY_POOL": "system"}
-    result = subprocess.run([sys.executable, "-c", code, *map(str, arguments)], cwd=Path(__file__).parents[1], env=environment, capture_output=True, text=True)
+    environment = {
+        **os.environ,
+        "LIDAR_DASK_THREADS": "2",
+        "MALLOC_ARENA_MAX": "2",
+        "ARROW_DEFAULT_MEMORY_POOL": "system",
+    }
+    result = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)],
+        cwd=Path(__file__).parents[1],
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
     assert result.returncode == 0, result.stderr[-3000:]
     return result.stdout
 
@@ -54,12 +65,22 @@ def refuse_absurd_claims(folder):
     for name, point_format in (("a.las", 6), ("a.laz", 6), ("b.laz", 1)):
         raw = Raw(path := write_las(folder / name, street(300)[0], point_format=point_format))
         count = (247, "<Q") if point_format == 6 else (107, "<I")
-        claims = [[(*count, 2_000_000_000)], [(*count, 2**32 - 1)], [(96, "<I", 2**32 - 1)], [(105, "<H", 65535)], [(131, "<d", np.nan)]]
+        claims = [
+            [(*count, 2_000_000_000)],
+            [(*count, 2**32 - 1)],
+            [(96, "<I", 2**32 - 1)],
+            [(105, "<H", 65535)],
+            [(131, "<d", np.nan)],
+        ]
         claims += [[(235, "<QI", raw.start, 2**32 - 1)]] if point_format == 6 else []
         if name != "a.las":
             (table,) = struct.unpack_from("<q", raw.data, raw.start)
             chunk_size = raw.data.index(raw.payloads(b"laszip encoded", 22204)[0]) + 12
-            claims += [[(table + 4, "<I", 2**32 - 1)], [(raw.start, "<q", 2**62)], [(chunk_size, "<I", 2**31), (*count, 2_000_000_000)]]
+            claims += [
+                [(table + 4, "<I", 2**32 - 1)],
+                [(raw.start, "<q", 2**62)],
+                [(chunk_size, "<I", 2**31), (*count, 2_000_000_000)],
+            ]
         if name == "a.laz":
             claims += [[(raw.start + 8 + 30 + 4, "<I", 2**32 - 1)], [(raw.start + 8 + 30, "<I", 2**32 - 1)]]
         for claim in claims:
@@ -80,7 +101,10 @@ def mutate(folder, kind):
     folder = Path(folder)
     cap(folder)
     rng, path = np.random.default_rng(len(kind)), folder / ("a.las" if kind == "las" else "a.laz")
-    extra = [laspy.ExtraBytesParams("one", "u2"), laspy.ExtraBytesParams("three", "3i1", scales=[1, 2, 3], offsets=[0, 0, 0])]
+    extra = [
+        laspy.ExtraBytesParams("one", "u2"),
+        laspy.ExtraBytesParams("three", "3i1", scales=[1, 2, 3], offsets=[0, 0, 0]),
+    ]
     las = make_las(*street(200), point_format=3 if kind in ("las", "legacy") else 7, crs=2154, extra=extra)
     write_copc(las, path, 40) if kind == "copc" else las.write(path)
     if kind == "our output":

@@ -24,7 +24,9 @@ def execute(path, folder):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_only_the_public_interface_is_used(path):
     text = path.read_text()
-    assert set(re.findall(r"\w+", " ".join(re.findall(r"from lidar_dask import ([\w, ]+)", text)))) <= set(lidar_dask.__all__)
+    assert set(re.findall(r"\w+", " ".join(re.findall(r"from lidar_dask import ([\w, ]+)", text)))) <= set(
+        lidar_dask.__all__
+    )
     assert "lidar_dask." not in text and '"outputs": [\n' not in text
 
 

@@ -16,7 +16,10 @@ from .clouds import street, write_las
 
 def test_mixed_tiles_make_one_table(run, device, tmp_path):
     steps, classes = street(600)
-    extra = [laspy.ExtraBytesParams("Intensity", "u4"), laspy.ExtraBytesParams("scaled", "2i2", scales=[0.5, 2], offsets=[1, 0])]
+    extra = [
+        laspy.ExtraBytesParams("Intensity", "u4"),
+        laspy.ExtraBytesParams("scaled", "2i2", scales=[0.5, 2], offsets=[1, 0]),
+    ]
     sources = [
         write_las(tmp_path / "a.laz", steps, classes, 1, crs=2154),
         write_las(tmp_path / "b.laz", steps + np.array([3000, 0, 0]), classes, 8, crs=2154, extra=extra),
@@ -27,7 +30,10 @@ def test_mixed_tiles_make_one_table(run, device, tmp_path):
     folder = tmp_path / "out"
     table = pd.read_parquet(folder)
     assert len(table) == len(dask.dataframe.read_parquet(folder).compute(scheduler="sync")) == 1200
-    assert duckdb.sql(f"select count(*), count(nir), count(planarity) from '{folder}/*.parquet'").fetchall()[0][:2] == (1200, 600)
+    assert duckdb.sql(f"select count(*), count(nir), count(planarity) from '{folder}/*.parquet'").fetchall()[0][:2] == (
+        1200,
+        600,
+    )
 
     for rows, path in zip((table[:600], table[600:]), plain.outputs, strict=False):
         las = laspy.read(path)

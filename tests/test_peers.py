@@ -29,7 +29,9 @@ def test_jakteristics(real_device, tile):
     ours = compute_features(xyz, radius=radius, features="standard,neighbor_count", device=real_device)
     names = {name: name for name in ("linearity", "planarity", "sphericity", "anisotropy", "verticality")}
     names |= {"curvature": "surface_variation", "neighbor_count": "number_of_neighbors"}
-    theirs = jakteristics.compute_features(np.ascontiguousarray(xyz - xyz[0]), radius, feature_names=list(names.values()))
+    theirs = jakteristics.compute_features(
+        np.ascontiguousarray(xyz - xyz[0]), radius, feature_names=list(names.values())
+    )
     for column, name in enumerate(names):
         assert agreeing(ours[name], theirs[:, column]) > 0.9999, name
 
@@ -38,16 +40,26 @@ def pdal(source, target, *stages):
     if not shutil.which("pdal"):
         pytest.skip("needs PDAL")
     writer = {"type": "writers.las", "filename": str(target), "extra_dims": "all", "minor_version": 4, "forward": "all"}
-    subprocess.run(["pdal", "pipeline", "--stdin"], input=json.dumps([str(source), *stages, writer]).encode(), check=True)
+    subprocess.run(
+        ["pdal", "pipeline", "--stdin"], input=json.dumps([str(source), *stages, writer]).encode(), check=True
+    )
     return laspy.read(target)
 
 
 def test_pdal(real_device, tile, tmp_path):
     """PDAL breaks ties in its own way, so about one point in 200 may differ."""
-    stages = {"type": "filters.covariancefeatures", "knn": 19, "mode": "raw"}, {"type": "filters.hag_nn", "allow_extrapolation": True}
+    stages = (
+        {"type": "filters.covariancefeatures", "knn": 19, "mode": "raw"},
+        {"type": "filters.hag_nn", "allow_extrapolation": True},
+    )
     theirs, las = pdal(tile, tmp_path / "pdal.las", *stages), laspy.read(tile)
     ours = compute_features(las.xyz, classification=las.classification, features="full", device=real_device)
-    names = {"linearity": "Linearity", "planarity": "Planarity", "sphericity": "Scattering", "height_above_ground": "HeightAboveGround"}
+    names = {
+        "linearity": "Linearity",
+        "planarity": "Planarity",
+        "sphericity": "Scattering",
+        "height_above_ground": "HeightAboveGround",
+    }
     for name, their_name in names.items():
         assert agreeing(ours[name], theirs[their_name]) > 0.99, name
 
@@ -56,5 +68,5 @@ def test_pdal(real_device, tile, tmp_path):
 def test_pdal_reads_our_outputs(run, data, tmp_path, name):
     (output,) = run(data / "formats" / name).outputs
     ours, theirs = laspy.read(output), pdal(output, tmp_path / "pdal.las")
-    for column in ("planarity", "intensity"):
-        np.testing.assert_array_equal(np.sort(ours[column]), np.sort(theirs[column]))
+    for column, their_name in (("planarity", "Planarity"), ("intensity", "intensity")):
+        np.testing.assert_array_equal(np.sort(ours[column]), np.sort(theirs[their_name]))

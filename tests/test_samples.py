@@ -37,7 +37,17 @@ def test_sample(run, real_device, path):
     assert (".copc" in output.name) == any(key[0] in (b"copc", b"entwine") for key, _, _ in Raw(output).vlrs)
 
 
-@pytest.mark.parametrize("name", ["pdrf9-1.5.las", "simple1_3.las", "bad-geotiff-keys.las", "fullwave.laz", "1_4_w_evlr.laz", "simple_with_page.copc.laz"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "pdrf9-1.5.las",
+        "simple1_3.las",
+        "bad-geotiff-keys.las",
+        "fullwave.laz",
+        "1_4_w_evlr.laz",
+        "simple_with_page.copc.laz",
+    ],
+)
 def test_the_other_format(run, data, name):
     source = data / "formats" / name
     (output,) = run(source, features="minimal", format="laz" if name.endswith("las") else "las").outputs

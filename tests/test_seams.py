@@ -39,9 +39,13 @@ def test_real_tiles(run, real_device, data, tmp_path, scene):
     paths = sorted((data / "scenes" / scene).iterdir())
     assert run(paths, device=real_device, features="full").ok
     tiles = [laspy.read(path) for path in paths]
-    xyz, classes = (np.concatenate([np.asarray(getattr(las, name)) for las in tiles]) for name in ("xyz", "classification"))
+    xyz, classes = (
+        np.concatenate([np.asarray(getattr(las, name)) for las in tiles]) for name in ("xyz", "classification")
+    )
     whole = compute_features(xyz, classification=classes, features="full", device=real_device)
-    assert_tiles_equal(whole, paths, np.split(np.arange(len(xyz)), np.cumsum(list(map(len, tiles)))[:-1]), tmp_path / "out")
+    assert_tiles_equal(
+        whole, paths, np.split(np.arange(len(xyz)), np.cumsum(list(map(len, tiles)))[:-1]), tmp_path / "out"
+    )
 
 
 def halves(folder, **options):
@@ -94,11 +98,16 @@ def test_other_scales_offsets_and_formats(run, device, tmp_path, factor, shift):
 def test_neighbours_on_no_common_grid(run, device, tmp_path):
     steps, classes = street(1200)
     right, scale = steps[:, 0] > 1400, np.array([0.0100003141, 0.00999871, 0.0123456789])
-    paths = [write_las(tmp_path / "a.laz", steps[~right], classes[~right]), write_las(tmp_path / "b.laz", steps[right], classes[right], scale=scale)]
+    paths = [
+        write_las(tmp_path / "a.laz", steps[~right], classes[~right]),
+        write_las(tmp_path / "b.laz", steps[right], classes[right], scale=scale),
+    ]
     report = run(paths, device=device)
     reference = Reference(np.concatenate([steps[~right] * 0.01, steps[right] * scale]))
     points = np.argsort(-steps[~right, 0])[:60]
-    assert_close(columns_of(report.outputs[0], report.to_dict()["columns"]), reference.features(points, full=False), points)
+    assert_close(
+        columns_of(report.outputs[0], report.to_dict()["columns"]), reference.features(points, full=False), points
+    )
 
 
 def test_overlap_is_warned_of_and_touching_is_not(run, tmp_path):
@@ -117,10 +126,16 @@ def test_only_tiles_of_one_crs_are_neighbours(run, tmp_path):
     esri = pyproj.CRS("EPSG:2154").to_wkt("WKT1_ESRI")
     paths = [
         write_las(tmp_path / name, steps[own], classes[own], point_format, crs=crs)
-        for name, own, point_format, crs in zip(("a.laz", "b.laz", "c.laz"), parts, (1, 6, 6), (2154, esri, 2975), strict=True)
+        for name, own, point_format, crs in zip(
+            ("a.laz", "b.laz", "c.laz"), parts, (1, 6, 6), (2154, esri, 2975), strict=True
+        )
     ]
     report = run(paths)
-    assert [[name for name, _ in Raw(path).provenance()["neighbours"]] for path in report.outputs] == [["b.laz"], ["a.laz"], []]
+    assert [[name for name, _ in Raw(path).provenance()["neighbours"]] for path in report.outputs] == [
+        ["b.laz"],
+        ["a.laz"],
+        [],
+    ]
     assert "another CRS" in str(report)
 
 
@@ -133,6 +148,8 @@ def test_borders_against_all_pairs(seed):
         [i, j]
         for i in range(len(footprints))
         for j in range(i + 1, len(footprints))
-        if any(max(a[0] - b[2], b[0] - a[2], a[1] - b[3], b[1] - a[3]) <= 10 for a in footprints[i] for b in footprints[j])
+        if any(
+            max(a[0] - b[2], b[0] - a[2], a[1] - b[3], b[1] - a[3]) <= 10 for a in footprints[i] for b in footprints[j]
+        )
     ]
     assert catalog.borders(footprints, 10)[0].tolist() == expected

@@ -18,6 +18,7 @@ from lidar_dask import ClusterError, Report, connect, start_cluster, submit
 
 from .processes import SLOWLY, cli, contents, group_of, meddling, row_of_tiles, serving, started, until
 
+
 def status(file, **options):
     return json.loads(cli("status", "--cluster", file, "--json", **options).stdout)
 
@@ -26,7 +27,9 @@ def test_a_cluster_is_closed_to_others(tmp_path):
     with serving(tmp_path, "--device", "cpu") as cluster:
         access = json.loads(cluster.file.read_text())
         assert stat.S_IMODE(cluster.file.stat().st_mode) == 0o600 and access["address"].startswith("tls://127.0.0.1:")
-        listening = [c for process in group_of(cluster) for c in process.net_connections() if c.status == psutil.CONN_LISTEN]
+        listening = [
+            c for process in group_of(cluster) for c in process.net_connections() if c.status == psutil.CONN_LISTEN
+        ]
         assert len(listening) >= 4 and {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
 
         with pytest.raises(OSError, match=r"Timed out|closed"):
@@ -40,9 +43,9 @@ def test_a_cluster_is_closed_to_others(tmp_path):
             (tmp_path / "other.json").write_text(json.dumps(access | changes))
             with pytest.raises(ClusterError, match=message):
                 connect(tmp_path / "other.json")
-        with urllib.request.urlopen(access["dashboard"].replace("/lidar", "/sitemap.json")) as page:
-            routes = json.load(page)["paths"]
-        assert "/lidar" in routes and not [route for route in routes if "proxy" in route or "/api" in route]
+        for route in ("proxy/1/127.0.0.1/", "api/v1", "hardware"):
+            with pytest.raises(OSError, match="404"):
+                urllib.request.urlopen(access["dashboard"].removesuffix("lidar") + route)
 
         assert "still running" in cli("cluster", "--cluster", cluster.file).text
         shutil.copy(cluster.file, tmp_path / "stale.json")
@@ -60,7 +63,17 @@ def test_detached_jobs_share_a_cluster_and_can_be_cancelled(run, tmp_path):
     with serving(tmp_path, "--device", "cpu", env=meddling(tmp_path / "meddle", SLOWLY)) as cluster:
         sent = cli("submit", "many", "-o", "long", "--no-halo", "--cluster", "cluster.json", "--detach", cwd=tmp_path)
         assert sent.returncode == 0 and "runs on" in sent.text
-        again = cli("submit", tiles[0], "-o", tmp_path / "long", "--no-halo", "--overwrite", "--cluster", cluster.file, "--detach")
+        again = cli(
+            "submit",
+            tiles[0],
+            "-o",
+            tmp_path / "long",
+            "--no-halo",
+            "--overwrite",
+            "--cluster",
+            cluster.file,
+            "--detach",
+        )
         assert again.returncode == 2 and "Another job" in again.text
         with connect(cluster.file) as client:
             report = submit(tiles, tmp_path / "short", client=client, detach=True).wait(120)
@@ -105,7 +118,9 @@ def test_a_lost_cluster_ends_the_job(tmp_path):
     row_of_tiles(tmp_path / "in", 60, 20)
     with (
         serving(tmp_path, "--device", "cpu", env=meddling(tmp_path / "meddle", SLOWLY)) as cluster,
-        started("submit", tmp_path / "in", "-o", tmp_path / "out", "--cluster", cluster.file, log=tmp_path / "log") as job,
+        started(
+            "submit", tmp_path / "in", "-o", tmp_path / "out", "--cluster", cluster.file, log=tmp_path / "log"
+        ) as job,
     ):
         until(lambda: contents(tmp_path / "out"), process=job)
         os.killpg(cluster.pid, signal.SIGKILL)
@@ -161,9 +176,14 @@ def two_hosts():
     if os.geteuid() or not shutil.which("ip"):
         pytest.skip("needs root and iproute2, to make network namespaces")
     names = [f"lidar-dask-{os.getpid()}-{number}" for number in (1, 2)]
-    steps = [f"netns add {name}" for name in names] + [f"-n {names[0]} link add eth0 type veth peer name eth0 netns {names[1]}"]
+    steps = [f"netns add {name}" for name in names] + [
+        f"-n {names[0]} link add eth0 type veth peer name eth0 netns {names[1]}"
+    ]
     for number, name in enumerate(names, 1):
-        steps += [f"-n {name} {step}" for step in (f"addr add 192.0.2.{number}/24 dev eth0", "link set eth0 up", "link set lo up")]
+        steps += [
+            f"-n {name} {step}"
+            for step in (f"addr add 192.0.2.{number}/24 dev eth0", "link set eth0 up", "link set lo up")
+        ]
     try:
         for step in steps:
             subprocess.run(["ip", *step.split()], check=True)
@@ -178,15 +198,22 @@ def test_workers_on_two_hosts(run, two_hosts, tmp_path):
     options, slowly = ["--device", "cpu", "--interface", "eth0"], meddling(tmp_path / "meddle", SLOWLY)
     with (
         serving(tmp_path, *options, prefix=two_hosts[0], env=slowly) as cluster,
-        started("worker", "--cluster", cluster.file, *options, log=tmp_path / "worker.log", prefix=two_hosts[1], env=slowly) as worker,
+        started(
+            "worker", "--cluster", cluster.file, *options, log=tmp_path / "worker.log", prefix=two_hosts[1], env=slowly
+        ) as worker,
     ):
         until(lambda: "Joined" in worker.output(), process=worker)
         result = cli("submit", tmp_path / "in", "-o", tmp_path / "out", "--cluster", cluster.file, prefix=two_hosts[1])
         assert result.returncode == 0 and "Dashboard: http://127.0.0.1:" in result.text
-    assert {tile["worker"].split(":")[1] for tile in Report.load(tmp_path / "out").tiles} == {"//192.0.2.1", "//192.0.2.2"}
+    assert {tile["worker"].split(":")[1] for tile in Report.load(tmp_path / "out").tiles} == {
+        "//192.0.2.1",
+        "//192.0.2.2",
+    }
     assert contents(tmp_path / "out") == contents(tmp_path / "calm")
 
 
 def test_importing_touches_neither_cuda_nor_dask():
-    code = "import sys, lidar_dask; lidar_dask.compute_features; print({'cupy', 'rmm', 'distributed'} & set(sys.modules))"
+    code = (
+        "import sys, lidar_dask; lidar_dask.compute_features; print({'cupy', 'rmm', 'distributed'} & set(sys.modules))"
+    )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

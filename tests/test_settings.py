@@ -9,7 +9,14 @@ from lidar_dask.cli.parser import GROUPS
 from lidar_dask.settings import OPTIONS, Settings
 
 PLAIN = "k: 12\nfeatures: minimal\nvram_limit: 2GB\nhalo: false\nignore_classes: [7, 65]\noutput: 2024\n"
-EXPECTED = {"k": 12, "features": "minimal", "vram_limit": 2 * 10**9, "halo": False, "ignore_classes": [7, 65], "output": "2024"}
+EXPECTED = {
+    "k": 12,
+    "features": "minimal",
+    "vram_limit": 2 * 10**9,
+    "halo": False,
+    "ignore_classes": [7, 65],
+    "output": "2024",
+}
 
 
 def load(tmp_path, content, **flags):

@@ -22,7 +22,7 @@ CONFIG = """
 ClusterName=test
 SlurmctldHost=localhost
 SlurmUser=root
-AuthInfo=socket={home}/munge.socket
+AuthInfo=socket={home}/munge.socket,cred_expire=10
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -55,13 +55,29 @@ class Slurm:
         launcher = home / "lidar-dask"
         launcher.write_text(f'#!/bin/sh\nexec {shlex.join(COMMAND)} "$@"\n')
         launcher.chmod(0o755)
-        self.variables = {"SLURM_CONF": str(home / "slurm.conf"), "LIDAR_DASK": str(launcher), "LIDAR_DASK_DEPLOY": str(ROOT / "deploy")}
+        self.variables = {
+            "SLURM_CONF": str(home / "slurm.conf"),
+            "LIDAR_DASK": str(launcher),
+            "LIDAR_DASK_DEPLOY": str(ROOT / "deploy"),
+        }
 
     def __call__(self, *command, env=os.environ, **options):
-        return subprocess.run([*self.prefix, *map(str, command)], env={**env, **self.variables}, capture_output=True, text=True, **options)
+        return subprocess.run(
+            [*self.prefix, *map(str, command)], env={**env, **self.variables}, capture_output=True, text=True, **options
+        )
 
     def sbatch(self, folder, script, *arguments, flags=("--gres=none",), **options):
-        result = self("sbatch", "--parsable", "--output=log", *SMALL, *flags, ROOT / "deploy" / script, *arguments, cwd=folder, **options)
+        result = self(
+            "sbatch",
+            "--parsable",
+            "--output=log",
+            *SMALL,
+            *flags,
+            ROOT / "deploy" / script,
+            *arguments,
+            cwd=folder,
+            **options,
+        )
         assert result.stdout.strip().isdigit(), result.stderr
         return result.stdout.strip()
 
@@ -75,9 +91,13 @@ class Slurm:
 
 @pytest.fixture(scope="module")
 def slurm():
-    missing = [name for name in ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip") if not shutil.which(name)]
+    missing = [
+        name
+        for name in ("slurmctld", "slurmd", "sbatch", "munged", "unshare", "nsenter", "ip")
+        if not shutil.which(name)
+    ]
     if missing or os.geteuid():
-        pytest.skip(f"needs root and Slurm{missing and ', but finds no ' + ', '.join(missing) or ''}")
+        pytest.skip(f"needs root and Slurm{(missing and ', but finds no ' + ', '.join(missing)) or ''}")
     with tempfile.TemporaryDirectory(prefix="slurm-") as folder:
         home = Path(folder)
         home.chmod(0o755)
@@ -85,7 +105,14 @@ def slurm():
         (home / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")  # stand-ins for GPUs
         with open(home / "log", "w") as log:
             environment = {**os.environ, "SLURM_CONF": str(home / "slurm.conf")}
-            process = subprocess.Popen(["unshare", "--net", "--uts", "sh", "-ec", START], cwd=home, env=environment, stdout=log, stderr=log, start_new_session=True)
+            process = subprocess.Popen(
+                ["unshare", "--net", "--uts", "sh", "-ec", START],
+                cwd=home,
+                env=environment,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
         process.output, slurm = (home / "log").read_text, Slurm(home, process)
         try:
             until((home / "munge.socket").exists, 30, process)
@@ -127,7 +154,6 @@ def test_near_the_time_limit_it_requeues_and_resumes(slurm, run, tmp_path):
     slurm("scancel", "--batch", "--signal=USR1", job)  # what --signal sends
     until(lambda: slurm.field(job, "JobState") == "PENDING")
     first = len(contents(tmp_path / "enriched"))
-    slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
     assert slurm.wait(job) == 0 and first < 16
     assert "time limit is near" in (log := (tmp_path / "log").read_text()) and f"{first} already up to date" in log
     assert contents(tmp_path / "enriched") == contents(tmp_path / "calm")

@@ -41,7 +41,11 @@ def speed(bench: Bench) -> Iterator[str]:
         if present:
             other, peak = isolated(peers.on_arrays, peer, bench.tile.arrays)
             against = f"; the GPU is {other / gpu:.0f} times" if gpu and ours == "ours" else ""
-            yield line(f"{peer}, {what}", other, f"peak {text.size(peak)}; the CPU engine is {other / seconds:.1f} times as fast{against}")
+            yield line(
+                f"{peer}, {what}",
+                other,
+                f"peak {text.size(peak)}; the CPU engine is {other / seconds:.1f} times as fast{against}",
+            )
 
 
 def _load(bench: Bench) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -58,14 +62,18 @@ def _stages(computer: FeatureComputer) -> str:
 def _on_gpu(bench: Bench) -> tuple[float, list[str]]:
     cp, xyz, classes = _load(bench)
     on_device, classes = cp.asarray(xyz), cp.asarray(classes)
-    cases = ON_DEVICE | ({"standard, k = 20, cuML's search": {"search": "cuml"}} if bench.peers and peers.installed("cuml") else {})
+    cases = ON_DEVICE | (
+        {"standard, k = 20, cuML's search": {"search": "cuml"}} if bench.peers and peers.installed("cuml") else {}
+    )
     times, lines = [], []
     for name, options in cases.items():
         times.append(median_time(partial(compute_features, on_device, classification=classes, device="gpu", **options)))
         computer = FeatureComputer(device="gpu", **options)
         computer.compute(on_device, classification=classes)
         lines.append(line(f"GPU, CuPy in and out, {name}", times[-1], _stages(computer)))
-    lines.append(line("GPU, NumPy in and out, standard, k = 20", median_time(partial(compute_features, xyz, device="gpu"))))
+    lines.append(
+        line("GPU, NumPy in and out, standard, k = 20", median_time(partial(compute_features, xyz, device="gpu")))
+    )
     some = np.asfortranarray(xyz[:NORMALS_POINTS])  # as laspy's xyz is
     seconds = median_time(partial(compute_features, some, k=10, features="normal_x,normal_y,normal_z", device="gpu"))
     return times[0], [*lines, line(f"GPU, NumPy in and out, normals of {text.points(len(some))}, k = 10", seconds)]
@@ -84,15 +92,22 @@ def _limited(bench: Bench) -> list[str]:
             computer = FeatureComputer(device="gpu", vram_limit=limit)
             run = partial(computer.compute, points)
             seconds = timed(run) if limit == "256MB" else median_time(run, 3)
-            same = all(np.array_equal(cp.asnumpy(v).view(np.uint32), whole[name].view(np.uint32)) for name, v in run().items())
+            same = all(
+                np.array_equal(cp.asnumpy(v).view(np.uint32), whole[name].view(np.uint32)) for name, v in run().items()
+            )
             stats = computer.stats
             more = f"peak {text.size(stats['peak_bytes'])}, {stats['pieces']} pieces, {stats['batches']} batches"
-            lines.append(line(f"{where} in and out, limit {limit}", seconds, f"{more}, {'identical' if same else 'DIFFERENT'}"))
+            lines.append(
+                line(f"{where} in and out, limit {limit}", seconds, f"{more}, {'identical' if same else 'DIFFERENT'}")
+            )
     one = median_time(partial(compute_features, points, device="gpu"), 3)
     width, height = (math.ceil(side) for side in bench.tile.size)
     large = cp.concatenate([points + cp.asarray([i % 5 * width, i // 5 * height, 0]) for i in range(10)])
     ten = median_time(partial(compute_features, large, device="gpu"), 3)
-    return [*lines, line(f"CuPy in and out, {text.points(len(large))} points", ten, f"{ten / one:.1f} times one tile's")]
+    return [
+        *lines,
+        line(f"CuPy in and out, {text.points(len(large))} points", ten, f"{ten / one:.1f} times one tile's"),
+    ]
 
 
 def ablation(bench: Bench) -> Iterator[str]:
@@ -118,4 +133,7 @@ def _ablated(bench: Bench) -> list[str]:
         "no batching": seconds(batch_size=1),
         "no memory pool": seconds({"allocator": unpooled}),
     }
-    return [line("everything on", everything), *(line(name, own, f"{own / everything - 1:+.0%}") for name, own in without.items())]
+    return [
+        line("everything on", everything),
+        *(line(name, own, f"{own / everything - 1:+.0%}") for name, own in without.items()),
+    ]

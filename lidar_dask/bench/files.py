@@ -51,7 +51,9 @@ class Run:
     def summary(self) -> str:
         written = sum(tile["output_bytes"] for tile in self.tiles)
         busy = "" if self.busy is None else f", GPU {self.busy:.0%} busy"
-        return f"{text.points(self.rate)} points/s, {text.size(written)} at {written / self.seconds / 1e9:.1f} GB/s{busy}"
+        return (
+            f"{text.points(self.rate)} points/s, {text.size(written)} at {written / self.seconds / 1e9:.1f} GB/s{busy}"
+        )
 
     def stages(self) -> str:
         means = {stage: statistics.mean(tile["seconds"][stage] for tile in self.tiles) for stage in STAGES}
@@ -63,7 +65,9 @@ class Run:
 
 
 def _core_seconds() -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in (psutil.Process(), *psutil.Process().children(recursive=True)))
+    return sum(
+        sum(process.cpu_times()[:2]) for process in (psutil.Process(), *psutil.Process().children(recursive=True))
+    )
 
 
 @contextmanager
@@ -98,12 +102,16 @@ def run_job(bench: Bench, client: Client, paths: list[Path], where: Path | str |
             seconds, cores = time.perf_counter() - start, _core_seconds() - cores
         if not report.ok:
             raise LidarDaskError(f"The benchmark's job failed. {report}")
-        return Run(seconds, cores, statistics.mean(samples) / 100 if samples else None, report.tiles, driver.journal.spans)
+        return Run(
+            seconds, cores, statistics.mean(samples) / 100 if samples else None, report.tiles, driver.journal.spans
+        )
 
 
 def _median_run(bench: Bench, client: Client, paths: list[Path], **options: Any) -> Run:
     repeats = 3 if bench.engine == "gpu" else 1
-    return sorted((run_job(bench, client, paths, **options) for _ in range(repeats)), key=lambda run: run.seconds)[repeats // 2]
+    return sorted((run_job(bench, client, paths, **options) for _ in range(repeats)), key=lambda run: run.seconds)[
+        repeats // 2
+    ]
 
 
 @contextmanager
@@ -142,13 +150,21 @@ def speed(bench: Bench) -> Iterator[str]:
             cases["block, compact precision"] = paths, {"precision": "compact"}
         for name, (own, options) in cases.items():
             run = _median_run(bench, client, own, **options)
-            yield line(name, run.seconds, run.summary() + (f", peak {text.size(run.tiles[0]['peak_bytes'])}" if run.busy is not None else ""))
+            yield line(
+                name,
+                run.seconds,
+                run.summary() + (f", peak {text.size(run.tiles[0]['peak_bytes'])}" if run.busy is not None else ""),
+            )
             yield run.stages()
     if bench.peers and peers.installed("pgeof"):
         seconds = isolated(peers.laspy_and_pgeof, bench.tile.path, bench.folder / "peer.laz")
         (bench.folder / "peer.laz").unlink()
         rate = bench.tile.count / seconds
-        yield line("laspy + pgeof, one tile", seconds, f"{text.points(rate)} points/s; the block is {block.rate / rate:.1f} times as fast")
+        yield line(
+            "laspy + pgeof, one tile",
+            seconds,
+            f"{text.points(rate)} points/s; the block is {block.rate / rate:.1f} times as fast",
+        )
 
 
 def variants(bench: Bench) -> Iterator[str]:
@@ -182,9 +198,19 @@ def variants(bench: Bench) -> Iterator[str]:
                 yield from show("outputs on the disk", run_job(bench, client, paths, bench.disk))
         command = [sys.executable, "-m", "lidar_dask", "submit", str(paths[0].parent), "--device", bench.engine, "-o"]
         with tempfile.TemporaryDirectory() as cache:
-            for name, environment in (("cold start", {}), ("first start, compiling", {"CUPY_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"})):
+            for name, environment in (
+                ("cold start", {}),
+                (
+                    "first start, compiling",
+                    {"CUPY_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"},
+                ),
+            ):
                 with tempfile.TemporaryDirectory(dir=bench.folder) as output:
-                    seconds = timed(lambda o=output, e=environment: subprocess.run([*command, o], env=os.environ | e, check=True, capture_output=True))  # type: ignore[misc]
+                    seconds = timed(
+                        lambda o=output, e=environment: subprocess.run(
+                            [*command, o], env=os.environ | e, check=True, capture_output=True
+                        )
+                    )  # type: ignore[misc]
                 yield line(f"{name}: the whole command, {len(paths)} tiles", seconds)
 
 

@@ -36,26 +36,35 @@ def write_copc(las: laspy.LasData, path: Path, node_points: int = 15_000) -> Non
     las.header.set_compressed(True)
     las.header.write_to(stream)
     plain = stream.getvalue()
-    settings = laz.Laszip(laz.LAYERED, laz.VARIABLE, laz.Laszip.standard(las.point_format.id, las.point_format.num_extra_bytes).items)
+    settings = laz.Laszip(
+        laz.LAYERED, laz.VARIABLE, laz.Laszip.standard(las.point_format.id, las.point_format.num_extra_bytes).items
+    )
     laszip = Record.new(LASZIP, "", settings.pack())
     data_offset = len(plain) + 54 + copc.INFO_SIZE + len(laszip.head + laszip.data)
     counts, sizes = list(map(len, groups)), list(map(len, chunks))
     table = laz.pack_chunk_table(settings, counts, sizes)
     offsets = data_offset + 8 + np.cumsum([0, *sizes])
 
-    nodes = {(int(levels[rows[0]]), *cells[rows[0]].tolist()): entry for rows, *entry in zip(groups, offsets, sizes, counts, strict=False)}
+    nodes = {
+        (int(levels[rows[0]]), *cells[rows[0]].tolist()): entry
+        for rows, *entry in zip(groups, offsets, sizes, counts, strict=False)
+    }
     for level, x, y, z in list(nodes):
         for up in range(1, level + 1):
             nodes.setdefault((level - up, x >> up, y >> up, z >> up), [0, 0, 0])
     root, pages = [((0, 0, 0, 0), *nodes.pop((0, 0, 0, 0)))], b""
     start = int(offsets[-1]) + len(table) + EVLR.size
     for octant in [key for key in nodes if key[0] == 1]:
-        page = np.array([(k, *v) for k, v in nodes.items() if tuple(c >> k[0] - 1 for c in k[1:]) == octant[1:]], copc.ENTRY)
+        page = np.array(
+            [(k, *v) for k, v in nodes.items() if tuple(c >> k[0] - 1 for c in k[1:]) == octant[1:]], copc.ENTRY
+        )
         root.append((octant, start + len(pages), page.nbytes, -1))
         pages += page.tobytes()
     root_page = np.array(root, copc.ENTRY).tobytes()
     times = las.gps_time.min(), las.gps_time.max()
-    info = struct.pack("<5dQQ2d88x", *(low + side / 2), side / 2, side / 128, start + len(pages), len(root_page), *times)
+    info = struct.pack(
+        "<5dQQ2d88x", *(low + side / 2), side / 2, side / 128, start + len(pages), len(root_page), *times
+    )
 
     header = bytearray(plain[:375])
     struct.pack_into("<II", header, AT_DATA_OFFSET, data_offset, len(las.header.vlrs) + 2)
@@ -63,4 +72,17 @@ def write_copc(las: laspy.LasData, path: Path, node_points: int = 15_000) -> Non
     first = Record.new(copc.INFO, "", info)
     tail = EVLR.pack(b"", b"copc", copc.HIERARCHY[1], len(pages + root_page), b"") + pages + root_page
     with path.open("wb") as file:
-        file.writelines([header, first.head, info, plain[375:], laszip.head, laszip.data, struct.pack("<q", offsets[-1]), *chunks, table, tail])
+        file.writelines(
+            [
+                header,
+                first.head,
+                info,
+                plain[375:],
+                laszip.head,
+                laszip.data,
+                struct.pack("<q", offsets[-1]),
+                *chunks,
+                table,
+                tail,
+            ]
+        )

@@ -37,7 +37,9 @@ def _pgeof(xyz: np.ndarray) -> np.ndarray:
 def _jakteristics(xyz: np.ndarray) -> np.ndarray:
     import jakteristics
 
-    return jakteristics.compute_features(np.ascontiguousarray(xyz), 1.0, num_threads=host.cores(), feature_names=jakteristics.FEATURE_NAMES[:16])
+    return jakteristics.compute_features(
+        np.ascontiguousarray(xyz), 1.0, num_threads=host.cores(), feature_names=jakteristics.FEATURE_NAMES[:16]
+    )
 
 
 TOOLS = {
@@ -65,5 +67,7 @@ def laspy_and_pgeof(source: Path, target: Path) -> float:
     header.add_extra_dims([laspy.ExtraBytesParams(f"feature_{number}", "f4") for number in range(features.shape[1])])
     records = np.hstack([old.view(np.uint8).reshape(len(old), -1), features.view(np.uint8)])
     with laspy.open(target, "w", header=header, laz_backend=laspy.LazBackend.LazrsParallel) as writer:
-        writer.write_points(laspy.PackedPointRecord(records.reshape(-1).view(header.point_format.dtype()), header.point_format))
+        writer.write_points(
+            laspy.PackedPointRecord(records.reshape(-1).view(header.point_format.dtype()), header.point_format)
+        )
     return time.perf_counter() - start

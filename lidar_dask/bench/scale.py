@@ -54,9 +54,14 @@ def _many_files(bench: Bench) -> list[str]:
     with laspy.open(bench.tile.path) as reader:
         las = laspy.LasData(reader.header, reader.read_points(400_000))
     corner = np.median(las.xyz[:, :2], axis=0)
-    las[((las.xyz[:, :2] >= corner) & (las.xyz[:, :2] < corner + SMALL_SIDE)).all(axis=1)].write(bench.folder / "small.laz")
+    las[((las.xyz[:, :2] >= corner) & (las.xyz[:, :2] < corner + SMALL_SIDE)).all(axis=1)].write(
+        bench.folder / "small.laz"
+    )
     paths = build_block(bench.folder / "small.laz", (SMALL_SIDE, SMALL_SIDE), SMALL_FILES, bench.folder / "small")
-    with start_cluster(device=bench.engine, dashboard_address="127.0.0.1:0") as client, tempfile.TemporaryDirectory(dir=bench.folder) as output:
+    with (
+        start_cluster(device=bench.engine, dashboard_address="127.0.0.1:0") as client,
+        tempfile.TemporaryDirectory(dir=bench.folder) as output,
+    ):
         driver = Driver(make_plan(paths, Settings.of({"output": output})))
         scheduler, samples = client.cluster.scheduler, []
         driver.start(client)
@@ -94,13 +99,20 @@ class _Sleepers:
         return cls._sleep(LEND_SECONDS, {tile: np.ones(STRIP_BYTES // len(wants), np.uint8) for tile in wants})
 
     @classmethod
-    def enrich(cls, settings: Settings, job: str, number: int, order: Any, lenders: list[int], *loans: Outcome) -> Outcome:
+    def enrich(
+        cls, settings: Settings, job: str, number: int, order: Any, lenders: list[int], *loans: Outcome
+    ) -> Outcome:
         return cls._sleep(ENRICH_SECONDS, {})
 
 
 def _simulation() -> list[str]:
     """Real worker processes, scheduler and transfers of strips; only the tasks are stand-ins."""
-    options: dict[str, Any] = {"device": "cpu", "workers": WORKERS, "tiles_in_flight": 1, "dashboard_address": "127.0.0.1:0"}
+    options: dict[str, Any] = {
+        "device": "cpu",
+        "workers": WORKERS,
+        "tiles_in_flight": 1,
+        "dashboard_address": "127.0.0.1:0",
+    }
     with tempfile.TemporaryDirectory() as folder, start_cluster(**options) as client:
         client.run(_Sleepers._sleep, 0, None)  # imports this module
         plan, _ = _grid(SIMULATED, folder)

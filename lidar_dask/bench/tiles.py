@@ -24,7 +24,11 @@ class BenchTile:
 
 def build_tile(samples: list[str], points: int, folder: Path) -> BenchTile:
     """The samples merged, ordered by GPS time, and repeated side by side to at least that many points."""
-    paths = [file for sample in map(Path, samples) for file in (sorted(sample.glob("*.la[sz]")) if sample.is_dir() else [sample])]
+    paths = [
+        file
+        for sample in map(Path, samples)
+        for file in (sorted(sample.glob("*.la[sz]")) if sample.is_dir() else [sample])
+    ]
     try:
         parts = [laspy.read(path) for path in (paths if samples else write_town(folder / "town"))]
     except (OSError, ValueError, laspy.LaspyException, lazrs.LazrsError) as error:

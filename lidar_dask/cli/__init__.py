@@ -1,6 +1,7 @@
 """The commands, and the only code that prints or exits."""
 
 import importlib
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -20,7 +21,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     module, _, name = options.pop("command").partition(".")
     try:
         # Imported only now, so that --help does not wait for Dask.
-        return getattr(importlib.import_module(f".{module}", __name__), name)(**options)
+        command = getattr(importlib.import_module(f".{module}", __name__), name)
+        for noisy in ("distributed", "distributed.client"):  # what they would log, with tracebacks, we report in a line
+            logging.getLogger(noisy).setLevel(logging.CRITICAL)
+        return command(**options)
     except LidarDaskError as error:
         print(f"lidar-dask: {printable(error)}", file=sys.stderr)
         return WRONG_REQUEST

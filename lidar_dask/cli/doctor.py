@@ -22,7 +22,11 @@ KERNEL = "from lidar_dask.gpu.engine import self_test; self_test(); print('runs 
 def _try(code: str, **environment: str) -> tuple[bool, str]:
     try:
         result = subprocess.run(
-            [sys.executable, "-c", code], env={**os.environ, **environment}, capture_output=True, text=True, timeout=CHECK_SECONDS
+            [sys.executable, "-c", code],
+            env={**os.environ, **environment},
+            capture_output=True,
+            text=True,
+            timeout=CHECK_SECONDS,
         )
     except subprocess.TimeoutExpired:
         return False, f"no answer in {CHECK_SECONDS} s"
@@ -36,7 +40,10 @@ def doctor() -> int:
     def say(name: str, good: bool, found: str, cure: str = "") -> None:
         nonlocal problems
         problems += not good
-        print(f"{'ok ' if good else 'BAD'} {name}: {text.printable(found)}" + ("" if good else f"\n    To mend it, {cure}"))
+        print(
+            f"{'ok ' if good else 'BAD'} {name}: {text.printable(found)}"
+            + ("" if good else f"\n    To mend it, {cure}")
+        )
 
     say("lidar-dask", True, f"{VERSION}, Python {platform.python_version()}")
     say("CPU engine", True, f"{text.counted(host.cores(), 'core')}, {text.size(host.memory())} of memory")

@@ -39,7 +39,9 @@ def run(paths: list[str], settings: Settings) -> tuple[Report | None, int]:
     elif settings.cluster:
         print(f"Dashboard: {text.printable(Access.read(settings.cluster).dashboard)}")
     if settings.detach:
-        print(f"Job {job.id} runs on. Follow it with: lidar-dask status --cluster {shlex.quote(settings.cluster or '')}")
+        print(
+            f"Job {job.id} runs on. Follow it with: lidar-dask status --cluster {shlex.quote(settings.cluster or '')}"
+        )
         job._client.close()  # type: ignore[union-attr]
         return None, 0
     if early:
@@ -47,7 +49,9 @@ def run(paths: list[str], settings: Settings) -> tuple[Report | None, int]:
     report, status = follow(job)
     print(report)
     if report.to_dict()["stopped"]:
-        print(f"To resume, run the same command again{', with --resume' if settings.overwrite and not settings.resume else ''}.")
+        print(
+            f"To resume, run the same command again{', with --resume' if settings.overwrite and not settings.resume else ''}."
+        )
     return report, TRY_AGAIN if early and report.to_dict()["stopped"] else status
 
 
@@ -64,7 +68,13 @@ def _show_plan(plan: Plan) -> None:
         return
     print(textwrap.fill(f"Columns: {', '.join(columns)}", 100, subsequent_indent="  "))
     for tile in plan.tiles:
-        result = "context" if tile.context else "has an output, redone only if it is out of date" if tile.existing else text.size(tile.estimate)
+        result = (
+            "context"
+            if tile.context
+            else "has an output, redone only if it is out of date"
+            if tile.existing
+            else text.size(tile.estimate)
+        )
         result = f"will fail: {tile.error}" if tile.error else f"{tile.points:,} points, {result}"
         print(text.printable(f"  {tile.name}: {result}"))
 

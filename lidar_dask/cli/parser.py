@@ -46,7 +46,14 @@ def _add_options(parser: Any, names: Iterable[str], **more: Any) -> None:
         text = option["help"].replace("%", "%%")
         if option["metavar"]:
             action = "append" if name == "context" else "store"
-            parser.add_argument(*(["-o"] if name == "output" else []), *flags, action=action, metavar=option["metavar"], help=text, **more)
+            parser.add_argument(
+                *(["-o"] if name == "output" else []),
+                *flags,
+                action=action,
+                metavar=option["metavar"],
+                help=text,
+                **more,
+            )
         else:
             parser.add_argument(*flags, action=argparse.BooleanOptionalAction, help=text)
 
@@ -57,7 +64,9 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=Parser)
 
     def command(target: str, text: str, **more: Any) -> Parser:
-        own = commands.add_parser(target.partition(".")[2], help=text, description=f"{text[0].upper()}{text[1:]}.", **more)
+        own = commands.add_parser(
+            target.partition(".")[2], help=text, description=f"{text[0].upper()}{text[1:]}.", **more
+        )
         own.set_defaults(command=target)
         return own
 
@@ -95,7 +104,9 @@ def build_parser() -> Parser:
     ):
         own = command(target, text)
         _add_options(own, ["cluster", *WORKER_OPTIONS, *(["dashboard_address"] if target == "serve.cluster" else [])])
-        own.add_argument("--interface", metavar="NAME", help="network interface to listen on, such as ib0 (default: loopback)")
+        own.add_argument(
+            "--interface", metavar="NAME", help="network interface to listen on, such as ib0 (default: loopback)"
+        )
         add_config(own)
 
     status = command("jobs.status", "show a running cluster's jobs and workers")
@@ -108,10 +119,18 @@ def build_parser() -> Parser:
     bench = command("tools.bench", "time lidar-dask beside the peers that are installed")
     bench.add_argument("paths", nargs="*", metavar="SAMPLE", help="adjacent tiles to repeat (default: the demo town)")
     bench.add_argument("--suite", action="append", choices=SUITES, help="repeatable (default: arrays and files)")
-    bench.add_argument("--ablation", action="store_true", help="switch off streams, pinning, batching and the pool in turn")
-    bench.add_argument("--points", type=int, default=18_600_000, metavar="N", help="in the benchmark tile (default: %(default)s)")
-    bench.add_argument("--block", type=int, metavar="N", help="tiles along each side of the block (default: 4 on a GPU, else 2)")
-    bench.add_argument("--folder", metavar="DIR", help="where files go for a while; use a RAM disk (default: the temporary folder)")
+    bench.add_argument(
+        "--ablation", action="store_true", help="switch off streams, pinning, batching and the pool in turn"
+    )
+    bench.add_argument(
+        "--points", type=int, default=18_600_000, metavar="N", help="in the benchmark tile (default: %(default)s)"
+    )
+    bench.add_argument(
+        "--block", type=int, metavar="N", help="tiles along each side of the block (default: 4 on a GPU, else 2)"
+    )
+    bench.add_argument(
+        "--folder", metavar="DIR", help="where files go for a while; use a RAM disk (default: the temporary folder)"
+    )
     bench.add_argument("--disk", metavar="DIR", help="a folder on a real disk, for the suite variants")
     bench.add_argument("--no-peers", action="store_false", dest="peers", help="time only lidar-dask")
     _add_options(bench, ["device"])

@@ -50,7 +50,9 @@ def follow(job: Job) -> tuple[Report, int]:
 @contextmanager
 def _display() -> Iterator[Callable[[Job], None]]:
     if sys.stdout.isatty():
-        with Progress(BarColumn(), TextColumn("{task.description}", markup=False), console=Console(), transient=True) as bar:
+        with Progress(
+            BarColumn(), TextColumn("{task.description}", markup=False), console=Console(), transient=True
+        ) as bar:
             task = bar.add_task("")
 
             def draw(job: Job) -> None:

@@ -1,7 +1,7 @@
 """The CPU engine. Its arrays are on the host already, so nothing is transferred."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
@@ -32,6 +32,9 @@ class CpuSession(Session):
     def stage(self, name: str) -> AbstractContextManager[None]:
         return self.meter.stage(name)
 
+    def turn(self) -> AbstractContextManager[None]:
+        return nullcontext()  # the pool of threads is a queue already
+
     def upload(self, array: Array) -> np.ndarray:
         return array
 
@@ -59,7 +62,9 @@ class CpuSession(Session):
         passes.bound_cells(xyz, shifts[0], shifts[1], boxes)
 
     def chunk_boxes(self, xyz: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        return np.column_stack([pick.reduceat(xyz[:, axis], starts[:-1]) for pick in (np.minimum, np.maximum) for axis in (0, 1)])
+        return np.column_stack(
+            [pick.reduceat(xyz[:, axis], starts[:-1]) for pick in (np.minimum, np.maximum) for axis in (0, 1)]
+        )
 
     def select(self, points: Points, boxes: np.ndarray) -> Points:
         return passes.select(points, boxes)

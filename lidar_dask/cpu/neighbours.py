@@ -30,7 +30,14 @@ class Scratch(NamedTuple):
 def scratch_for(room: int, features: int) -> Scratch:
     nodes, close, places, spare = (np.empty(room, np.uint32) for _ in range(4))
     return Scratch(
-        nodes, close, places, np.empty(room), spare, np.empty(room), np.empty(BUCKETS + 2, np.uint32), np.empty(features)
+        nodes,
+        close,
+        places,
+        np.empty(room),
+        spare,
+        np.empty(room),
+        np.empty(BUCKETS + 2, np.uint32),
+        np.empty(features),
     )
 
 

@@ -86,7 +86,9 @@ def _ground_level(ground: Tree, query: Vector, flat: Vector, bound: float) -> fl
     """Goes down to the nearest leaf, and searches outwards from it."""
     home = 1
     while home < ground.first_leaf:
-        home = 2 * home + (gap(ground.boxes, 2 * home + 1, query, query, flat) < gap(ground.boxes, 2 * home, query, query, flat))
+        home = 2 * home + (
+            gap(ground.boxes, 2 * home + 1, query, query, flat) < gap(ground.boxes, 2 * home, query, query, flat)
+        )
     best, nearest = (math.inf, math.inf, math.nan), bound
     top = home
     while True:

@@ -25,7 +25,9 @@ def build_tree(xyz: np.ndarray, kept: np.ndarray | None, axes: int = 3) -> Tree:
     """Over the points that are `kept`, of which there is at least one, split along the first `axes` axes."""
     rows = np.arange(len(xyz), dtype=np.int32) if kept is None else np.flatnonzero(kept).astype(np.int32)
     depth = ((len(rows) - 1) // LEAF_SIZE).bit_length()
-    tree = Tree(np.empty((len(rows), 3)), rows, np.empty((2 << depth, 6)), np.empty((2 << depth, 2), np.int64), 1 << depth)
+    tree = Tree(
+        np.empty((len(rows), 3)), rows, np.empty((2 << depth, 6)), np.empty((2 << depth, 2), np.int64), 1 << depth
+    )
 
     def fill(part: slice) -> None:
         tree.points[part] = xyz[part] if kept is None else xyz[rows[part]]

@@ -15,14 +15,18 @@ from .source import Source
 
 
 class Container:
-    def __init__(self, file: PartialFile, source: Source, schema: Schema, compressed: bool, provenance: Provenance) -> None:
+    def __init__(
+        self, file: PartialFile, source: Source, schema: Schema, compressed: bool, provenance: Provenance
+    ) -> None:
         self.file, self._source, self._schema, self._provenance = file, source, schema, provenance
         header = source.header
         self._hierarchy = source.hierarchy if compressed else None
         self._laszip = laz.Laszip.standard(header.point_format, schema.extra_length) if compressed else None
         if self._laszip is not None and source.laszip is not None:
             chunk_size = source.laszip.chunk_size if source.is_layered else laz.CHUNK_POINTS
-            self._laszip = replace(source.laszip, compressor=self._laszip.compressor, items=self._laszip.items, chunk_size=chunk_size)
+            self._laszip = replace(
+                source.laszip, compressor=self._laszip.compressor, items=self._laszip.items, chunk_size=chunk_size
+            )
         self._kept = [record for record in header.vlrs if self._stays(record)]
         self._dropped = [record for record in header.evlrs if not self._stays(record)]
         self._data_offset = len(header.raw) + sum(len(r.head + r.data) for r in self._vlrs(0, -1)) + len(header.padding)
@@ -70,7 +74,9 @@ class Container:
         vlrs = self._vlrs(size, moved(index) if old_tail <= index < header.file_size else -1)
         raw = bytearray(header.raw)
         format_byte = header.point_format | (0 if self._laszip is None else 0x80)
-        struct.pack_into("<IIBH", raw, AT_DATA_OFFSET, self._data_offset, len(vlrs), format_byte, self._schema.record_length)
+        struct.pack_into(
+            "<IIBH", raw, AT_DATA_OFFSET, self._data_offset, len(vlrs), format_byte, self._schema.record_length
+        )
         if old_tail <= header.waveform_offset <= header.file_size:
             struct.pack_into("<Q", raw, AT_WAVEFORM, moved(header.waveform_offset))
         if header.minor_version >= 4:

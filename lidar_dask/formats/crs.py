@@ -15,7 +15,14 @@ from ..settings import METRES_PER_UNIT
 from .header import Header
 
 WKT, GEO_KEYS = ("LASF_Projection", 2112), ("LASF_Projection", 34735)
-MODEL_KEY, GEOGRAPHIC_KEY, PROJECTED_KEY, UNITS_KEY, VERTICAL_KEY, VERTICAL_UNITS_KEY = 1024, 2048, 3072, 3076, 4096, 4099
+MODEL_KEY, GEOGRAPHIC_KEY, PROJECTED_KEY, UNITS_KEY, VERTICAL_KEY, VERTICAL_UNITS_KEY = (
+    1024,
+    2048,
+    3072,
+    3076,
+    4096,
+    4099,
+)
 PROJECTED_MODEL = 1
 NO_CRS = "No usable CRS, so metres are assumed. Give --units if that is wrong."
 NOT_PLACEMENT = ("units", "to_meter", "vunits", "towgs84", "datum", "ellps", "no_defs", "type", "a", "b", "rf")
@@ -77,11 +84,15 @@ def _interpret(wkt: str, directory: bytes, units: str | None) -> Crs:
             f"The CRS says {_name(axes[0])} and the units key says {_name(keyed)}; the key wins. Give --units if that is wrong."
         )
     elif degrees:
-        notes.append(f"The CRS says degrees and the coordinates cannot be, so {_name(across)} is assumed. Give --units if that is wrong.")
+        notes.append(
+            f"The CRS says degrees and the coordinates cannot be, so {_name(across)} is assumed. Give --units if that is wrong."
+        )
     elif not keyed and not identity.projection and across == 1:
         notes.append(NO_CRS)
     across, up = _exact(across), _exact(up)
-    return Crs(identity, (across, across, up), degrees and not units, None if crs is None else crs.to_wkt(), tuple(notes))
+    return Crs(
+        identity, (across, across, up), degrees and not units, None if crs is None else crs.to_wkt(), tuple(notes)
+    )
 
 
 def _parse(text: str) -> pyproj.CRS | None:

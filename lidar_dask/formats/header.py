@@ -93,18 +93,26 @@ def read_header(read: Reader, file_size: int, tail: bool = True) -> Header:
     start = read(0, HEADER_SIZES[-1])
     _check_signature(start)
     major, minor = start[24:26]
-    header_size, data_offset, vlr_count, format_byte, record_length, count = struct.unpack_from("<HIIBHI", start, AT_HEADER_SIZE)
+    header_size, data_offset, vlr_count, format_byte, record_length, count = struct.unpack_from(
+        "<HIIBHI", start, AT_HEADER_SIZE
+    )
     if major != 1 or minor >= len(HEADER_SIZES):
-        raise TileError(f"LAS {major}.{minor} is not a version that we know. Convert it to LAS 1.4, for instance with PDAL.")
+        raise TileError(
+            f"LAS {major}.{minor} is not a version that we know. Convert it to LAS 1.4, for instance with PDAL."
+        )
     if not HEADER_SIZES[4 if minor >= 4 else 0] <= header_size <= data_offset:
-        raise damaged(f"The header was never finished: it has size {header_size}, and the points start at {data_offset}")
+        raise damaged(
+            f"The header was never finished: it has size {header_size}, and the points start at {data_offset}"
+        )
     if data_offset > file_size:
         raise damaged(f"The file ends at byte {file_size:,}, before its points start at {data_offset:,}")
     point_format = format_byte & 0x3F
     if point_format >= len(BASE_LENGTHS) or record_length < BASE_LENGTHS[point_format]:
         raise damaged(f"There is no point format {point_format} with records of {record_length} bytes")
     numbers = struct.unpack_from("<12d", start, AT_SCALE)
-    if not all(1e-15 < abs(scale) < 1e5 for scale in numbers[:3]) or not all(abs(offset) < 1e11 for offset in numbers[3:6]):
+    if not all(1e-15 < abs(scale) < 1e5 for scale in numbers[:3]) or not all(
+        abs(offset) < 1e11 for offset in numbers[3:6]
+    ):
         raise damaged(f"The scales {numbers[:3]} and offsets {numbers[3:6]} cannot be right")
 
     waveform_offset = evlr_offset = evlr_count = 0
@@ -156,7 +164,10 @@ def _check_signature(start: bytes) -> None:
     if not start.startswith(b"LASF"):
         text = start.removeprefix(b"\xef\xbb\xbf").lstrip()
         look = next((look for magic, look in LOOKS.items() if text.startswith(magic)), None)
-        look = look or f"{'text' if start.isascii() else 'another kind of data'}. Convert it to LAS, for instance with PDAL"
+        look = (
+            look
+            or f"{'text' if start.isascii() else 'another kind of data'}. Convert it to LAS, for instance with PDAL"
+        )
         raise TileError(f"This is not a LAS or LAZ file: it looks like {look}.")
     if len(start) < HEADER_SIZES[0]:
         raise damaged(f"The file ends after {len(start)} bytes, inside its header")

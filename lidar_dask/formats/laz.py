@@ -169,7 +169,9 @@ def compressed_chunks(header: Header, laszip: Laszip, read: Reader) -> Chunks:
     if version != 0 or not 0 < length <= min((table - first) // header.record_length + 1024, (end - table) * 64):
         raise damaged(f"The chunk table claims {length:,} chunks")
     with lazrs_errors("The chunk table cannot be read"):
-        entries = lazrs.read_chunk_table_only(io.BytesIO(read(table, min(end - table, 64 + 16 * length))), laszip.for_lazrs())
+        entries = lazrs.read_chunk_table_only(
+            io.BytesIO(read(table, min(end - table, 64 + 16 * length))), laszip.for_lazrs()
+        )
     counts, sizes = np.minimum(np.array(entries, np.uint64).reshape(-1, 2), 2**32).astype(np.int64).T
     if laszip.chunk_size != VARIABLE:
         counts = np.diff(np.minimum(np.arange(length + 1) * laszip.chunk_size, header.count))
@@ -193,7 +195,9 @@ def read_layers(header: Header, chunks: Chunks, data: np.ndarray) -> Layers:
     if not wrong.any():
         table = data[tables[:, None] + np.arange(4 * words)].view("<u4").astype(np.int64)
         ends = starts + table[:, 1:].sum(axis=1)
-        wrong = (table[:, 0] != chunks.counts) | (ends > chunks.offsets[1:]) | ((table[:, 1] == 0) & (chunks.counts > 1))
+        wrong = (
+            (table[:, 0] != chunks.counts) | (ends > chunks.offsets[1:]) | ((table[:, 1] == 0) & (chunks.counts > 1))
+        )
     if wrong.any():
         raise damaged(f"The point count or layer sizes of chunk {np.argmax(wrong) + 1} do not match the chunk table")
     return Layers(starts, table[:, 1:])
@@ -203,5 +207,3 @@ def pack_chunk_table(laszip: Laszip, counts: Sequence[int], sizes: Sequence[int]
     table = io.BytesIO()
     lazrs.write_chunk_table(table, list(zip(counts, sizes, strict=True)), laszip.for_lazrs())
     return table.getvalue()
-
-

@@ -27,7 +27,10 @@ def own_fields(header: Header, schema: Schema, records: np.ndarray | None = None
     layout = laspy.PointFormat(header.point_format)
     standard = np.ascontiguousarray(records[:, : schema.base_length]).reshape(-1).view(layout.dtype())
     points = laspy.PackedPointRecord(standard, layout)
-    fields = {axis: standard[axis.upper()] * scale + offset for axis, scale, offset in zip("xyz", header.scale, header.offset, strict=True)}
+    fields = {
+        axis: standard[axis.upper()] * scale + offset
+        for axis, scale, offset in zip("xyz", header.scale, header.offset, strict=True)
+    }
     fields |= {name: np.asarray(points[name]) for name in list(layout.dimension_names)[3:]}
     taken = {*fields, *(column.name for column in schema.columns)}
     for dimension in schema.kept:
@@ -56,7 +59,9 @@ def union(each: Iterable[Fields]) -> Fields:
 
 
 class ParquetWriter:
-    def __init__(self, file: BinaryIO, source: Source, schema: Schema, crs: Crs, provenance: Provenance, meter: Meter) -> None:
+    def __init__(
+        self, file: BinaryIO, source: Source, schema: Schema, crs: Crs, provenance: Provenance, meter: Meter
+    ) -> None:
         self._header, self._schema, self._meter = source.header, schema, meter
         header = source.header
         types = [*provenance.fields, *([column.name, "float32"] for column in schema.columns)]
@@ -83,7 +88,9 @@ class ParquetWriter:
             values = {name.lower(): own for name, own in own_fields(self._header, self._schema, records).items()}
             values |= {column.name: rows[:, place] for place, column in enumerate(self._schema.columns)}
             arrays = [
-                pa.array(values[f.name.lower()].astype(f.type.to_pandas_dtype())) if f.name.lower() in values else pa.nulls(len(rows), f.type)
+                pa.array(values[f.name.lower()].astype(f.type.to_pandas_dtype()))
+                if f.name.lower() in values
+                else pa.nulls(len(rows), f.type)
                 for f in self._table
             ]
         with self._meter.stage("write"):

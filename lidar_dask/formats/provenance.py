@@ -46,7 +46,10 @@ class Provenance:
 
     def records(self, size: int = 0) -> list[Record]:
         text = self.text(size)
-        return [Record.new(KEY, "how the features were made", text[at : at + RECORD_BYTES]) for at in range(0, len(text), RECORD_BYTES)]
+        return [
+            Record.new(KEY, "how the features were made", text[at : at + RECORD_BYTES])
+            for at in range(0, len(text), RECORD_BYTES)
+        ]
 
 
 @dataclass(frozen=True)

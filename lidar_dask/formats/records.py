@@ -40,7 +40,9 @@ def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECO
     if settings.is_standard and not exact_waves:
         with laz.lazrs_errors(where):
             table, selection = list(zip(counts, sizes, strict=True)), lazrs.DecompressionSelection(layers)
-            lazrs.decompress_points_with_chunk_table(data, settings.for_lazrs().record_data(), records.reshape(-1), table, selection)
+            lazrs.decompress_points_with_chunk_table(
+                data, settings.for_lazrs().record_data(), records.reshape(-1), table, selection
+            )
         return records
 
     record = Record.new(LASZIP, "", replace(settings, index_count=-1, index_offset=-1).pack())
@@ -48,7 +50,11 @@ def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECO
     if settings.compressor == laz.UNCHUNKED:
         file += data.tobytes()
     else:
-        file += struct.pack("<q", len(file) + 8 + len(data)) + data.tobytes() + laz.pack_chunk_table(settings, counts, sizes)
+        file += (
+            struct.pack("<q", len(file) + 8 + len(data))
+            + data.tobytes()
+            + laz.pack_chunk_table(settings, counts, sizes)
+        )
     try:
         reader = laszip.LasUnZipper(io.BytesIO(file))
         for piece in host.slices(len(records), laz.CHUNK_POINTS):
@@ -110,7 +116,9 @@ def _bare_header(format_byte: int, record_length: int, count: int, vlr: bytes) -
     header = bytearray(b"LASF".ljust(size, b"\0"))
     header[24:26] = 1, 4
     legacy_count = count if format_byte & 0x3F < 6 else 0
-    struct.pack_into("<HIIBHI", header, AT_HEADER_SIZE, size, size + len(vlr), bool(vlr), format_byte, record_length, legacy_count)
+    struct.pack_into(
+        "<HIIBHI", header, AT_HEADER_SIZE, size, size + len(vlr), bool(vlr), format_byte, record_length, legacy_count
+    )
     struct.pack_into("<3d", header, AT_SCALE, 1, 1, 1)
     struct.pack_into("<QIQ", header, AT_EVLRS, 0, 0, count)
     return bytes(header) + vlr

@@ -26,7 +26,10 @@ class Repacker:
         with self._meter.stage("encode"):
             packed = np.empty((len(self._waiting) + len(records), self._waiting.shape[1]), np.uint8)
             packed[: len(self._waiting)] = self._waiting
-            target, fields = packed[len(self._waiting) :], [*(records[:, a:b] for a, b in self._runs), rows.view(np.uint8)]
+            target, fields = (
+                packed[len(self._waiting) :],
+                [*(records[:, a:b] for a, b in self._runs), rows.view(np.uint8)],
+            )
 
             def pack(part: slice) -> None:
                 at = 0

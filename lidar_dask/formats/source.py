@@ -57,8 +57,12 @@ class Source(Outline):
         starts, ends = self.chunks.offsets[:-1][wanted], self.chunks.offsets[1:][wanted]
         data = np.concatenate([self.data[:0], *(self.data[start:end] for start, end in zip(starts, ends, strict=True))])
         chunks = laz.Chunks(np.concatenate([[0], np.cumsum(ends - starts)]), self.chunks.counts[wanted])
-        layers = self.layers and laz.Layers(self.layers.starts[wanted] - starts + chunks.offsets[:-1], self.layers.sizes[wanted])
-        return replace(self, header=replace(self.header, count=int(chunks.counts.sum())), chunks=chunks, data=data, layers=layers)
+        layers = self.layers and laz.Layers(
+            self.layers.starts[wanted] - starts + chunks.offsets[:-1], self.layers.sizes[wanted]
+        )
+        return replace(
+            self, header=replace(self.header, count=int(chunks.counts.sum())), chunks=chunks, data=data, layers=layers
+        )
 
 
 def open_regular(path: str) -> Any:
@@ -68,7 +72,9 @@ def open_regular(path: str) -> Any:
             raise TileError("This is not a regular file. Give LAS or LAZ files.")
         return open(path, "rb", buffering=0)
     except FileNotFoundError:
-        raise TileError(f"There is no such file on {os.uname().nodename}. Every worker must see it at {path}.") from None
+        raise TileError(
+            f"There is no such file on {os.uname().nodename}. Every worker must see it at {path}."
+        ) from None
     except PermissionError:
         raise TileError("There is no permission to read the file. Change its mode or owner.") from None
 

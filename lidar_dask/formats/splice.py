@@ -1,6 +1,6 @@
 """Adds layers to the chunks of point formats 6 to 10, without decoding or changing an old byte.
 
-    first record | its new bytes | count | old sizes | new sizes | old layers | new layers
+first record | its new bytes | count | old sizes | new sizes | old layers | new layers
 """
 
 from bisect import bisect_left

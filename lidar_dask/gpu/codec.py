@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 OVERRAN, ARENA_FULL = 1, 2
 UNIT_BYTES = 256
 # Room for one chunk's models: enough for real surveys, then for every model that the format defines.
-ARENA_UNITS = (768, 5632)
+ARENA_UNITS = (768, 5888)
 READ_AHEAD = 16
 TABLE_WORDS = 256 * WARP
 

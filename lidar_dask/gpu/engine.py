@@ -1,6 +1,7 @@
 """The GPU engine: gives each call a lane and a share of the memory."""
 
 import queue
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -13,12 +14,13 @@ from ..formats.source import Source
 from ..meter import Meter
 from ..settings import Settings
 from .kernels import Kernel
-from .memory import Allocator, Budget, Ledger, rmm_pool_size, usable_bytes
+from .memory import Allocator, Budget, Ledger, limited_pool, rmm_pool_size, usable_bytes
 from .session import GpuSession
 from .timing import record
 from .transfer import BufferPool, Lane
 
 PLANNED_SHARE = 0.9  # of a reservation; the rest is for rounding and small arrays
+TILES_COMPUTING = 3  # the encoder alone leaves most of the GPU idle
 CudaErrors = (cp.cuda.runtime.CUDARuntimeError, cp.cuda.driver.CUDADriverError)
 
 
@@ -30,6 +32,7 @@ class Device:
         self.name = properties["name"].decode()
         self.budget = Budget(usable_bytes)
         self.buffers = BufferPool()
+        self.turns = threading.Semaphore(TILES_COMPUTING)
         self.lanes: dict[int, queue.LifoQueue[Lane]] = {streams: queue.LifoQueue() for streams in (1, 2, 3)}
 
 
@@ -77,9 +80,7 @@ class GpuEngine(Engine):
             self.allocator = rmm_cupy_allocator
         elif limit:  # a pool of our own, so that what it caches is under the limit too
             with cp.cuda.Device(self.number):
-                pool = cp.cuda.MemoryPool()
-                pool.set_limit(size=limit)
-            self.allocator = pool.malloc
+                self.allocator = limited_pool(limit)
 
     @contextmanager
     def session(self, meter: Meter, least: int, most: int) -> Iterator[Session]:
@@ -94,8 +95,10 @@ class GpuEngine(Engine):
             record(cp.cuda.get_current_stream()).synchronize()  # the caller's arrays are ready
             lane = stack.enter_context(self._lane())
             stack.enter_context(lane.compute)
-            stack.enter_context(cp.cuda.using_allocator(Ledger(self.allocator or cp.cuda.get_allocator(), granted, meter)))
-            session = GpuSession(meter, int(granted * PLANNED_SHARE), lane, self.buffers, settings)
+            stack.enter_context(
+                cp.cuda.using_allocator(Ledger(self.allocator or cp.cuda.get_allocator(), granted, meter))
+            )
+            session = GpuSession(meter, int(granted * PLANNED_SHARE), lane, self.buffers, self._device.turns, settings)
             try:
                 yield session
             finally:

@@ -13,6 +13,7 @@ from ..devices import FREE_SHARE
 from ..meter import Meter
 
 Allocator = Callable[[int], Any]
+SMALL_BYTES = 1 << 20
 
 
 def rmm_pool_size() -> int | None:
@@ -28,6 +29,13 @@ def usable_bytes() -> int:
     if pool := rmm_pool_size():
         return pool
     return int(FREE_SHARE * (cp.cuda.runtime.memGetInfo()[0] + cp.get_default_memory_pool().free_bytes()))
+
+
+def limited_pool(limit: int) -> Allocator:
+    """Small arrays have a pool apart, where they cannot keep a large idle block from being returned."""
+    large, small = cp.cuda.MemoryPool(), cp.cuda.MemoryPool()
+    large.set_limit(size=limit)
+    return lambda size: (small if size < SMALL_BYTES else large).malloc(size)
 
 
 def unpooled(size: int) -> Any:

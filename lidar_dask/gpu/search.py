@@ -33,7 +33,13 @@ class Tree:
 
 class GpuSearch(Search):
     def __init__(
-        self, session: Session, points: Points, metric: Metric, recipe: Recipe, lists: Lists | None, chunk: tuple[int | None, int]
+        self,
+        session: Session,
+        points: Points,
+        metric: Metric,
+        recipe: Recipe,
+        lists: Lists | None,
+        chunk: tuple[int | None, int],
     ) -> None:
         self._session, self._metric, self._recipe, self._lists = session, metric, recipe, lists
         self._chunk_size, self._batch_size = chunk
@@ -137,7 +143,14 @@ class GpuSearch(Search):
         return Kernel("describe", "describe", **constants)
 
     def _launch(
-        self, kernel: Kernel, places: Array, part: slice, lists: Array, around: tuple[Array, ...], start: int, rows: Array
+        self,
+        kernel: Kernel,
+        places: Array,
+        part: slice,
+        lists: Array,
+        around: tuple[Array, ...],
+        start: int,
+        rows: Array,
     ) -> None:
         assert self._tree is not None
         count = part.stop - part.start

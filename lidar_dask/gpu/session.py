@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from threading import Semaphore
 
 import cupy as cp
 import numpy as np
@@ -35,15 +36,20 @@ class GpuSession(Session):
     xp = cp
     splits = True
 
-    def __init__(self, meter: Meter, memory: int, lane: Lane, buffers: BufferPool, settings: Settings) -> None:
+    def __init__(
+        self, meter: Meter, memory: int, lane: Lane, buffers: BufferPool, turns: Semaphore, settings: Settings
+    ) -> None:
         self.meter, self.memory = meter, memory
-        self._stream, self._settings = lane.compute, settings
+        self._stream, self._turns, self._settings = lane.compute, turns, settings
         self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
         self.stopwatch = Stopwatch(lane.compute)
         self.transfers = Transfers(lane, buffers, self.stopwatch, meter)
 
     def stage(self, name: str) -> AbstractContextManager[None]:
         return self.stopwatch.span(name, self._stream)
+
+    def turn(self) -> AbstractContextManager[bool]:
+        return self._turns
 
     def upload(self, array: Array) -> Array:
         return array if isinstance(array, cp.ndarray) else self.transfers.upload(array)

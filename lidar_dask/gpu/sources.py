@@ -43,7 +43,6 @@ def describe_constants(recipe: Recipe, wide: bool, lists: bool, normals_only: bo
     ks = [k for k, _ in recipe.scales]
     in_registers = max((k for k in ks if 0 < k <= MAX_IN_REGISTERS), default=32)
     tensor = Needs.NORMALS in recipe.needs and not normals_only
-    heavy = wide or tensor or recipe.auto or in_registers > 40
     return {
         "WIDE": int(wide),
         "HOOD": int(Needs.HOOD in recipe.needs),
@@ -55,5 +54,5 @@ def describe_constants(recipe: Recipe, wide: bool, lists: bool, normals_only: bo
         "LISTS": int(lists),
         "NORMALS_ONLY": int(normals_only),
         "TENSOR": int(tensor),
-        "MIN_BLOCKS": 2 if in_registers > 80 else 3 if heavy else 4,  # sets the register budget
+        "MIN_BLOCKS": 3 if in_registers > 64 else 4 if wide or tensor or recipe.auto else 5,  # sets the register budget
     }

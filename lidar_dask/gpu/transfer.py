@@ -83,7 +83,9 @@ class Transfers:
         def send(part: slice, buffer: np.ndarray) -> None:
             staged = buffer[: array[part].nbytes]
             np.copyto(staged.view(array.dtype).reshape(array[part].shape), array[part])
-            self._copy("upload", self._lane.up, target.data.ptr + part.start * row_bytes, staged.ctypes.data, len(staged))
+            self._copy(
+                "upload", self._lane.up, target.data.ptr + part.start * row_bytes, staged.ctypes.data, len(staged)
+            )
 
         _finish(self._spread(send, host.slices(len(array), BLOCK_BYTES // row_bytes), None))
         return target
@@ -113,7 +115,9 @@ class Transfers:
         finally:
             self._leaving = None
 
-    def _spread(self, job: Callable[[slice, np.ndarray], None], parts: list[slice], threads: int | None) -> list[Future[None]]:
+    def _spread(
+        self, job: Callable[[slice, np.ndarray], None], parts: list[slice], threads: int | None
+    ) -> list[Future[None]]:
         remaining = iter(parts)
 
         def work() -> None:

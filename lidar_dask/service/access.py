@@ -24,7 +24,9 @@ class Access:
 
     def security(self) -> Security:
         roles = ("client", "scheduler", "worker")
-        pems = {f"tls_{role}_{part}": pem for role in roles for part, pem in (("cert", self.certificate), ("key", self.key))}
+        pems = {
+            f"tls_{role}_{part}": pem for role in roles for part, pem in (("cert", self.certificate), ("key", self.key))
+        }
         return Security(require_encryption=True, tls_ca_file=self.certificate, **pems)
 
     def write(self, path: str | os.PathLike[str]) -> None:
@@ -42,12 +44,16 @@ class Access:
                 raise ClusterError(f"{path} was written by a newer lidar-dask. Upgrade this one.")
             access = cls(**values)
         except FileNotFoundError:
-            raise ClusterError(f"{path} does not exist, so no cluster is ready. Start one: lidar-dask cluster --cluster {path}") from None
+            raise ClusterError(
+                f"{path} does not exist, so no cluster is ready. Start one: lidar-dask cluster --cluster {path}"
+            ) from None
         except OSError as error:
             raise ClusterError(f"{path} cannot be read: {error.strerror}. Only a cluster's owner can use it.") from None
         except (ValueError, TypeError):
             access = None
-        if access is None or not all(isinstance(value, str) and value for value in (access.address, access.certificate, access.key)):
+        if access is None or not all(
+            isinstance(value, str) and value for value in (access.address, access.certificate, access.key)
+        ):
             raise ClusterError(
                 f"{path} is not a cluster file with credentials, and clusters refuse clients without them. "
                 "Give the file that `lidar-dask cluster` wrote."

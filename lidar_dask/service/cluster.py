@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 import dask
 from distributed import Client, LocalCluster, Nanny, Security
+from distributed.dashboard.scheduler import applications as stock_pages
 from distributed.utils import get_ip_interface
 
 from ..errors import ClusterError, RequestError
@@ -74,9 +75,12 @@ def start_cluster(
 
 def launch(settings: Settings, interface: str | None = None, default: bool = False) -> OwningClient:
     if getattr(multiprocessing.current_process(), "_inheriting", False):
-        raise ClusterError('Workers import the script that starts them. Put its work under `if __name__ == "__main__":`.')
+        raise ClusterError(
+            'Workers import the script that starts them. Put its work under `if __name__ == "__main__":`.'
+        )
     crew = Crew.of(settings)
     logger.info("%s.", crew.describe())
+    stock_pages.pop("/hardware", None)  # it would let any visitor start benchmarks on the workers
     kind = LocalCluster
     if crew.engine == "gpu":
         from dask_cuda import LocalCUDACluster as kind  # type: ignore[no-redef]
@@ -113,7 +117,9 @@ def _making(crew: Crew) -> Iterator[None]:
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the address in use is shown
             yield
     except (RuntimeError, OSError) as error:
-        raise ClusterError(f"The workers did not start: {error.__cause__ or error}. `lidar-dask doctor` may say why.") from error
+        raise ClusterError(
+            f"The workers did not start: {error.__cause__ or error}. `lidar-dask doctor` may say why."
+        ) from error
     finally:
         for name, value in before.items():
             os.environ.pop(name, None)
@@ -129,7 +135,13 @@ def _address_of(interface: str | None) -> str:
 
 def access_of(client: OwningClient) -> Access:
     security: Any = client.security
-    return Access(client.owned.scheduler_address, dashboard_of(client), socket.gethostname(), security.tls_ca_file, security.tls_client_key)
+    return Access(
+        client.owned.scheduler_address,
+        dashboard_of(client),
+        socket.gethostname(),
+        security.tls_ca_file,
+        security.tls_client_key,
+    )
 
 
 def dashboard_of(client: OwningClient) -> str:
@@ -149,7 +161,9 @@ def check_file_is_free(path: str) -> None:
     except ClusterError:
         raise RequestError(f"{path} exists and is not a cluster file. Choose another name.") from None
     if access.host != socket.gethostname():
-        raise RequestError(f"{path} belongs to a cluster on {access.host}. Remove it if that has ended, or choose another name.")
+        raise RequestError(
+            f"{path} belongs to a cluster on {access.host}. Remove it if that has ended, or choose another name."
+        )
     try:
         _knock(access, path)
     except ClusterError:
@@ -177,7 +191,10 @@ def _knock(access: Access, path: str | os.PathLike[str]) -> None:
     address = urlsplit(access.address)
     try:
         context = access.security().get_connection_args("client")["ssl_context"]
-        with socket.create_connection((address.hostname, address.port or 0), CONNECT_SECONDS) as plain, context.wrap_socket(plain) as secure:
+        with (
+            socket.create_connection((address.hostname, address.port or 0), CONNECT_SECONDS) as plain,
+            context.wrap_socket(plain) as secure,
+        ):
             secure.recv(1)
     except ssl.SSLError as error:
         raise ClusterError(
@@ -186,7 +203,11 @@ def _knock(access: Access, path: str | os.PathLike[str]) -> None:
         ) from None
     except (OSError, ValueError) as error:
         elsewhere = address.hostname == LOOPBACK and access.host != socket.gethostname()
-        cure = f"It listens only on {access.host}: work there, or start it with --interface" if elsewhere else "It has stopped: start it again"
+        cure = (
+            f"It listens only on {access.host}: work there, or start it with --interface"
+            if elsewhere
+            else "It has stopped: start it again"
+        )
         raise ClusterError(f"The cluster of {path} does not answer at {access.address} ({error}). {cure}.") from None
 
 
@@ -194,7 +215,9 @@ async def join(settings: Settings, path: str, interface: str | None, ready: Any,
     """Lends this machine's workers to a cluster, until `stop` is set or the cluster ends."""
     access, crew = Access.read(path), Crew.of(settings)
     if interface is None and urlsplit(access.address).hostname != LOOPBACK:
-        raise RequestError(f"The cluster is on a network ({access.address}). Name this machine's interface to it with --interface.")
+        raise RequestError(
+            f"The cluster is on a network ({access.address}). Name this machine's interface to it with --interface."
+        )
     _knock(access, path)
     address = _address_of(interface)
     options = {

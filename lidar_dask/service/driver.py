@@ -68,7 +68,9 @@ class Driver:
     def _run(self) -> Report:
         journal = self.journal
         if not self.folder.locked:
-            journal.notes.append("The output folder's file system has no locks, so a second job there would not be refused.")
+            journal.notes.append(
+                "The output folder's file system has no locks, so a second job there would not be refused."
+            )
         try:
             monitor.install(self._client)
             self._locate()
@@ -133,9 +135,13 @@ class Driver:
         for number, notes in layout.notes.items():
             if number in journal.entries:
                 journal.entries[number]["notes"] += notes
-        if lost := [tile.name for number, tile in enumerate(plan.tiles) if number not in places and tile.claimed is None]:
+        if lost := [
+            tile.name for number, tile in enumerate(plan.tiles) if number not in places and tile.claimed is None
+        ]:
             if plan.settings.halo and layout.orders:
-                journal.notes.append(f"Tiles next to {text.some(lost)} may lack a halo. Once that is mended, run the same command again.")
+                journal.notes.append(
+                    f"Tiles next to {text.some(lost)} may lack a halo. Once that is mended, run the same command again."
+                )
         for number in layout.kept:
             journal.settle(number, "kept", missing=plan.tiles[number].existing.missing)  # type: ignore[union-attr]
         for number, outcome in self.graph.enrich(layout, places):
@@ -185,7 +191,15 @@ def start_detached(plan: Plan, address: str, security: Any) -> None:
         raise
     _detached[plan.id] = driver
     driver.result.add_done_callback(lambda _: _detached.pop(plan.id))
-    monitor.publish(client, {"job": plan.id, "client": client.id, "folder": text.printable(plan.folder), "progress": driver.journal.progress()})
+    monitor.publish(
+        client,
+        {
+            "job": plan.id,
+            "client": client.id,
+            "folder": text.printable(plan.folder),
+            "progress": driver.journal.progress(),
+        },
+    )
     driver.start(client, client.close)
 
 

@@ -44,9 +44,13 @@ class Graph:
 
     def locate(self, known: dict[int, Place | None]) -> Iterator[tuple[int, Outcome]]:
         def task(number: int) -> Any:
-            return self._delayed("locate", partial(self._work.locate, self._plan.settings, self._plan.tiles[number].path, known[number]))
+            return self._delayed(
+                "locate", partial(self._work.locate, self._plan.settings, self._plan.tiles[number].path, known[number])
+            )
 
-        yield from self._run(list(known), lambda numbers: self._compute([task(number) for number in numbers]), lambda number: None)
+        yield from self._run(
+            list(known), lambda numbers: self._compute([task(number) for number in numbers]), lambda number: None
+        )
 
     def enrich(self, layout: Layout, places: dict[int, Any]) -> Iterator[tuple[int, Outcome]]:
         plan, loans = self._plan, self._loans
@@ -57,10 +61,14 @@ class Graph:
 
         def lend(lender: int) -> Any:
             wants = {number: places[number].footprint for number in waiting[lender]}
-            return self._delayed("lend", partial(self._work.lend, plan.settings, plan.tiles[lender].path, places[lender], wants))
+            return self._delayed(
+                "lend", partial(self._work.lend, plan.settings, plan.tiles[lender].path, places[lender], wants)
+            )
 
         def submit(numbers: list[int]) -> list[Future]:
-            new = list(dict.fromkeys(lender for number in numbers for lender in layout.lenders[number] if lender not in loans))
+            new = list(
+                dict.fromkeys(lender for number in numbers for lender in layout.lenders[number] if lender not in loans)
+            )
             loans.update(zip(new, self._compute([lend(lender) for lender in new], priority=1), strict=True))
             self.most_loans = max(self.most_loans, len(loans))
             pairs = [(number, lender) for number in numbers for lender in layout.lenders[number]]
@@ -188,4 +196,6 @@ def _failure(future: Future) -> Outcome | None:
     where = traceback.extract_tb(future.traceback())[-1:]
     place = f" at {where[0].filename.rpartition('/')[2]}:{where[0].lineno}" if where else ""
     cause = str(error).partition("\n")[0]
-    return Outcome(error=f"Unexpected {type(error).__name__}{place}: {cause}. This is a bug in lidar-dask; please report it.")
+    return Outcome(
+        error=f"Unexpected {type(error).__name__}{place}: {cause}. This is a bug in lidar-dask; please report it."
+    )

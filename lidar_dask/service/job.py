@@ -124,7 +124,9 @@ def start(plan: Plan, client: Client | None = None) -> Job:
     plan.check_space()
     if settings.detach:
         if client is None and settings.cluster is None:
-            raise RequestError("A detached job needs a cluster that stays up. Start `lidar-dask cluster`, and give its file.")
+            raise RequestError(
+                "A detached job needs a cluster that stays up. Start `lidar-dask cluster`, and give its file."
+            )
         client = client or cluster.open_client(settings.cluster or "")
         monitor.install(client)
         client.run_on_scheduler(_detach, plan)

@@ -49,10 +49,16 @@ class Journal:
     def announce(self, client: str, footprints: dict[int, catalog.Footprint]) -> None:
         tiles = self._plan.tiles
         shown = [
-            [number, text.printable(tiles[number].name), catalog.main_box(footprints[number]) if footprints.get(number) else tiles[number].claimed]
+            [
+                number,
+                text.printable(tiles[number].name),
+                catalog.main_box(footprints[number]) if footprints.get(number) else tiles[number].claimed,
+            ]
             for number in list(self.entries)[:MAX_MAP_TILES]
         ]
-        self._publish({"client": client, "folder": text.printable(self._plan.folder), "map": shown, "progress": self.progress()})
+        self._publish(
+            {"client": client, "folder": text.printable(self._plan.folder), "map": shown, "progress": self.progress()}
+        )
 
     def prepared(self, number: int, outcome: Outcome) -> None:
         """Counts the locating or the lending of a tile towards its figures."""
@@ -61,15 +67,21 @@ class Journal:
         if number not in self.entries:
             return
         entry, stats = self.entries[number], outcome.meter.stats()
-        entry["seconds"] = {stage: round(entry["seconds"].get(stage, 0) + value, 6) for stage, value in stats["seconds"].items()}
+        entry["seconds"] = {
+            stage: round(entry["seconds"].get(stage, 0) + value, 6) for stage, value in stats["seconds"].items()
+        }
         for name in FROM_METER:
-            entry[name] = max(entry[name], stats[name]) if name in ("peak_bytes", "pieces") else entry[name] + stats[name]
+            entry[name] = (
+                max(entry[name], stats[name]) if name in ("peak_bytes", "pieces") else entry[name] + stats[name]
+            )
         entry["notes"] = list(dict.fromkeys(entry["notes"] + stats["notes"]))
 
     def start_computing(self) -> None:
         self.phase, self._computing = "running", time.time()
 
-    def settle(self, number: int, status: str, outcome: Outcome | None = None, missing: list[str] | None = None) -> None:
+    def settle(
+        self, number: int, status: str, outcome: Outcome | None = None, missing: list[str] | None = None
+    ) -> None:
         tile = self._plan.tiles[number]
         entry = self.entries.setdefault(number, self._entry(number))  # a context tile is listed only if it fails
         if entry["status"] != "pending":
@@ -80,7 +92,9 @@ class Journal:
         self._points_done += tile.points if status == "done" else 0
         if missing and status != "failed":
             entry["missing_neighbours"] = missing
-            entry["notes"].append(f"It lacks a halo from {text.some(missing)}. Once that is mended, run the same command again.")
+            entry["notes"].append(
+                f"It lacks a halo from {text.some(missing)}. Once that is mended, run the same command again."
+            )
         news: dict[str, Any] = {"tile": number, "status": status}
         if outcome is not None:
             self.prepared(number, outcome)
@@ -89,7 +103,9 @@ class Journal:
             entry.update(details, error=outcome.error, engine=outcome.engine or None, worker=outcome.worker or None)
             figures = ("seconds", "upload_bytes", "download_bytes", "engine", "decoder", "encoder")
             news |= {name: entry[name] for name in figures} | {"name": text.printable(tile.name)}
-            news |= {"error": text.printable(outcome.error or "")} | ({"box": catalog.main_box(footprint)} if footprint else {})
+            news |= {"error": text.printable(outcome.error or "")} | (
+                {"box": catalog.main_box(footprint)} if footprint else {}
+            )
         self._publish({**news, "progress": self.progress()})
 
     def progress(self) -> dict[str, Any]:

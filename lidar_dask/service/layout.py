@@ -22,7 +22,11 @@ def lay_out(plan: Plan, places: dict[int, Place | None]) -> Layout:
     """`places` has every tile that can be read; None for one that needs no neighbours and has no output yet."""
     tiles, layout = plan.tiles, Layout()
     footprints = [
-        (place.footprint if (place := places[number]) else []) if number in places else [tile.claimed] if _is_box(tile.claimed) else []
+        (place.footprint if (place := places[number]) else [])
+        if number in places
+        else [tile.claimed]
+        if _is_box(tile.claimed)
+        else []
         for number, tile in enumerate(tiles)
     ]
     neighbours = _neighbours(plan, places, footprints, layout) if plan.settings.halo else {}  # type: ignore[arg-type]
@@ -35,7 +39,17 @@ def lay_out(plan: Plan, places: dict[int, Place | None]) -> Layout:
         lenders = neighbours.get(number, [])
         named = [[tiles[other].name, places[other].digest] for other in lenders]  # type: ignore[union-attr]
         fields = plan.fields if tile.format == "parquet" else []
-        order = Order(tile.path, tile.name, tile.output, tile.format, settings[tile.format], places[number], named, layout.missing[number], fields)
+        order = Order(
+            tile.path,
+            tile.name,
+            tile.output,
+            tile.format,
+            settings[tile.format],
+            places[number],
+            named,
+            layout.missing[number],
+            fields,
+        )
         if _stays(tile, order, readable, layout.notes[number]):
             layout.kept.append(number)
         else:
@@ -47,7 +61,9 @@ def _is_box(box: list[float] | None) -> bool:
     return box is not None and box[0] <= box[2] and box[1] <= box[3] and max(map(abs, box)) < 1e12
 
 
-def _neighbours(plan: Plan, places: dict[int, Place | None], footprints: list[catalog.Footprint], layout: Layout) -> dict[int, list[int]]:
+def _neighbours(
+    plan: Plan, places: dict[int, Place | None], footprints: list[catalog.Footprint], layout: Layout
+) -> dict[int, list[int]]:
     tiles = plan.tiles
     neighbours, overlaps, foreign = defaultdict(list), defaultdict(list), defaultdict(list)
     pairs, overlapping = catalog.borders(footprints, plan.settings.recipe().ground_reach)
@@ -82,7 +98,11 @@ def _stays(tile: Tile, order: Order, readable: set[str], notes: list[str]) -> bo
     if not absent:
         same_table = {tuple(entry) for entry in order.fields} <= {tuple(entry) for entry in made.fields}
         return now == before and same_table
-    notes.append(f"Kept: its output was made with {text.some(absent)}, which this job lacks, and would get a seam there.")
+    notes.append(
+        f"Kept: its output was made with {text.some(absent)}, which this job lacks, and would get a seam there."
+    )
     if new := [name for name, digest in order.neighbours if digest not in before]:
-        notes.append(f"Its output lacks the present points of {text.some(new)}. Submit it with all its neighbours to mend that.")
+        notes.append(
+            f"Its output lacks the present points of {text.some(new)}. Submit it with all its neighbours to mend that."
+        )
     return True

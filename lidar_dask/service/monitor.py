@@ -105,12 +105,17 @@ class Monitor(SchedulerPlugin):
     def workers(self) -> list[dict[str, Any]]:
         described = []
         for address, worker in self.scheduler.workers.items():
-            entry = {"address": address, "tiles_in_flight": worker.nthreads, "tasks": len(worker.processing), "gpu": None}
-            gauges, pool = worker.metrics.get("gpu") or {}, worker.metrics.get("rmm") or {}
+            entry = {
+                "address": address,
+                "tiles_in_flight": worker.nthreads,
+                "tasks": len(worker.processing),
+                "gpu": None,
+            }
+            pool = worker.metrics.get("rmm") or {}
             if pool.get("rmm-total"):  # a worker of the CPU engine has no pool, even beside a GPU
                 entry["gpu"] = {
-                    "name": str((worker.extra.get("gpu") or {}).get("name", "GPU")),
-                    "utilisation": gauges.get("utilization") or 0,
+                    "name": str(worker.metrics.get("gpu_name") or "GPU"),
+                    "utilisation": worker.metrics.get("gpu_utilization") or 0,
                     "used_bytes": pool["rmm-used"],
                     "pool_bytes": pool["rmm-total"],
                 }
@@ -124,7 +129,10 @@ class Monitor(SchedulerPlugin):
             self.samples[address].append((time.time(), gpu["utilisation"], gpu["used_bytes"]))
 
     def status(self) -> dict[str, Any]:
-        return {"jobs": [{**job.progress, "folder": job.folder} for job in self.jobs.values()], "workers": self.workers()}
+        return {
+            "jobs": [{**job.progress, "folder": job.folder} for job in self.jobs.values()],
+            "workers": self.workers(),
+        }
 
 
 def install(client: Any) -> None:

@@ -79,7 +79,9 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
     if settings.context and not settings.halo:
         raise RequestError("Context tiles serve as neighbours, which --no-halo forbids. Leave one of the two out.")
     seen: set[tuple[int, int]] = set()
-    tiles = [Tile(path, False) for path in _expand(paths, seen)] + [Tile(path, True) for path in _expand(settings.context, seen)]
+    tiles = [Tile(path, False) for path in _expand(paths, seen)] + [
+        Tile(path, True) for path in _expand(settings.context, seen)
+    ]
     if not tiles or tiles[0].context:
         raise RequestError("No tiles are given. Name LAS or LAZ files, folders or patterns.")
     free = _free_bytes(Path(folder))
@@ -89,8 +91,12 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
     found = host.parallel(lambda tile: _look_at_output(tile, settings), wanted)
     if conflicts := [conflict for conflict, _ in found if conflict]:
         more = f" So do {len(conflicts) - 1:,} more outputs." if len(conflicts) > 1 else ""
-        raise RequestError(f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder.")
-    return Plan(settings, folder, tiles, parquet.union(tile.fields for tile in wanted), sum(needed for _, needed in found), free)
+        raise RequestError(
+            f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
+        )
+    return Plan(
+        settings, folder, tiles, parquet.union(tile.fields for tile in wanted), sum(needed for _, needed in found), free
+    )
 
 
 def _expand(patterns: Iterable[str | os.PathLike[str]], seen: set[tuple[int, int]]) -> list[str]:
@@ -108,7 +114,9 @@ def _expand(patterns: Iterable[str | os.PathLike[str]], seen: set[tuple[int, int
             elif match == pattern or match.lower().endswith(INPUT_SUFFIXES):
                 found.append(match)
         if not found:
-            raise RequestError(f"{pattern} names no LAS or LAZ file. Check the path; folders are not searched in depth.")
+            raise RequestError(
+                f"{pattern} names no LAS or LAZ file. Check the path; folders are not searched in depth."
+            )
         for path in found:
             if (identity := _identity(path)) not in seen:
                 seen.add(identity)
@@ -173,9 +181,13 @@ def _check_names(tiles: list[Tile], inputs: set[tuple[int, int]]) -> None:
     for tile in tiles:
         other = owners.setdefault(tile.output, tile)
         if other is not tile:
-            raise RequestError(f"{other.path} and {tile.path} would both become {tile.output}. Rename one, or submit them apart.")
+            raise RequestError(
+                f"{other.path} and {tile.path} would both become {tile.output}. Rename one, or submit them apart."
+            )
         if tile.output and os.path.lexists(tile.output) and _identity(tile.output) in inputs:
-            raise RequestError(f"The output {tile.output} is one of the inputs, which are never changed. Choose another folder with -o.")
+            raise RequestError(
+                f"The output {tile.output} is one of the inputs, which are never changed. Choose another folder with -o."
+            )
 
 
 def _look_at_output(tile: Tile, settings: Settings) -> tuple[str | None, int]:
@@ -184,7 +196,9 @@ def _look_at_output(tile: Tile, settings: Settings) -> tuple[str | None, int]:
     if tile.error or not os.path.lexists(tile.output):
         return None, 0 if tile.error else tile.estimate
     if not os.path.isfile(tile.output) or not os.access(tile.output, os.R_OK):
-        raise RequestError(f"{tile.output} exists, and is not a file that can be read. Move it, or choose another folder.")
+        raise RequestError(
+            f"{tile.output} exists, and is not a file that can be read. Move it, or choose another folder."
+        )
     existing, wanted = read_existing(tile.output), recorded_settings(settings, tile.format)
     made, size = existing.provenance, os.path.getsize(tile.output)
     conflict = None

@@ -34,7 +34,9 @@ class Report:
             data = json.loads(file.read_bytes())
             version = data["version"]
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise RequestError(f"{file} is not a report that can be read ({error}). Run the job again to get one.") from None
+            raise RequestError(
+                f"{file} is not a report that can be read ({error}). Run the job again to get one."
+            ) from None
         if version != FORMAT_VERSION:
             raise RequestError(f"{file} has format version {version}. Upgrade lidar-dask to read it.")
         return cls(data)
@@ -90,16 +92,23 @@ class Report:
         for tile in self.tiles:
             for note in tile["notes"]:
                 notes[note].append(os.path.basename(tile["input"]))
-        lines = _shortened([f"Note: {note}" for note in data["notes"]] + [f"Note on {text.some(names)}: {note}" for note, names in notes.items()])
+        lines = _shortened(
+            [f"Note: {note}" for note in data["notes"]]
+            + [f"Note on {text.some(names)}: {note}" for note, names in notes.items()]
+        )
         lines += _shortened([f"Failed: {os.path.basename(tile['input'])}: {tile['error']}" for tile in self.failed])
         points, seconds = sum(tile["points"] for tile in done), data["seconds"]
         summary = f"{text.counted(len(done), 'tile')} done"
         if done:
-            summary += f" ({text.points(points)} points in {text.duration(seconds)}, {text.points(points / seconds)} points/s)"
+            summary += (
+                f" ({text.points(points)} points in {text.duration(seconds)}, {text.points(points / seconds)} points/s)"
+            )
         for status, words in (("kept", "already up to date"), ("failed", "failed"), ("pending", "not started")):
             summary += f", {count:,} {words}" if (count := len(self._having(status))) else ""
         lines += [f"Stopped: {data['stopped']}"] if data["stopped"] else []
-        return [text.printable(line) for line in [*lines, f"{summary}. Outputs and {FILE_NAME} are in {data['folder']}"]]
+        return [
+            text.printable(line) for line in [*lines, f"{summary}. Outputs and {FILE_NAME} are in {data['folder']}"]
+        ]
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -108,9 +117,17 @@ class Report:
         return f"<Report: {self._lines()[-1]}>"
 
     def _repr_html_(self) -> str:
-        table = self.table().drop(columns=["output", "error"]).to_html(max_rows=MOST_SHOWN, index=False, float_format="%.3f", na_rep="")
+        table = (
+            self.table()
+            .drop(columns=["output", "error"])
+            .to_html(max_rows=MOST_SHOWN, index=False, float_format="%.3f", na_rep="")
+        )
         return "".join(f"<p>{html.escape(line)}</p>" for line in self._lines()) + table
 
 
 def _shortened(lines: list[str]) -> list[str]:
-    return lines if len(lines) <= MOST_SHOWN else [*lines[:MOST_SHOWN], f"... and {len(lines) - MOST_SHOWN:,} more, in {FILE_NAME}"]
+    return (
+        lines
+        if len(lines) <= MOST_SHOWN
+        else [*lines[:MOST_SHOWN], f"... and {len(lines) - MOST_SHOWN:,} more, in {FILE_NAME}"]
+    )

@@ -60,7 +60,9 @@ def _attempt(settings: Settings, work: Callable[[Pipeline, Meter], Any]) -> Outc
         except (TileError, RequestError, OutputError) as error:
             outcome.error, outcome.stops_job = str(error), isinstance(error, OutputError)
         except MemoryError as error:
-            outcome.error = f"Out of memory, even in smaller pieces ({error}). Lower --tiles-in-flight, or give more memory."
+            outcome.error = (
+                f"Out of memory, even in smaller pieces ({error}). Lower --tiles-in-flight, or give more memory."
+            )
         except OSError as error:
             outcome.error = f"Reading or writing failed: {error}. Check the disk, and run the same command again."
             if pause is not None:
@@ -90,7 +92,9 @@ def pick(number: int, loan: Outcome) -> Outcome:
     return replace(loan, value=strips.get(number), meter=loan.meter if next(iter(strips), None) == number else Meter())
 
 
-def enrich(settings: Settings, job: str, number: int, order: tile.Order, lenders: list[int], *loans: Outcome) -> Outcome:
+def enrich(
+    settings: Settings, job: str, number: int, order: tile.Order, lenders: list[int], *loans: Outcome
+) -> Outcome:
     get_worker().log_event(TOPIC, {"job": job, "running": number})
     lost = [named[0] for named, loan in zip(order.neighbours, loans, strict=True) if loan.error]
     lent = [named for named, loan in zip(order.neighbours, loans, strict=True) if not loan.error]
@@ -98,6 +102,8 @@ def enrich(settings: Settings, job: str, number: int, order: tile.Order, lenders
     strips = [loan.value for loan in loans if loan.value is not None]
     outcome = _attempt(settings, lambda pipeline, meter: tile.enrich(pipeline, meter, order, strips))
     outcome.lenders = {
-        lender: replace(loan, value=None) for lender, loan in zip(lenders, loans, strict=True) if loan.error or loan.meter.spans
+        lender: replace(loan, value=None)
+        for lender, loan in zip(lenders, loans, strict=True)
+        if loan.error or loan.meter.spans
     }
     return outcome

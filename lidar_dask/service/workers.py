@@ -54,7 +54,9 @@ class Crew:
                 "here or on the worker that shares the GPU."
             )
         pool = (settings.vram_limit or int(free * devices.FREE_SHARE)) // 256 * 256
-        tiles = min(MAX_GPU_TILES, max(2, pool // GPU_BYTES_PER_TILE), host.memory() // len(gpus) // HOST_BYTES_PER_TILE)
+        tiles = min(
+            MAX_GPU_TILES, max(2, pool // GPU_BYTES_PER_TILE), host.memory() // len(gpus) // HOST_BYTES_PER_TILE
+        )
         return cls(engine, reason, len(gpus), settings.tiles_in_flight or max(1, tiles), pool, gpus)
 
     def describe(self) -> str:
@@ -102,12 +104,20 @@ class WorkerSetup(WorkerPlugin):
     idempotent = True
 
     def setup(self, worker: Any) -> None:
+        worker.metrics["gpu_name"] = lambda worker: worker.monitor.gpu_name
         if DEVICE_VARIABLE not in os.environ:
             return
         sys.setswitchinterval(GIL_SECONDS)
+        sys.unraisablehook = _unless_cuda
         if hasattr(os, "sched_getaffinity"):  # dask-cuda picks the cores near the GPU, allowed or not
             allowed = os.sched_getaffinity(os.getppid())
             os.sched_setaffinity(0, os.sched_getaffinity(0) & allowed or allowed)
+
+
+def _unless_cuda(unraisable: Any) -> None:
+    """Once a CUDA context is ruined, every destructor fails too. The task meets the same error, and ends the worker."""
+    if not unraisable.exc_type.__name__.startswith("CUDA"):
+        sys.__unraisablehook__(unraisable)
 
 
 def dask_setup(worker: Any) -> None:

@@ -150,6 +150,9 @@ inline unsigned __ballot_sync(unsigned, bool holds) {
     return emulator::reduce((unsigned)holds << emulator::current, 2, [](unsigned a, unsigned b) { return a | b; });
 }
 inline bool __any_sync(unsigned all, bool holds) { return __ballot_sync(all, holds); }
+inline unsigned __reduce_add_sync(unsigned, unsigned value) {
+    return emulator::reduce(value, 5, [](unsigned a, unsigned b) { return a + b; }) - value;
+}
 template <class T> T __reduce_min_sync(unsigned, T value) { return emulator::reduce(value, 3, min<T, T>); }
 template <class T> T __reduce_max_sync(unsigned, T value) { return emulator::reduce(value, 4, max<T, T>); }
 

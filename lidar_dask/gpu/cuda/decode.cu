@@ -21,6 +21,7 @@ constexpr int M_CHANGES = 0, M_CHANNEL = 8, M_RETURNS = 9, M_RETURN = 25, M_RETU
 constexpr int M_X = 42, M_Y = M_X + CORRECTORS + 2, M_Z = M_Y + CORRECTORS + 22;
 constexpr int M_CLASS = M_Z + CORRECTORS + 20, M_FLAGS = M_CLASS + 64, MODELS = M_FLAGS + 64;
 constexpr int CHANNELS = 4;
+constexpr int RESIDENT_WARPS = __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 ? 24 : 16;  // on each multiprocessor
 constexpr int Y_LANES = 16;  // X's twelve medians are in the lanes from 0, Y's in those from here
 constexpr int WITHHELD_FLAG = 4;
 
@@ -68,7 +69,7 @@ INLINE u32 correction(Models& models, Stream& stream, BitModel& smallest, int ax
     bits = models.decode<2>(stream, base + CORRECTORS + context, 33);
     if (bits == 0) return smallest.decode(stream, axis);
     if (bits == 32) return 0x80000000u;
-    u32 value = bits <= 5 ? models.decode<1>(stream, base + bits, 1 << bits)
+    u32 value = bits <= 6 ? models.decode<2>(stream, base + bits, 1 << bits)
                           : models.decode<8>(stream, base + bits, 1 << min(bits, 8u));
     if (bits > 8) value = value << (bits - 8) | stream.raw_bits(bits - 8);
     return value >> (bits - 1) ? value + 1 : value - ((1u << bits) - 1);
@@ -76,7 +77,7 @@ INLINE u32 correction(Models& models, Stream& stream, BitModel& smallest, int ax
 
 INLINE u32 little_endian(const u8* bytes) { return bytes[0] | bytes[1] << 8 | bytes[2] << 16 | (u32)bytes[3] << 24; }
 
-extern "C" __global__ void __launch_bounds__(WARP)
+extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS)
 decode(const u8* data, const Chunk* chunks, u32* arenas, int arena_units, const u8* class_tags, int ignore_withheld,
        int* xyz, u8* tags, int* statuses) {
     __shared__ u32 states[CHANNELS * MODELS];

@@ -1,5 +1,5 @@
 // An arithmetic decoder run by a whole warp. Every lane holds the same decoder state, and a share of
-// each model's table, so that finding a symbol takes two warp reductions instead of a search.
+// each model's table, so that finding a symbol takes three warp reductions instead of a search.
 //
 // Whatever the bytes say, reads stay inside the layer's padded buffer and every symbol is in range.
 
@@ -80,8 +80,8 @@ struct BitModel {
     }
 };
 
-// A model's table has EACH entries a lane, as frequency << 16 | symbol, and then as many counts.
-// Fills it from the counts, or from ones if it is new.
+// A model's table has `each` cumulative frequencies a lane, padded with copies of the last, and then as
+// many counts. Fills it from the counts, or from ones if it is new.
 __device__ __noinline__ void rebuild_table(u32* table, int each, int symbols, bool is_new) {
     u32* counts = table + each * WARP;
     int first = lane_id() * each;
@@ -99,14 +99,16 @@ __device__ __noinline__ void rebuild_table(u32* table, int each, int symbols, bo
         for (int i = 0; i < 8; i++) sum += own[i] = (own[i] + 1) / 2;
         through = warp_scan(sum);
     }
-    u32 scale = frequency_scale(from_lane(through, WARP - 1)), before = through - sum;
+    u32 scale = frequency_scale(from_lane(through, WARP - 1)), before = through - sum, last = 0;
 #pragma unroll
     for (int i = 0; i < 8; i++) {
         if (i >= each) break;
-        table[first + i] = first + i < symbols ? cumulative_frequency(scale, before) << 16 | (first + i) : 0xFFFFFFFFu;
         if (is_new || halve) counts[first + i] = own[i];
+        if (first + i < symbols) table[first + i] = last = cumulative_frequency(scale, before);
         before += own[i];
     }
+    last = warp_max(last);
+    for (int symbol = max(first, symbols); symbol < first + each; symbol++) table[symbol] = last;
     __syncwarp();
 }
 
@@ -138,30 +140,27 @@ struct Models {
         }
         u32* table = arena + (state >> 16) * UNIT;
         Entries<EACH> own = ((const Entries<EACH>*)table)[lane_id()];
-        u32 unit = stream.length >> FREQUENCY_BITS;
-        u32 above = (min(stream.value / unit, MAX_TOTAL - 1) + 1) << 16;
-        // Entries below `above` wrap around, so the largest difference is the symbol's and the smallest the next one's.
-        u32 largest = 0, smallest = 0xFFFFFFFFu;
+        u32 unit = stream.length >> FREQUENCY_BITS, start = 0, end = stream.length, passed = 0;
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
-            largest = max(largest, own.entry[i] - above);
-            smallest = min(smallest, own.entry[i] - above);
+            if (own.entry[i] * unit <= stream.value) start = own.entry[i] * unit, passed++;
+            if (own.entry[EACH - 1 - i] * unit > stream.value) end = own.entry[EACH - 1 - i] * unit;
         }
-        u32 found = warp_max(largest) + above, next = warp_min(smallest) + above;
-        u32 symbol = min(found & 0xFFFF, symbols - 1u), start = (found >> 16) * unit;
+        u32 symbol = min(warp_sum(passed) - 1, symbols - 1u);
+        start = warp_max(start);
         stream.value -= start;
-        stream.length = max((symbol == symbols - 1u ? stream.length : (next >> 16) * unit) - start, 1u);
+        stream.length = max(warp_min(end) - start, 1u);
         stream.renormalise();
 
-        state--;
-        bool due = (state & 0xFFFF) == 0;
-        if (lane_id() == 0) {
-            atomicAdd(table + EACH * WARP + symbol, 1u);
-            if (due) state |= intervals[model] = next_interval(intervals[model], symbols);
-            states[model] = state;
+        if (lane_id() == 0) atomicAdd(table + EACH * WARP + symbol, 1u);
+        if ((--state & 0xFFFF) == 0) {
+            state |= next_interval(intervals[model], symbols);
+            __syncwarp();
+            if (lane_id() == 0) intervals[model] = state;
+            rebuild_table(table, EACH, symbols, false);
         }
+        if (lane_id() == 0) states[model] = state;
         __syncwarp();
-        if (due) rebuild_table(table, EACH, symbols, false);
         return symbol;
     }
 };

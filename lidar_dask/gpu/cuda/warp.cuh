@@ -30,7 +30,13 @@ template <class T> INLINE T warp_max(T value) {
     return value;
 }
 
+template <class T> INLINE T warp_sum(T value) {
+    for (int span = WARP / 2; span; span /= 2) value += __shfl_xor_sync(ALL_LANES, value, span);
+    return value;
+}
+
 #if __CUDA_ARCH__ >= 800
+INLINE u32 warp_sum(u32 value) { return __reduce_add_sync(ALL_LANES, value); }
 INLINE u32 warp_min(u32 value) { return __reduce_min_sync(ALL_LANES, value); }
 INLINE u32 warp_max(u32 value) { return __reduce_max_sync(ALL_LANES, value); }
 INLINE int warp_min(int value) { return __reduce_min_sync(ALL_LANES, value); }

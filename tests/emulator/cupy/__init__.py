@@ -174,7 +174,9 @@ class RawModule:
             addresses = np.array([value.ctypes.data for value in values], np.uint64)
             sizes = np.array([value.nbytes for value in values], np.int32)
             with _launching:
-                wrong = getattr(self._library, f"launch_{name}")(*grid, *block, addresses.ctypes, sizes.ctypes, len(values))
+                wrong = getattr(self._library, f"launch_{name}")(
+                    *grid, *block, addresses.ctypes, sizes.ctypes, len(values)
+                )
             assert not wrong, f"argument {wrong} of {name} has the wrong size"
 
         return launch
