@@ -12,8 +12,8 @@ CELL_METRES = 128
 MAX_BOXES = 32
 LOOSENESS = 1.3  # a box may be this much larger than the cells in it
 MARGIN = 1e-4  # metres, for rounding
-OVERLAP_SHARE = 0.01
-OVERLAP_WIDTH = 1.0
+OVERLAP_WIDTH = 1.0  # tiles overlap if they share more than this width, and one of these two areas
+OVERLAP_SHARE, OVERLAP_AREA = 0.01, 200.0
 
 
 def cell_shifts(frame: Frame) -> list[int]:
@@ -65,7 +65,9 @@ def borders(footprints: Sequence[Footprint], reach: float) -> tuple[np.ndarray, 
     codes, pair = np.unique(owners[first] * len(footprints) + owners[second], return_inverse=True)
     pairs = np.column_stack(np.divmod(codes, max(len(footprints), 1)))
     areas = np.bincount(owners, _area(boxes), len(footprints))
-    return pairs, np.bincount(pair, shared, len(pairs)) > OVERLAP_SHARE * areas[pairs].min(axis=1)
+    return pairs, np.bincount(pair, shared, len(pairs)) > np.minimum(
+        OVERLAP_SHARE * areas[pairs].min(axis=1), OVERLAP_AREA
+    )
 
 
 def _touching(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +79,8 @@ def _touching(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         levels.append(
             np.hstack([np.minimum.reduceat(levels[-1][:, :2], starts), np.maximum.reduceat(levels[-1][:, 2:], starts)])
         )
-    first = second = np.zeros(min(len(boxes), 1), np.int64)
+    first: np.ndarray = np.zeros(min(len(boxes), 1), np.int64)
+    second = first
     for level in levels[-2::-1]:
         first, second = (2 * first[:, None] + [0, 0, 1, 1]).ravel(), (2 * second[:, None] + [0, 1, 0, 1]).ravel()
         valid = (first <= second) & (second < len(level))
@@ -102,6 +105,13 @@ def _z_order(boxes: np.ndarray) -> np.ndarray:
 def main_box(boxes: Footprint) -> list[float]:
     """Where most of a tile is."""
     return max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]), default=[0.0] * 4)
+
+
+def covers(boxes: Footprint, box: list[float]) -> bool:
+    """Whether they take up most of it."""
+    own = np.reshape(boxes, (-1, 4))
+    sides = (np.minimum(own[:, 2:], box[2:]) - np.maximum(own[:, :2], box[:2]) + 1).clip(0)
+    return bool(sides.prod(axis=1).sum() > 0.75 * _area(np.array(box)))
 
 
 def sweep(footprints: Sequence[Footprint]) -> list[int]:

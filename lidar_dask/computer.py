@@ -111,7 +111,8 @@ class FeatureComputer:
         return self._variants[gpu, k]
 
     def __repr__(self) -> str:
-        return f"<FeatureComputer: {len(self.columns)} columns on {self._pipeline.engine.description} ({self._pipeline.reason})>"
+        engine = f"{self._pipeline.engine.description} ({self._pipeline.reason})"
+        return f"<FeatureComputer: {len(self.columns)} columns on {engine}>"
 
 
 def compute_features(

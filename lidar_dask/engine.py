@@ -87,7 +87,7 @@ class Session(ABC):
 
     @abstractmethod
     def turn(self) -> AbstractContextManager[Any]:
-        """Waits for this tile's turn to compute. Tiles that shared the engine evenly would all end, and write, at once."""
+        """Waits for a turn to compute. Tiles that shared the engine evenly would all end, and write, at once."""
 
     @abstractmethod
     def upload(self, array: Array) -> Array:

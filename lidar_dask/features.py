@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Flag, IntEnum, auto
+from typing import Any, cast
 
 SEARCH_BOUND = 10.0  # metres within which k neighbours are sought when no radius is given
 GROUND_REACH = 50.0
@@ -104,7 +105,7 @@ LEGEND = (
 )
 
 # How both engines refer to a feature: its row in the table.
-F = IntEnum("F", [name.upper() for name in FEATURES], start=0)  # type: ignore[misc]
+F = cast(Any, IntEnum)("F", [name.upper() for name in FEATURES], start=0)
 
 
 def feature_set(tier: str) -> tuple[str, ...]:

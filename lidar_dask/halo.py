@@ -26,6 +26,7 @@ class Place:
     digest: str
     footprint: catalog.Footprint
     chunks: bytes = b""  # if known, each chunk's box in a raster of 256 by 256 over the footprint
+    stamp: str = ""  # of the file when it was read; while that holds, so does the digest
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,8 @@ def cut_strips(
     if place.chunks:
         own = np.frombuffer(place.chunks, np.uint8).reshape(-1, 1, 4)
         wanted = _rastered(np.vstack(list(boxes.values()))[:, :4], place.footprint, frame)
-        source = source.only(
-            ((own[..., :2] <= wanted[:, 2:]) & (own[..., 2:] >= wanted[:, :2])).all(axis=2).any(axis=1)
-        )
+        meet = (own[..., :2] <= wanted[:, 2:]) & (own[..., 2:] >= wanted[:, :2])
+        source = source.only(np.any(meet[..., 0] & meet[..., 1], axis=1))
     for _, points in stream(session, source, recipe):
         for tile, parts in found.items():
             parts.append(session.select(points, boxes[tile]))

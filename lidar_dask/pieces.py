@@ -47,8 +47,8 @@ def cut(
             yield own, halo
         elif max(widths) < SMALLEST_PIECE:
             raise RequestError(
-                f"{len(own) + len(halo):,} points lie within {reaches[1]:g} m of one spot, and do not fit in the GPU memory "
-                "allowed. Raise vram_limit, give a smaller radius, or choose the device cpu."
+                f"{len(own) + len(halo):,} points lie within {reaches[1]:g} m of one spot, and do not fit in the "
+                "GPU memory allowed. Raise vram_limit, give a smaller radius, or choose the device cpu."
             )
         else:
             lower = middles[int(np.argmax(widths))]

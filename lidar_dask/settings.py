@@ -118,6 +118,14 @@ def _paths(value: Any) -> tuple[str, ...]:
     return tuple(_path(item) for item in ([value] if isinstance(value, str) else _items(value)))
 
 
+def _address(value: Any) -> str:
+    """To Dask, a port alone would mean every interface."""
+    host, _, port = str(value).strip().rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise ValueError("give HOST:PORT, or a port alone")
+    return f"{host or '127.0.0.1'}:{port}"
+
+
 def _option(default: Any, parse: Parser, metavar: str, text: str) -> Any:
     """A field of Settings. An empty metavar marks a switch."""
     return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": text})
@@ -170,7 +178,7 @@ class Settings:
     batch_size: int = _option(4, _whole(1, 4096), "N", "chunks that come down from the GPU together (default: 4)")
     streams: int = _option(3, _whole(1, 3), "N", "CUDA streams per tile: compute, download, upload (default: 3)")
     dashboard_address: str = _option(
-        "127.0.0.1:8787", str, "HOST:PORT", "where the dashboard listens (default: 127.0.0.1:8787)"
+        "127.0.0.1:8787", _address, "HOST:PORT", "where the dashboard listens (default: 127.0.0.1:8787)"
     )
 
     @classmethod

@@ -1,4 +1,4 @@
-"""A made-up town as an aircraft would scan it: terrain, gabled and flat roofs, walls, and trees with several returns."""
+"""A made-up town as an aircraft would scan it: terrain, roofs, walls, and trees with several returns."""
 
 import datetime
 from pathlib import Path

@@ -53,7 +53,10 @@ def test_the_page_follows_a_job(browser, tmp_path):
 
     tiles = row_of_tiles(tmp_path / "in", 9, 300)
     tiles[0] = patch(tiles[0], Raw(tiles[0]).start + 38, "<I", 1).rename(tiles[0].with_name(f"{HOSTILE}.laz"))
-    held = "while task == 'enrich' and len(list(here.parent.glob('<*/*.laz'))) > 1 and not (here / 'go').exists(): time.sleep(0.05)"
+    held = """
+while task == "enrich" and len(list(here.parent.glob("<*/*.laz"))) > 1 and not (here / "go").exists():
+    time.sleep(0.05)
+"""
     with (
         serving(tmp_path, "--device", "cpu", env=meddling(tmp_path / "meddle", held)) as cluster,
         connect(cluster.file) as client,
@@ -117,7 +120,7 @@ def test_real_gpu_figures_reach_the_page(tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 4, 500_000)
     with start_cluster(vram_limit="4GB", dashboard_address="127.0.0.1:0") as client:
         page, end = Page(client.cluster.scheduler.plugins[monitor.NAME]), time.monotonic() + 60
-        while time.monotonic() < end and not any(max(own) > 0 for own in page._gpus.data["busy"]):
+        while time.monotonic() < end and not (page._summary.text and max(page._gpus.data["busy"][0]) > 0):
             assert submit(tiles, tmp_path / "out", client=client, k=100, overwrite=True).wait().ok
             client.sync(_updated, page)
     assert page._gauges.visible and max(page._gpus.data["busy"][0]) > 0 and "GB/s" in page._summary.text

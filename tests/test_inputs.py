@@ -235,6 +235,26 @@ def test_a_bad_tile_fails_alone(run, tmp_path, suffix, spoil, cause):
     assert [tile["status"] for tile in run([good, bad]).tiles] == ["done", "done"]
 
 
+@pytest.mark.parametrize("suffix", ["las", "laz"])
+def test_a_count_that_is_too_low_loses_no_points_in_silence(run, tmp_path, suffix):
+    source = patch(small(tmp_path / f"a.{suffix}", point_format=3), 107, "<I", 100)
+    source.write_bytes(source.read_bytes() + b"end")
+    assert "100 points" in run(source).failed[0]["error"]
+
+
+def test_heights_outside_the_header_are_warned_of(run, device, tmp_path):
+    source = small(tmp_path / "a.laz")
+    assert "lie outside" not in str(run(source, tmp_path / "sound", device=device))
+    assert "or the file is damaged" in str(run(patch(source, 211, "<d", 5.0), device=device))
+
+
+def test_keys_that_contradict_or_say_degrees(run, tmp_path):
+    heights = geo_keys(small(tmp_path / "a.las", point_format=1), k3072=2154, k4096=6360, k4099=9001)
+    degrees = geo_keys(small(tmp_path / "b.las", point_format=1, scale=1e-7, offset=(2, 48, 0)), k1024=2, k2048=32767)
+    report = run([heights, degrees])
+    assert "For heights the CRS says us-ft" in str(report) and "Reproject" in report.tiles[1]["error"]
+
+
 def _in_feet(tmp_path):
     compound = pyproj.crs.CompoundCRS("m and ft", ["EPSG:2991", "EPSG:6360"]).to_wkt()
     return {

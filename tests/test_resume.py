@@ -3,17 +3,20 @@
 import errno
 import os
 import shutil
+import threading
 
+import laspy
 import numpy as np
 import pytest
 
-from lidar_dask import Report, RequestError, submit, tile
+from lidar_dask import Report, RequestError, halo, submit, tile
 from lidar_dask.cpu.engine import CpuSession
+from lidar_dask.formats import source
 from lidar_dask.service import tasks
 
 from .clouds import street, write_las
 from .lasfiles import Raw, patch
-from .processes import contents, row_of_tiles
+from .processes import contents, row_of_tiles, until
 
 
 @pytest.fixture
@@ -60,6 +63,65 @@ def test_fewer_tiles_never_bring_a_seam(run, tiles, tmp_path):
     tiles[2].write_bytes(tiles[2].read_bytes()[:-50])
     assert statuses(run(tiles)) == "kept kept failed kept"
     assert contents(tmp_path / "out") == before
+
+
+def test_a_neighbour_under_a_new_name(run, tiles):
+    run(tiles)
+    assert statuses(run([*tiles[:3], tiles[3].rename(tiles[3].with_name("v2.laz"))])) == "kept kept kept done"
+    other = patch(tiles[3].with_name("v2.laz"), 26, "4s", b"edit").rename(tiles[3].with_name("v3.laz"))
+    assert statuses(run([*tiles[:3], other])) == "kept kept done done"
+
+
+def test_a_namesake_in_the_context_is_missed_too(run, tiles, tmp_path):
+    (tmp_path / "context").mkdir()
+    run(tiles[0], context=tiles[1].rename(tmp_path / "context" / tiles[0].name))
+    assert statuses(run(tiles[0])) == "kept"
+
+
+def test_a_neighbour_that_can_no_longer_lend_brings_no_seam(run, tiles, tmp_path):
+    run(tiles)
+    before, raw = contents(tmp_path / "out"), Raw(tiles[1])
+    patch(tiles[1], raw.start + 8 + raw.length + 8, "<I", 9)
+    assert statuses(run(tiles)) == "kept failed kept kept" and contents(tmp_path / "out") == before
+
+
+def test_failing_to_lend_fails_the_job(run, tiles, monkeypatch):
+    def lend(*arguments):
+        raise MemoryError("none left")
+
+    monkeypatch.setattr(tile, "lend", lend)
+    report = run(tiles[:2])
+    assert not report.ok and "none left" in str(report)
+
+
+def test_an_edited_output_is_not_replaced(run, tiles):
+    (output,) = run(tiles[0]).outputs
+    las = laspy.read(output)
+    las.classification[:100] = 6
+    las.write(output)
+    with pytest.raises(RequestError, match="was edited"):
+        run(tiles[0])
+
+
+def test_cancelling_starts_no_more_tiles(client, tmp_path, monkeypatch):
+    tiles, begun, go = row_of_tiles(tmp_path / "in", 12, 30), [], threading.Event()
+
+    def enrich(*arguments, real=tile.enrich):
+        begun.append(1)
+        go.wait(60)
+        return real(*arguments)
+
+    monkeypatch.setattr(tile, "enrich", enrich)
+    monkeypatch.setattr(source, "SETTLING_SECONDS", -1)
+    job = submit(tiles, tmp_path / "out", client=client, device="cpu")
+    until(lambda: len(begun) == 2)
+    job.cancel()
+    until(lambda: sum(key[0].startswith("enrich") for key in list(client.futures)) == 2)
+    until(lambda: not any(worker.state.ready for worker in client.cluster.workers.values()))
+    go.set()
+    assert len(job.wait().outputs) == len(begun) == 2
+    monkeypatch.setattr(halo, "locate", None)  # the footprints were kept
+    assert submit(tiles, tmp_path / "out", client=client, device="cpu").wait().ok
 
 
 def test_outputs_that_are_not_whole_are_redone(run, tiles, tmp_path):
@@ -148,7 +210,7 @@ def test_a_job_that_will_not_fit_does_not_start(run, tiles, tmp_path, monkeypatc
 def test_an_unwritable_folder(run, tiles):
     with pytest.raises(RequestError, match="not a folder"):
         run(tiles[0], tiles[1] / "out")
-    with pytest.raises(RequestError, match="cannot be written|free"):
+    with pytest.raises(RequestError, match=r"cannot be written|free"):
         run(tiles[0], "/proc/lidar-dask")
 
 

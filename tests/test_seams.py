@@ -131,7 +131,7 @@ def test_only_tiles_of_one_crs_are_neighbours(run, tmp_path):
         )
     ]
     report = run(paths)
-    assert [[name for name, _ in Raw(path).provenance()["neighbours"]] for path in report.outputs] == [
+    assert [[other["name"] for other in Raw(path).provenance()["neighbours"]] for path in report.outputs] == [
         ["b.laz"],
         ["a.laz"],
         [],
@@ -153,3 +153,7 @@ def test_borders_against_all_pairs(seed):
         )
     ]
     assert catalog.borders(footprints, 10)[0].tolist() == expected
+
+
+def test_a_thin_buffer_on_large_tiles_is_an_overlap():
+    assert catalog.borders([[[0, 0, 1002, 1000]], [[998, 0, 2000, 1000]]], 10)[1].tolist() == [True]

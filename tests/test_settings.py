@@ -100,3 +100,8 @@ def test_requests_that_cannot_work(options, message):
 def test_halos_follow_from_the_features(options, reach, ground):
     recipe = Settings.of(options).recipe()
     assert (recipe.reach, recipe.ground_reach) == (reach, ground)
+
+
+@pytest.mark.parametrize("given", [8788, ":8788", "127.0.0.1:8788"])
+def test_a_port_alone_stays_on_loopback(given):
+    assert Settings.of({"dashboard_address": given}).dashboard_address == "127.0.0.1:8788"

@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,11 @@ import laspy
 import numpy as np
 import psutil
 import pynvml
-from distributed import Client
 
 from .. import devices, text
 from ..errors import LidarDaskError
 from ..meter import STAGES, covered
-from ..service.cluster import start_cluster
+from ..service.cluster import Client, start_cluster
 from ..service.driver import Driver
 from ..service.plan import make_plan
 from ..settings import Settings
@@ -206,11 +206,8 @@ def variants(bench: Bench) -> Iterator[str]:
                 ),
             ):
                 with tempfile.TemporaryDirectory(dir=bench.folder) as output:
-                    seconds = timed(
-                        lambda o=output, e=environment: subprocess.run(
-                            [*command, o], env=os.environ | e, check=True, capture_output=True
-                        )
-                    )  # type: ignore[misc]
+                    run = partial(subprocess.run, [*command, output], check=True, capture_output=True)
+                    seconds = timed(partial(run, env=os.environ | environment))
                 yield line(f"{name}: the whole command, {len(paths)} tiles", seconds)
 
 

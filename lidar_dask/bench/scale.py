@@ -1,9 +1,12 @@
 """National scale: planning, many files, and many workers."""
 
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import laspy
@@ -12,7 +15,7 @@ import psutil
 
 from .. import text
 from ..halo import Place
-from ..service.cluster import start_cluster
+from ..service.cluster import connect, start_cluster
 from ..service.driver import Driver
 from ..service.layout import lay_out
 from ..service.plan import Plan, Tile, make_plan
@@ -39,7 +42,7 @@ def _grid(shape: tuple[int, int], folder: str) -> tuple[Plan, dict[int, Place]]:
     """A survey of 1 km tiles that exist only as names."""
     tiles = [Tile(f"/{i}_{j}.laz", False, f"{folder}/{i}_{j}.laz", "laz", 20_000_000) for i, j in np.ndindex(shape)]
     boxes = ([1000.0 * i, 1000.0 * j, 1000 * i + 999.99, 1000 * j + 999.99] for i, j in np.ndindex(shape))
-    return Plan(Settings(), folder, tiles, [], 0, 0), {n: Place(f"{n:016x}", [box]) for n, box in enumerate(boxes)}
+    return Plan(Settings(), folder, tiles, [], 0), {n: Place(f"{n:016x}", [box]) for n, box in enumerate(boxes)}
 
 
 def _planning() -> str:
@@ -73,7 +76,8 @@ def _many_files(bench: Bench) -> list[str]:
     memory = " then ".join(text.size(samples[len(samples) * quarter // 4 - 1][1]) for quarter in (2, 3, 4))
     return [
         line(f"{done:,} small files of {len(paths):,}", report["seconds"], f"{done / report['seconds']:.0f} tiles/s"),
-        f"      at most {max(tasks for tasks, _ in samples)} tasks in the scheduler and {driver.graph.most_loans} tiles' strips held",
+        f"      at most {max(tasks for tasks, _ in samples)} tasks in the scheduler, "
+        f"and {driver.graph.most_strips} strips of {8 * len(paths):,} waiting for their tiles",
         f"      scheduler and client at half time, three quarters and the end: {memory}",
     ]
 
@@ -106,19 +110,26 @@ class _Sleepers:
 
 
 def _simulation() -> list[str]:
-    """Real worker processes, scheduler and transfers of strips; only the tasks are stand-ins."""
-    options: dict[str, Any] = {
-        "device": "cpu",
-        "workers": WORKERS,
-        "tiles_in_flight": 1,
-        "dashboard_address": "127.0.0.1:0",
-    }
-    with tempfile.TemporaryDirectory() as folder, start_cluster(**options) as client:
-        client.run(_Sleepers._sleep, 0, None)  # imports this module
-        plan, _ = _grid(SIMULATED, folder)
-        driver = Driver(plan)
-        driver.start(client, work=_Sleepers)
-        seconds = driver.result.result().to_dict()["seconds"]
+    """A live cluster, with real worker processes and transfers of strips. Only the tasks are stand-ins."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "cluster.json")
+        options = f"cluster --device cpu --workers {WORKERS} --tiles-in-flight 1 --dashboard-address 0 --cluster"
+        cluster = subprocess.Popen(
+            [sys.executable, "-m", "lidar_dask", *options.split(), file], stdout=subprocess.DEVNULL
+        )
+        try:
+            while not file.exists() and cluster.poll() is None:
+                time.sleep(0.1)
+            with connect(file) as client:
+                client.run(_Sleepers._sleep, 0, None)  # imports this module
+                plan, _ = _grid(SIMULATED, folder)
+                driver, scheduler = Driver(plan), psutil.Process(cluster.pid)
+                scheduler.cpu_percent()
+                driver.start(client, work=_Sleepers)
+                seconds, load = driver.result.result().to_dict()["seconds"], scheduler.cpu_percent()
+        finally:
+            cluster.terminate()
+            cluster.wait()
     busy = len(plan.tiles) * (LOCATE_SECONDS + LEND_SECONDS + ENRICH_SECONDS) / WORKERS / seconds
-    more = f"{busy:.0%} busy, at most {driver.graph.most_loans} tiles' strips held"
+    more = f"{busy:.0%} busy, {len(plan.tiles) / seconds:.0f} tiles/s, scheduler at {load:.0f}% of a core"
     return [line(f"simulation: {len(plan.tiles):,} tiles on {WORKERS} sleeping workers", seconds, more)]

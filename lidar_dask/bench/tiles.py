@@ -41,7 +41,7 @@ def build_tile(samples: list[str], points: int, folder: Path) -> BenchTile:
     for part in parts[1:]:
         part.change_scaling(header.scales, header.offsets)
     scene = np.concatenate([part.points.array for part in parts])
-    if "gps_time" in scene.dtype.names:
+    if "gps_time" in header.point_format.dimension_names:
         scene = scene[np.argsort(scene["gps_time"], kind="stable")]
     width, height = (int(np.ptp(scene[axis])) + 1 for axis in "XY")
     copies = math.ceil(points / len(scene))

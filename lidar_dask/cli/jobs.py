@@ -49,9 +49,8 @@ def run(paths: list[str], settings: Settings) -> tuple[Report | None, int]:
     report, status = follow(job)
     print(report)
     if report.to_dict()["stopped"]:
-        print(
-            f"To resume, run the same command again{', with --resume' if settings.overwrite and not settings.resume else ''}."
-        )
+        more = ", with --resume" if settings.overwrite and not settings.resume else ""
+        print(f"To resume, run the same command again{more}.")
     return report, TRY_AGAIN if early and report.to_dict()["stopped"] else status
 
 
@@ -89,7 +88,8 @@ def status(cluster: str, as_json: bool) -> int:
     for worker in state["workers"]:
         gpu, engine = worker["gpu"], "CPU engine"
         if gpu:
-            engine = f"{gpu['name']}, {gpu['utilisation']}% busy, {text.size(gpu['used_bytes'])} of {text.size(gpu['pool_bytes'])}"
+            memory = f"{text.size(gpu['used_bytes'])} of {text.size(gpu['pool_bytes'])}"
+            engine = f"{gpu['name']}, {gpu['utilisation']}% busy, {memory}"
         print(f"Worker {worker['address']}: {engine}, {text.counted(worker['tasks'], 'task')}")
     for job in state["jobs"]:
         print(f"Job {job['id']}: {describe(job)}, in {job['folder']}")

@@ -41,21 +41,21 @@ def _encode_chunk(columns: np.ndarray, tags: np.ndarray, models: np.ndarray, out
 @helper
 def _encode_layer(values: np.ndarray, tags: np.ndarray, models: np.ndarray, out: np.ndarray) -> int:
     """Returns the layer's size, which is 0 if the byte never changes."""
-    channel = context = np.int64(tags[0]) >> CHANNEL_SHIFT
+    channel = context = int(np.int64(tags[0])) >> CHANNEL_SHIFT
     started, changed = 1 << context, 0
-    previous = np.int64(values[0]) << 8 * context  # one byte a context
+    previous = int(np.int64(values[0])) << 8 * context  # one byte a context
     _start(models[context])
     base, length, size = 0, WORD, 1  # out[0] is a spare byte until the end, so that a carry needs no test
     out[0] = 0
     for point in range(1, len(values)):
-        slot, own = context, np.int64(tags[point]) >> CHANNEL_SHIFT
+        slot, own = context, int(np.int64(tags[point])) >> CHANNEL_SHIFT
         context, channel = own if own != channel else 0, own
         if not started >> context & 1:
             started |= 1 << context
             _start(models[context])
             previous |= (previous >> 8 * slot & 255) << 8 * context
             slot = context
-        value, predicted = np.int64(values[point]), previous >> 8 * slot & 255
+        value, predicted = int(np.int64(values[point])), previous >> 8 * slot & 255
         previous ^= (value ^ predicted) << 8 * slot
         symbol = np.uint8(value - predicted)
         changed |= value ^ predicted

@@ -36,8 +36,9 @@ class Hierarchy:
         return patches
 
 
-def has_records(header: Header) -> bool:
-    return any(record.key[0] in USERS for record in header.vlrs + header.evlrs)
+def notes(header: Header, hierarchy: Hierarchy | None) -> list[str]:
+    stale = hierarchy is None and any(record.key[0] in USERS for record in header.vlrs + header.evlrs)
+    return ["The input's COPC records are not valid COPC 1.0, so the output is not COPC."] if stale else []
 
 
 def read_hierarchy(header: Header, chunks: Chunks) -> Hierarchy | None:

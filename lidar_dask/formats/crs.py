@@ -23,8 +23,9 @@ MODEL_KEY, GEOGRAPHIC_KEY, PROJECTED_KEY, UNITS_KEY, VERTICAL_KEY, VERTICAL_UNIT
     4096,
     4099,
 )
-PROJECTED_MODEL = 1
-NO_CRS = "No usable CRS, so metres are assumed. Give --units if that is wrong."
+PROJECTED_MODEL, GEOGRAPHIC_MODEL = 1, 2
+CURE = "Give --units if that is wrong."
+NO_CRS = f"No usable CRS, so metres are assumed. {CURE}"
 NOT_PLACEMENT = ("units", "to_meter", "vunits", "towgs84", "datum", "ellps", "no_defs", "type", "a", "b", "rf")
 
 
@@ -63,7 +64,7 @@ def _interpret(wkt: str, directory: bytes, units: str | None) -> Crs:
     projected = PROJECTED_KEY in keys or keys.get(MODEL_KEY) == PROJECTED_MODEL
     crs = _parse(wkt) or _parse(f"EPSG:{keys.get(PROJECTED_KEY if projected else GEOGRAPHIC_KEY)}")
     flat = None if crs is None else _horizontal(crs)
-    degrees = flat is not None and flat.is_geographic
+    degrees = flat.is_geographic if flat is not None else keys.get(MODEL_KEY) == GEOGRAPHIC_MODEL
     identity = Identity() if flat is None or degrees or flat.is_engineering else _identify(flat)
 
     axes = [axis.unit_conversion_factor for axis in crs.axis_info] if crs is not None and not degrees else []
@@ -80,13 +81,11 @@ def _interpret(wkt: str, directory: bytes, units: str | None) -> Crs:
             notes.append(f"The file says {_name(across)}, with heights in {_name(up)}; --units {units} wins.")
         across = up = METRES_PER_UNIT[units]
     elif keyed and axes and not _same(keyed, axes[0]):
-        notes.append(
-            f"The CRS says {_name(axes[0])} and the units key says {_name(keyed)}; the key wins. Give --units if that is wrong."
-        )
+        notes.append(f"The CRS says {_name(axes[0])} and the units key says {_name(keyed)}; the key wins. {CURE}")
+    elif keyed_height and heights and not _same(keyed_height, heights[0]):
+        notes.append(f"For heights the CRS says {_name(heights[0])} and the units key {_name(up)}; the key wins.")
     elif degrees:
-        notes.append(
-            f"The CRS says degrees and the coordinates cannot be, so {_name(across)} is assumed. Give --units if that is wrong."
-        )
+        notes.append(f"The CRS says degrees and the coordinates cannot be, so {_name(across)} is assumed. {CURE}")
     elif not keyed and not identity.projection and across == 1:
         notes.append(NO_CRS)
     across, up = _exact(across), _exact(up)

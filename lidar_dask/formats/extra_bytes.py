@@ -87,9 +87,7 @@ def read_dimensions(header: Header) -> tuple[list[Dimension], list[str]]:
     for descriptor in np.frombuffer(data, DESCRIPTOR)[: 2 * MAX_DIMENSIONS]:
         dimension = Dimension(np.array(descriptor).copy(), end)
         if descriptor["type"] > 30 or end + dimension.size > header.extra_length:
-            notes.append(
-                f"The extra dimension {dimension.name} is described, but is not in the points; its description is dropped."
-            )
+            notes.append(f"The extra dimension {dimension.name} is not in the points, so its description is dropped.")
             break
         if dimension.name in names:
             notes.append(f"Two extra dimensions are named {dimension.name}; the second gets a number.")

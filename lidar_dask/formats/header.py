@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ..errors import TileError, damaged
@@ -83,6 +83,15 @@ class Header:
         """Where the points, or the chunks and their table, end at the latest."""
         starts = [self.waveform_offset, *(record.start - EVLR.size for record in self.evlrs[:1])]
         return min((start for start in starts if self.data_offset <= start <= self.file_size), default=self.file_size)
+
+    def holds(self, low: Iterable[float], high: Iterable[float]) -> bool:
+        """Whether points with these extreme integers lie inside the bounds that it claims."""
+        claims = struct.iter_unpack("<2d", self.raw[AT_SCALE + 48 : AT_SCALE + 96])
+        return all(
+            least - 2 * abs(scale) <= value * scale + offset <= most + 2 * abs(scale)
+            for (most, least), scale, offset, *values in zip(claims, self.scale, self.offset, low, high, strict=True)
+            for value in values
+        )
 
     def records(self, key: Key) -> list[Record]:
         return [record for record in self.vlrs + self.evlrs if record.key == key]

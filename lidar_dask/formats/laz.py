@@ -16,6 +16,7 @@ UNCHUNKED, POINTWISE, LAYERED = 1, 2, 3
 VARIABLE = 0xFFFFFFFF
 CHUNK_POINTS = 50_000
 MAX_POINTS_PER_BYTE = 2000  # identical points take more than this allows
+SPARE_RECORDS = 10  # fewer records' worth of bytes after the points may be a writer's own, and are kept
 Item = tuple[int, int, int]  # type, size, version
 
 BYTES, BYTES_LAYERED = 0, 14
@@ -140,7 +141,7 @@ def plain_chunks(header: Header) -> Chunks:
     present = (header.data_end - header.data_offset) / header.record_length
     if present < header.count:
         raise damaged(f"The header promises {header.count:,} points, and the file holds {int(present):,}")
-    if present > header.count and (present.is_integer() or (header.count == 0 and present > 1)):
+    if present >= header.count + 1 and (present.is_integer() or present >= header.count + SPARE_RECORDS):
         raise TileError(
             f"The header counts {header.count:,} points, and the file holds {int(present):,}: it was not finished. "
             "Export it again, or mend the count with `lasinfo -repair_counters`."

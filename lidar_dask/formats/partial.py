@@ -43,7 +43,7 @@ class PartialFile:
 
     def write(self, offset: int, buffers: Sequence[Any]) -> int:
         """Writes byte buffers end to end, and returns where they stop. Safe from several threads."""
-        views = [view for view in map(memoryview, buffers) if len(view)]
+        views = [memoryview(buffer) for buffer in buffers if len(buffer)]
         first = 0
         while first < len(views):
             with self._turn:

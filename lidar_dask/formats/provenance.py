@@ -4,7 +4,7 @@ import json
 import math
 import os
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import pyarrow.parquet as pq
 
@@ -19,12 +19,18 @@ SIZE_WIDTH = 20
 RECORD_BYTES = 0xFFFF
 
 
+class Neighbour(TypedDict):
+    name: str
+    digest: str
+    box: list[float]
+
+
 @dataclass(frozen=True)
 class Provenance:
     settings: dict[str, Any]
     input: dict[str, str]  # name and digest
     footprint: list[list[float]]
-    neighbours: list[list[str]]  # each one's name and digest
+    neighbours: list[Neighbour]
     missing: list[str]  # names of tiles nearby that could not be read
     engine: str
     fields: list[list[str]] = field(default_factory=list)  # of a Parquet file, before the features: name and type
@@ -34,11 +40,13 @@ class Provenance:
     def check(self) -> None:
         """Raises unless the parts that resuming relies on have the right shape."""
         texts = [self.input["name"], self.input["digest"], *self.settings.keys(), *self.missing]
-        texts += [text for name, value in self.neighbours + self.fields for text in (name, value)]
+        texts += [text for name, value in self.fields for text in (name, value)]
+        texts += [other[key] for other in self.neighbours for key in ("name", "digest")]
+        boxes = [*self.footprint, *(other["box"] for other in self.neighbours)]
         if not all(isinstance(text, str) for text in texts):
             raise TypeError("a name is not text")
-        if not all(math.isfinite(x0 + y0 + x1 + y1) and x0 <= x1 and y0 <= y1 for x0, y0, x1, y1 in self.footprint):
-            raise ValueError("a box of the footprint is inside out")
+        if not all(math.isfinite(x0 + y0 + x1 + y1) and x0 <= x1 and y0 <= y1 for x0, y0, x1, y1 in boxes):
+            raise ValueError("a box is inside out")
 
     def text(self, size: int = 0) -> bytes:
         """Its length does not depend on `size`, which is that of the whole file."""

@@ -13,12 +13,13 @@ import lazrs
 import numpy as np
 
 from .. import host
-from ..errors import damaged
+from ..errors import TileError, damaged
 from ..recipe import CHANNEL_SHIFT, IGNORED, Recipe
 from . import laz
 from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Record, read_header
 from .source import Source
 
+SPARE_BYTES = 32
 LAYERED_WAVEFORMS = (9, 10)  # lazrs alters their wave packets where the scanner channel varies
 
 
@@ -62,6 +63,21 @@ def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECO
     except laszip.LaszipError as error:
         raise damaged(f"{where} ({error})") from None
     return records
+
+
+def check_count(source: Source) -> None:
+    """Chunks of formats 0 to 5 do not say how many points they hold. But the last should need all its bytes."""
+    settings, offsets = source.laszip, source.chunks.offsets
+    if settings is None or settings.compressor != laz.POINTWISE or not source.header.count:
+        return
+    if offsets[-1] - offsets[-2] <= source.header.record_length + SPARE_BYTES or not settings.is_standard:
+        return
+    shortened = laz.Chunks(offsets[-2:] - [0, SPARE_BYTES], source.chunks.counts[-1:])
+    try:
+        read_records(replace(source, chunks=shortened), slice(0, 1))
+    except TileError:
+        return
+    raise damaged(f"The chunks hold more than the {source.header.count:,} points that the header counts")
 
 
 def read_points(source: Source, chunks: slice, recipe: Recipe, flat: bool) -> tuple[np.ndarray, np.ndarray]:

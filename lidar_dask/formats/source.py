@@ -1,6 +1,7 @@
 """An input tile: its checked structure, and its bytes."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +16,8 @@ from ..errors import TileError
 from . import copc, laz
 from .header import Header, Reader, read_header
 
-READ_BLOCK = 1 << 24
+READ_BLOCK = 1 << 24  # part of the digest's definition
+SETTLING_SECONDS = 5
 
 
 @dataclass
@@ -89,6 +91,14 @@ def reading(path: str) -> Iterator[tuple[Reader, int]]:
 def read_outline(path: str) -> Outline:
     with reading(path) as (read, size):
         return Outline(*Outline.parts(read, size))
+
+
+def stamp_of(path: str) -> str:
+    """What any change to the file changes. Empty while it is so new that a change might get the same time."""
+    with open_regular(path) as file:
+        status = os.fstat(file.fileno())
+    settled = time.time() - status.st_ctime > SETTLING_SECONDS
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
 
 
 def changed() -> TileError:

@@ -13,7 +13,7 @@ MAX_IN_REGISTERS = 128
 Constants = dict[str, int | float | str]
 
 _SHARED: Constants = {
-    **{f"F_{feature.name}": feature.value for feature in F},  # type: ignore[attr-defined]
+    **{f"F_{feature.name}": feature.value for feature in F},
     "FEATURE_COUNT": len(F),
     **{
         name: getattr(features, name)

@@ -142,7 +142,7 @@ class Page:
         )
 
     def update(self) -> None:
-        jobs = sorted(reversed(self._monitor.jobs.values()), key=lambda job: not job.active)
+        jobs = sorted(self._monitor.jobs.values(), key=lambda job: job.active)[::-1]  # running and newest first
         job = jobs[0] if jobs else None
         recent = list(job.recent) if job else []
         on_gpu = [tile for tile in recent if tile["engine"] == "gpu"]

@@ -15,7 +15,7 @@ from ..halo import Place
 from . import monitor, tasks
 from .folder import Folder
 from .graph import ClusterLost, Graph
-from .journal import Journal
+from .journal import ONCE_MENDED, Journal
 from .layout import lay_out
 from .plan import Plan
 from .report import Report
@@ -33,6 +33,12 @@ class Driver:
         """Takes the output folder, or refuses."""
         self.plan = plan
         self.folder = Folder(plan.folder, plan.id)
+        try:
+            plan.inspect_outputs()  # again, now that no other job can add any
+        except BaseException:
+            self.folder.release()
+            raise
+        self._cached = self.folder.read_places(plan.settings.units)
         self.journal = Journal(plan, self._publish)
         self.result: Future[Report] = Future()
         self._at_once = False
@@ -78,10 +84,10 @@ class Driver:
                 self._enrich()
         except Interrupted:
             pass  # the reason is in the journal
-        except (ClusterLost, CancelledError, CommClosedError, ConnectionError):
-            self.stop("the cluster went away.")
-        except OutputError as error:
+        except (ClusterLost, OutputError) as error:
             self.stop(str(error))
+        except (CancelledError, CommClosedError, ConnectionError):
+            self.stop("the cluster went away.")
         if not any(entry["status"] == "pending" for entry in journal.entries.values()):
             journal.stopped = ""
         report = journal.close()
@@ -96,19 +102,20 @@ class Driver:
     def _locate(self) -> None:
         plan, journal = self.plan, self.journal
         journal.announce(self._client.id, {})
-        cached, known = self.folder.read_places(plan.settings.units), {}
+        known: dict[int, Place | None] = {}
         alone = not plan.settings.halo or len(plan.tiles) == 1
         for number, tile in enumerate(plan.tiles):
             if tile.error:
                 journal.settle(number, "failed", Outcome(error=tile.error))
             elif tile.existing is not None:
-                known[number] = Place(tile.existing.input["digest"], tile.existing.footprint)
+                recorded = Place(tile.existing.input["digest"], tile.existing.footprint)
+                known[number] = self._cached.get(tile.path, recorded)
             elif alone:
                 self._places[number] = None
             else:
-                known[number] = cached.get(tile.path)  # type: ignore[assignment]
+                known[number] = self._cached.get(tile.path)
         journal.to_locate = len(known)
-        for number, outcome in self.graph.locate(known):  # type: ignore[arg-type]
+        for number, outcome in self.graph.locate(known):
             journal.located += 1
             if outcome.error:
                 self._fail(number, outcome)
@@ -119,13 +126,12 @@ class Driver:
             self._remember_places()
 
     def _remember_places(self) -> None:
-        entries, tiles = self.journal.entries, self.plan.tiles
-        homeless = {
-            tiles[number].path: place
-            for number, place in self._places.items()
-            if place is not None and (tiles[number].context or entries[number]["status"] == "pending")
-        }
-        self.folder.write_places(self.plan.settings.units, homeless)
+        """Of context tiles, which have no output to keep them; and of all, while the job is unfinished."""
+        tiles = self.plan.tiles
+        places = self._cached | {tiles[number].path: place for number, place in self._places.items() if place}
+        if not any(entry["status"] == "pending" for entry in self.journal.entries.values()):
+            places = {tile.path: places[tile.path] for tile in tiles if tile.context and tile.path in places}
+        self.folder.write_places(self.plan.settings.units, places)
 
     def _enrich(self) -> None:
         plan, journal, places = self.plan, self.journal, self._places
@@ -135,13 +141,9 @@ class Driver:
         for number, notes in layout.notes.items():
             if number in journal.entries:
                 journal.entries[number]["notes"] += notes
-        if lost := [
-            tile.name for number, tile in enumerate(plan.tiles) if number not in places and tile.claimed is None
-        ]:
-            if plan.settings.halo and layout.orders:
-                journal.notes.append(
-                    f"Tiles next to {text.some(lost)} may lack a halo. Once that is mended, run the same command again."
-                )
+        lost = [tile.name for number, tile in enumerate(plan.tiles) if number not in places and tile.claimed is None]
+        if lost and plan.settings.halo and layout.orders:
+            journal.notes.append(f"Tiles next to {text.some(lost)} may lack a halo. {ONCE_MENDED}")
         for number in layout.kept:
             journal.settle(number, "kept", missing=plan.tiles[number].existing.missing)  # type: ignore[union-attr]
         for number, outcome in self.graph.enrich(layout, places):
@@ -151,10 +153,11 @@ class Driver:
                     journal.prepared(lender, loan)
                     continue
                 missing.append(plan.tiles[lender].name)
-                if plan.tiles[lender].context:
-                    self._fail(lender, loan)
+                self._fail(lender, loan)
             if outcome.error:
                 self._fail(number, outcome)
+            elif outcome.value is None:
+                journal.settle(number, "kept", outcome)
             else:
                 journal.settle(number, "done", outcome, missing)
 

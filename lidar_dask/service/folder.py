@@ -46,7 +46,7 @@ class Folder:
                 if not isinstance(error, BlockingIOError):
                     raise
                 raise RequestError(
-                    f"Another job is writing to {self.path} ({holder}). Wait for it, cancel it, or choose another folder."
+                    f"Another job is writing to {self.path} ({holder}). Wait, cancel it, or choose another folder."
                 ) from None
             # The holder before us may have removed the file between our open and our lock.
             if lock.exists() and os.path.samestat(os.fstat(descriptor), lock.stat()):
@@ -63,11 +63,15 @@ class Folder:
             os.close(self._descriptor)
 
     def read_places(self, units: str | None) -> dict[str, Place]:
-        """Footprints of tiles that have no output to keep them. Only a cache: without it they are decoded."""
+        """Footprints from an earlier run. Only a cache: without it, tiles are read or decoded again."""
         try:
             stored = json.loads((self.path / PLACES).read_bytes())
             current = stored["version"] == PLACES_VERSION and stored["units"] == units
-            return {path: Place(*place) for path, place in stored["places"].items()} if current else {}
+            return (
+                {path: Place(digest, boxes, stamp=stamp) for path, (digest, boxes, stamp) in stored["places"].items()}
+                if current
+                else {}
+            )
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return {}
 
@@ -75,6 +79,6 @@ class Folder:
         if not places:
             (self.path / PLACES).unlink(missing_ok=True)
             return
-        stored = {path: [place.digest, place.footprint] for path, place in places.items()}
+        stored = {path: [place.digest, place.footprint, place.stamp] for path, place in places.items()}
         with partial_file(self.path / PLACES) as file:
             file.write(0, [json.dumps({"version": PLACES_VERSION, "units": units, "places": stored}).encode()])

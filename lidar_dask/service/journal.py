@@ -16,6 +16,7 @@ from .plan import Plan
 from .report import FILE_NAME, FORMAT_VERSION, Report
 from .tasks import Outcome
 
+ONCE_MENDED = "Once that is mended, run the same command again."
 FROM_METER = ("uploads", "upload_bytes", "downloads", "download_bytes", "peak_bytes", "chunks", "batches", "pieces")
 
 
@@ -84,17 +85,18 @@ class Journal:
     ) -> None:
         tile = self._plan.tiles[number]
         entry = self.entries.setdefault(number, self._entry(number))  # a context tile is listed only if it fails
-        if entry["status"] != "pending":
+        if entry["status"] == "failed":
             return
+        if entry["status"] != "pending":  # it has its output, but then failed to lend its borders
+            self._tally[entry["status"]] -= 1
+        elif not tile.context:
+            self._points_left -= tile.points
         entry["status"] = status
         self._tally[status] += 1
-        self._points_left -= 0 if tile.context else tile.points
         self._points_done += tile.points if status == "done" else 0
         if missing and status != "failed":
             entry["missing_neighbours"] = missing
-            entry["notes"].append(
-                f"It lacks a halo from {text.some(missing)}. Once that is mended, run the same command again."
-            )
+            entry["notes"].append(f"It lacks a halo from {text.some(missing)}. {ONCE_MENDED}")
         news: dict[str, Any] = {"tile": number, "status": status}
         if outcome is not None:
             self.prepared(number, outcome)

@@ -1,9 +1,10 @@
 """Once every tile is located: who lends to whom, and which outputs are still good."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .. import catalog, text
+from ..formats.provenance import Neighbour
 from ..halo import Place
 from ..tile import Order
 from .plan import Plan, Tile, recorded_settings
@@ -22,47 +23,48 @@ def lay_out(plan: Plan, places: dict[int, Place | None]) -> Layout:
     """`places` has every tile that can be read; None for one that needs no neighbours and has no output yet."""
     tiles, layout = plan.tiles, Layout()
     footprints = [
-        (place.footprint if (place := places[number]) else [])
-        if number in places
-        else [tile.claimed]
-        if _is_box(tile.claimed)
-        else []
+        place.footprint if (place := places.get(number)) else [] if number in places else _claimed(tile)
         for number, tile in enumerate(tiles)
     ]
-    neighbours = _neighbours(plan, places, footprints, layout) if plan.settings.halo else {}  # type: ignore[arg-type]
+    named = {
+        number: Neighbour(name=tiles[number].name, digest=place.digest, box=catalog.main_box(place.footprint))
+        for number, place in places.items()
+        if place is not None
+    }
+    neighbours = _neighbours(plan, named, footprints, layout) if plan.settings.halo else {}
     readable = {tiles[number].name for number in places}
     settings = {format: recorded_settings(plan.settings, format) for format in {tile.format for tile in tiles}}
-    for number in catalog.sweep(footprints):  # type: ignore[arg-type]
+    for number in catalog.sweep(footprints):
         tile = tiles[number]
         if number not in places or tile.output is None:
             continue
-        lenders = neighbours.get(number, [])
-        named = [[tiles[other].name, places[other].digest] for other in lenders]  # type: ignore[union-attr]
-        fields = plan.fields if tile.format == "parquet" else []
+        lenders = sorted(neighbours.get(number, []), key=lambda other: (tiles[other].name, named[other]["digest"]))
         order = Order(
-            tile.path,
-            tile.name,
-            tile.output,
-            tile.format,
-            settings[tile.format],
-            places[number],
-            named,
-            layout.missing[number],
-            fields,
+            path=tile.path,
+            name=tile.name,
+            output=tile.output,
+            format=tile.format,
+            settings=settings[tile.format],
+            place=places[number],
+            neighbours=[named[other] for other in lenders],
+            missing=layout.missing.get(number, []),
+            fields=plan.fields if tile.format == "parquet" else [],
         )
-        if _stays(tile, order, readable, layout.notes[number]):
+        needed = order if tile.existing is None else _if_outdated(tile, order, readable, layout.notes[number])
+        if needed is None:
             layout.kept.append(number)
         else:
-            layout.orders[number], layout.lenders[number] = order, lenders
+            layout.orders[number], layout.lenders[number] = needed, lenders
     return layout
 
 
-def _is_box(box: list[float] | None) -> bool:
-    return box is not None and box[0] <= box[2] and box[1] <= box[3] and max(map(abs, box)) < 1e12
+def _claimed(tile: Tile) -> catalog.Footprint:
+    box = tile.claimed
+    return [box] if box and box[0] <= box[2] and box[1] <= box[3] and max(map(abs, box)) < 1e12 else []
 
 
 def _neighbours(
-    plan: Plan, places: dict[int, Place | None], footprints: list[catalog.Footprint], layout: Layout
+    plan: Plan, located: dict[int, Neighbour], footprints: list[catalog.Footprint], layout: Layout
 ) -> dict[int, list[int]]:
     tiles = plan.tiles
     neighbours, overlaps, foreign = defaultdict(list), defaultdict(list), defaultdict(list)
@@ -71,7 +73,7 @@ def _neighbours(
         for one, other in (pair, pair[::-1]):
             if not tiles[one].crs.may_border(tiles[other].crs):
                 foreign[one].append(tiles[other].name)
-            elif other not in places:
+            elif other not in located:
                 layout.missing[one].append(tiles[other].name)
             else:
                 neighbours[one].append(other)
@@ -84,25 +86,33 @@ def _neighbours(
         )
     for number, names in foreign.items():
         layout.notes[number].append(f"It is in another CRS than {text.some(names)}, so they are not neighbours.")
-    for number in neighbours:
-        neighbours[number].sort(key=lambda other: (tiles[other].name, places[other].digest))  # type: ignore[union-attr]
     return neighbours
 
 
-def _stays(tile: Tile, order: Order, readable: set[str], notes: list[str]) -> bool:
+def _if_outdated(tile: Tile, order: Order, readable: set[str], notes: list[str]) -> Order | None:
+    """The order that replaces the tile's output, or None if that stays."""
     made = tile.existing
-    if made is None or order.place is None or made.input["digest"] != order.place.digest:
-        return False
-    now, before = (sorted(digest for _, digest in named) for named in (order.neighbours, made.neighbours))
-    absent = [name for name, digest in made.neighbours if digest not in now and name not in readable]
-    if not absent:
-        same_table = {tuple(entry) for entry in order.fields} <= {tuple(entry) for entry in made.fields}
-        return now == before and same_table
-    notes.append(
-        f"Kept: its output was made with {text.some(absent)}, which this job lacks, and would get a seam there."
-    )
-    if new := [name for name, digest in order.neighbours if digest not in before]:
-        notes.append(
-            f"Its output lacks the present points of {text.some(new)}. Submit it with all its neighbours to mend that."
-        )
-    return True
+    assert made is not None and order.place is not None
+    if made.input["digest"] != order.place.digest:
+        notes.append("Its output was made from another file of this name, or an earlier state of it, and is redone.")
+        return order
+    now, before = (sorted(other["digest"] for other in own) for own in (order.neighbours, made.neighbours))
+    new = [other for other in order.neighbours if other["digest"] not in before]
+
+    def succeeded(old: Neighbour) -> bool:
+        """By a tile of its name, or by new ones that cover its place."""
+        namesake = old["name"] in readable and old["name"] != tile.name
+        return namesake or catalog.covers([other["box"] for other in new], old["box"])
+
+    absent = [old["name"] for old in made.neighbours if old["digest"] not in now and not succeeded(old)]
+    if absent:
+        notes.append(f"Kept: its output was made with {text.some(absent)}, which this job lacks, and would get a seam.")
+        if new:
+            notes.append(
+                f"Its output lacks the present points of {text.some([other['name'] for other in new])}. "
+                "Submit it with all its neighbours, or with --overwrite."
+            )
+        return None
+    if now == before and {tuple(entry) for entry in order.fields} <= {tuple(entry) for entry in made.fields}:
+        return None
+    return replace(order, relies_on=[other["name"] for other in made.neighbours])

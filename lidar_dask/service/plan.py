@@ -51,15 +51,26 @@ class Plan:
     folder: str
     tiles: list[Tile]
     fields: parquet.Fields
-    needed_bytes: int
     free_bytes: int
+    needed_bytes: int = 0
     id: str = field(default_factory=lambda: secrets.token_hex(4))
+
+    def inspect_outputs(self) -> None:
+        """Finds the outputs that may be kept and the space needed for the rest, or refuses."""
+        found = host.parallel(lambda tile: _look_at_output(tile, self.settings), [t for t in self.tiles if t.output])
+        if conflicts := [conflict for conflict, _ in found if conflict]:
+            more = f" So do {len(conflicts) - 1:,} more outputs." if len(conflicts) > 1 else ""
+            raise RequestError(
+                f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
+            )
+        self.needed_bytes = sum(needed for _, needed in found)
 
     def check_space(self) -> None:
         if self.needed_bytes > self.free_bytes:
             raise RequestError(
-                f"The outputs need about {text.size(self.needed_bytes)}, and {self.folder} has {text.size(self.free_bytes)} free. "
-                "Free some space, choose another folder, ask for fewer features, or use --precision compact."
+                f"The outputs need about {text.size(self.needed_bytes)}, and {self.folder} has "
+                f"{text.size(self.free_bytes)} free. Free some space, choose another folder, ask for fewer "
+                "features, or use --precision compact."
             )
 
 
@@ -88,15 +99,9 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
     host.parallel(lambda tile: _describe(tile, settings, recipe, folder), tiles)
     wanted = [tile for tile in tiles if tile.output]
     _check_names(wanted, seen)
-    found = host.parallel(lambda tile: _look_at_output(tile, settings), wanted)
-    if conflicts := [conflict for conflict, _ in found if conflict]:
-        more = f" So do {len(conflicts) - 1:,} more outputs." if len(conflicts) > 1 else ""
-        raise RequestError(
-            f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
-        )
-    return Plan(
-        settings, folder, tiles, parquet.union(tile.fields for tile in wanted), sum(needed for _, needed in found), free
-    )
+    plan = Plan(settings, folder, tiles, parquet.union(tile.fields for tile in wanted), free)
+    plan.inspect_outputs()
+    return plan
 
 
 def _expand(patterns: Iterable[str | os.PathLike[str]], seen: set[tuple[int, int]]) -> list[str]:
@@ -182,17 +187,18 @@ def _check_names(tiles: list[Tile], inputs: set[tuple[int, int]]) -> None:
         other = owners.setdefault(tile.output, tile)
         if other is not tile:
             raise RequestError(
-                f"{other.path} and {tile.path} would both become {tile.output}. Rename one, or submit them apart."
+                f"{other.path} and {tile.path} would both become {tile.output}. Rename one, or use two folders."
             )
         if tile.output and os.path.lexists(tile.output) and _identity(tile.output) in inputs:
             raise RequestError(
-                f"The output {tile.output} is one of the inputs, which are never changed. Choose another folder with -o."
+                f"The output {tile.output} is one of the inputs, which never change. Choose another folder with -o."
             )
 
 
 def _look_at_output(tile: Tile, settings: Settings) -> tuple[str | None, int]:
     """Why what is there may not be replaced, if so, and the disk space that the tile will add."""
     assert tile.output is not None
+    tile.existing = None
     if tile.error or not os.path.lexists(tile.output):
         return None, 0 if tile.error else tile.estimate
     if not os.path.isfile(tile.output) or not os.access(tile.output, os.R_OK):
@@ -206,7 +212,17 @@ def _look_at_output(tile: Tile, settings: Settings) -> tuple[str | None, int]:
         conflict = f"{tile.output} was not made by this version of lidar-dask"
     elif made is not None and (changed := [name for name in wanted if made.settings.get(name) != wanted[name]]):
         conflict = f"{tile.output} was made with other settings ({', '.join(changed)})"
+    elif made is not None and not existing.whole and _is_sound(tile.output):
+        conflict = f"{tile.output} was edited after lidar-dask made it"
     elif existing.whole and (settings.resume or not settings.overwrite):
         tile.existing = made
         return None, 0
     return None if settings.overwrite else conflict, max(0, tile.estimate - size)
+
+
+def _is_sound(path: str) -> bool:
+    try:
+        read_outline(path)
+    except TileError:
+        return False
+    return True

@@ -9,7 +9,7 @@ from typing import Any
 
 from distributed import get_worker
 
-from .. import tile
+from .. import text, tile
 from ..catalog import Footprint
 from ..errors import OutputError, RequestError, TileError
 from ..halo import Place
@@ -86,24 +86,30 @@ def lend(settings: Settings, path: str, place: Place, wants: dict[int, Footprint
     return _attempt(settings, lambda pipeline, meter: tile.lend(pipeline, meter, path, place, wants))
 
 
-def pick(number: int, loan: Outcome) -> Outcome:
-    """One tile's strip out of a lender's, so that only it travels. The lender's figures go with the first."""
+def pick(numbers: list[int], loan: Outcome) -> Outcome:
+    """Some tiles' strips out of a lender's. Its figures go with the first parcel."""
     strips = loan.value or {}
-    return replace(loan, value=strips.get(number), meter=loan.meter if next(iter(strips), None) == number else Meter())
+    meter = loan.meter if next(iter(strips), None) in numbers else Meter()
+    return replace(loan, value={number: strips[number] for number in numbers if number in strips}, meter=meter)
 
 
 def enrich(
     settings: Settings, job: str, number: int, order: tile.Order, lenders: list[int], *loans: Outcome
 ) -> Outcome:
+    """Its value is None if the tile's present output is better than the one that could be made."""
     get_worker().log_event(TOPIC, {"job": job, "running": number})
-    lost = [named[0] for named, loan in zip(order.neighbours, loans, strict=True) if loan.error]
-    lent = [named for named, loan in zip(order.neighbours, loans, strict=True) if not loan.error]
+    lost = [other["name"] for other, loan in zip(order.neighbours, loans, strict=True) if loan.error]
+    lent = [other for other, loan in zip(order.neighbours, loans, strict=True) if not loan.error]
     order = replace(order, neighbours=lent, missing=order.missing + lost)
-    strips = [loan.value for loan in loans if loan.value is not None]
-    outcome = _attempt(settings, lambda pipeline, meter: tile.enrich(pipeline, meter, order, strips))
+    strips = [loan.value[number] for loan in loans if number in loan.value]
+    if set(lost) & set(order.relies_on):
+        outcome = Outcome()
+        outcome.meter.notes.append(f"Kept: its output was made with {text.some(lost)}, which now fails.")
+    else:
+        outcome = _attempt(settings, lambda pipeline, meter: tile.enrich(pipeline, meter, order, strips))
     outcome.lenders = {
         lender: replace(loan, value=None)
         for lender, loan in zip(lenders, loans, strict=True)
-        if loan.error or loan.meter.spans
+        if loan.error or (loan.meter.spans and next(iter(loan.value)) == number)
     }
     return outcome

@@ -16,9 +16,9 @@ from ..settings import Settings
 DEVICE_VARIABLE = "LIDAR_DASK_WORKER_DEVICE"
 GPU_PACKAGES = ("cupy", "dask_cuda", "rmm")
 CONTEXT_BYTES = 600_000_000  # of GPU memory that CUDA takes for itself
-GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 2_000_000_000, 1_500_000_000
+GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 3_000_000_000, 1_500_000_000
 CPU_BYTES_PER_TILE = 4_000_000_000
-MAX_GPU_TILES = 12
+MAX_GPU_TILES = 16
 GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
 
 
@@ -43,7 +43,7 @@ class Crew:
         gpus = devices.machine().gpus
         if (settings.workers or 0) > len(gpus):
             raise RequestError(
-                f"{settings.workers} workers are asked for, and there is one for each of {text.counted(len(gpus), 'GPU')}. "
+                f"{settings.workers} workers need as many GPUs, and this machine has {len(gpus)}. "
                 "To share a GPU, join a second one with `lidar-dask worker --vram-limit SIZE`."
             )
         gpus = gpus[: settings.workers]

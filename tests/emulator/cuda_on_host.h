@@ -170,6 +170,9 @@ inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
 inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
     return ((unsigned long long)high << 32 | low) << (shift & 31) >> 32;
 }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> (shift & 31);
+}
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
     unsigned long long bytes = (unsigned long long)high << 32 | low;
     unsigned result = 0;

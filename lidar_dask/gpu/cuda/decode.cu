@@ -21,7 +21,6 @@ constexpr int M_CHANGES = 0, M_CHANNEL = 8, M_RETURNS = 9, M_RETURN = 25, M_RETU
 constexpr int M_X = 42, M_Y = M_X + CORRECTORS + 2, M_Z = M_Y + CORRECTORS + 22;
 constexpr int M_CLASS = M_Z + CORRECTORS + 20, M_FLAGS = M_CLASS + 64, MODELS = M_FLAGS + 64;
 constexpr int CHANNELS = 4;
-constexpr int RESIDENT_WARPS = __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 ? 24 : 16;  // on each multiprocessor
 constexpr int Y_LANES = 16;  // X's twelve medians are in the lanes from 0, Y's in those from here
 constexpr int WITHHELD_FLAG = 4;
 
@@ -62,6 +61,14 @@ struct Channel {
         last = record;
         height = record.z;
     }
+
+    // All lanes agree on what steers the decoder. Telling the compiler so spares it every test for divergence.
+    INLINE void resume(const Channel& resting) {
+        *this = resting;
+        last.returns = warp_max(last.returns), last.number = warp_max(last.number);
+        last.classification = warp_max(last.classification), last.flags = warp_max(last.flags);
+        time_changed = any_lane(time_changed);
+    }
 };
 
 // A correction is its bit length, then its top eight bits by a model and the rest raw.
@@ -77,7 +84,7 @@ INLINE u32 correction(Models& models, Stream& stream, BitModel& smallest, int ax
 
 INLINE u32 little_endian(const u8* bytes) { return bytes[0] | bytes[1] << 8 | bytes[2] << 16 | (u32)bytes[3] << 24; }
 
-extern "C" __global__ void __launch_bounds__(WARP, RESIDENT_WARPS)
+extern "C" __global__ void __launch_bounds__(WARP)
 decode(const u8* data, const Chunk* chunks, u32* arenas, int arena_units, const u8* class_tags, int ignore_withheld,
        int* xyz, u8* tags, int* statuses) {
     __shared__ u32 states[CHANNELS * MODELS];
@@ -119,7 +126,7 @@ decode(const u8* data, const Chunk* chunks, u32* arenas, int arena_units, const 
         if (changes & 64) {
             resting[channel] = now;
             channel = (channel + 1 + models.decode<1>(xy, base + M_CHANNEL, 3)) % CHANNELS;
-            if (channels_seen >> channel & 1) now = resting[channel];
+            if (channels_seen >> channel & 1) now.resume(resting[channel]);
             else now.start(Record(last));
             channels_seen |= 1 << channel;
             base = channel * MODELS;

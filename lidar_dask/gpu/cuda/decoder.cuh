@@ -9,32 +9,34 @@ struct Stream {
     const u32* words;  // the aligned words around the layer; readable to 8 bytes past its end
     u32 position, end;
     u32 value, length;
-    u32 ahead;  // the next four bytes, loaded early
+    u32 near, far;  // the words that hold the next four bytes, loaded long before they are needed
 
     INLINE Stream(const u8* data, i64 start, u32 size) {
         words = (const u32*)(data + (start & ~3ll));
         position = start & 3;
         end = position + size;
         length = 0xFFFFFFFFu;
-        value = fetch();
+        load();
+        value = next_bytes();
         position += size ? 4 : 0;
-        ahead = fetch();
+        load();
     }
 
-    INLINE u32 fetch() const {
-        u32 at = min(position, end);
-        return __byte_perm(words[at / 4], words[at / 4 + 1], 0x0123 + 0x1111 * (at & 3));
+    INLINE void load() {
+        const u32* at = words + min(position, end) / 4;
+        near = at[0], far = at[1];
     }
 
+    INLINE u32 next_bytes() const { return __byte_perm(__funnelshift_r(near, far, 8 * position), 0, 0x0123); }
     INLINE bool overran() const { return position > end; }
 
     INLINE void renormalise() {
         if (length >= MIN_LENGTH) return;
         int shift = renormalising_shift(length);
-        value = __funnelshift_l(ahead, value, shift);
+        value = __funnelshift_l(next_bytes(), value, shift);
         length <<= shift;
         position += shift / 8;
-        ahead = fetch();
+        load();
     }
 
     INLINE u32 few_raw_bits(int bits) {
@@ -57,7 +59,7 @@ struct BitModel {
     u32 zeros = 1, total = 2, zero_share = 1 << 12, interval = 4, left = 4;
 
     INLINE u32 decode(Stream& stream, int owner) {
-        u32 split = from_lane(zero_share, owner) * (stream.length >> 13), bit = stream.value >= split;
+        u32 split = warp_max(lane_id() == owner ? zero_share : 0) * (stream.length >> 13), bit = stream.value >= split;
         stream.value -= bit ? split : 0;
         stream.length = bit ? stream.length - split : split;
         stream.renormalise();
@@ -138,8 +140,8 @@ struct Models {
             __syncwarp();
             rebuild_table(arena + (state >> 16) * UNIT, EACH, symbols, true);
         }
-        u32* table = arena + (state >> 16) * UNIT;
-        Entries<EACH> own = ((const Entries<EACH>*)table)[lane_id()];
+        u32 table = (state >> 16) * UNIT;
+        Entries<EACH> own = *(const Entries<EACH>*)(arena + (table + EACH * lane_id()));
         u32 unit = stream.length >> FREQUENCY_BITS, start = 0, end = stream.length, passed = 0;
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
@@ -152,12 +154,12 @@ struct Models {
         stream.length = max(warp_min(end) - start, 1u);
         stream.renormalise();
 
-        if (lane_id() == 0) atomicAdd(table + EACH * WARP + symbol, 1u);
+        if (lane_id() == 0) atomicAdd(arena + (table + EACH * WARP + symbol), 1u);
         if ((--state & 0xFFFF) == 0) {
             state |= next_interval(intervals[model], symbols);
             __syncwarp();
             if (lane_id() == 0) intervals[model] = state;
-            rebuild_table(table, EACH, symbols, false);
+            rebuild_table(arena + table, EACH, symbols, false);
         }
         if (lane_id() == 0) states[model] = state;
         __syncwarp();
