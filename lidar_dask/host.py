@@ -1,15 +1,20 @@
 """This process's share of the machine: cores, memory, and one pool of threads."""
 
+import mmap
 import os
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
+import numpy as np
 import psutil
 
 CORES_VARIABLE = "LIDAR_DASK_THREADS"
 MEMORY_VARIABLE = "LIDAR_DASK_HOST_MEMORY"
+RECYCLED_SIZES = range(1 << 22, 1 << 28)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -54,3 +59,19 @@ def parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[
 
 def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+_idle: deque[mmap.mmap] = deque(maxlen=16)
+
+
+def recycled_bytes(size: int) -> np.ndarray:
+    """Memory that an earlier tile has touched. Fresh pages cost more than reading a file into them."""
+    if size not in RECYCLED_SIZES:
+        return np.empty(size, np.uint8)
+    try:
+        pages = _idle.pop()
+    except IndexError:
+        pages = mmap.mmap(-1, RECYCLED_SIZES.stop, mmap.MAP_PRIVATE)  # only what is touched takes memory
+    array = np.frombuffer(pages, np.uint8, size)
+    weakref.finalize(array, _idle.append, pages)  # its views keep it alive
+    return array

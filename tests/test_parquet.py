@@ -4,12 +4,12 @@ import base64
 import json
 
 import dask.dataframe
-import duckdb
 import laspy
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pyproj
+import pytest
 
 from .clouds import street, write_las
 
@@ -30,10 +30,6 @@ def test_mixed_tiles_make_one_table(run, device, tmp_path):
     folder = tmp_path / "out"
     table = pd.read_parquet(folder)
     assert len(table) == len(dask.dataframe.read_parquet(folder).compute(scheduler="sync")) == 1200
-    assert duckdb.sql(f"select count(*), count(nir), count(planarity) from '{folder}/*.parquet'").fetchall()[0][:2] == (
-        1200,
-        600,
-    )
 
     for rows, path in zip((table[:600], table[600:]), plain.outputs, strict=False):
         las = laspy.read(path)
@@ -47,3 +43,11 @@ def test_mixed_tiles_make_one_table(run, device, tmp_path):
     assert json.loads(metadata[b"lidar-dask"])["settings"]["k"] == [20]
     assert sources[1].read_bytes().startswith(base64.b64decode(json.loads(metadata[b"las"])["head"]))
     assert [tile["status"] for tile in run(sources, format="parquet").tiles] == ["kept"] * 3
+
+
+def test_duckdb(run, tmp_path):
+    duckdb = pytest.importorskip("duckdb", reason="needs DuckDB: install the test extra")
+    sources = [write_las(tmp_path / f"{number}.laz", street(100)[0], point_format=number) for number in (1, 8)]
+    run(sources, format="parquet", halo=False)
+    query = f"select count(*), count(nir), count(density) from '{tmp_path}/out/*.parquet'"
+    assert duckdb.sql(query).fetchall() == [(200, 100, 200)]

@@ -57,7 +57,9 @@ class Source(Outline):
         if wanted.all():
             return self
         starts, ends = self.chunks.offsets[:-1][wanted], self.chunks.offsets[1:][wanted]
-        data = np.concatenate([self.data[:0], *(self.data[start:end] for start, end in zip(starts, ends, strict=True))])
+        edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)  # of runs of chunks
+        runs = [self.data[start:end] for start, end in self.chunks.offsets[edges]]
+        data = np.concatenate([self.data[:0], *runs], out=host.recycled_bytes(sum(map(len, runs))))
         chunks = laz.Chunks(np.concatenate([[0], np.cumsum(ends - starts)]), self.chunks.counts[wanted])
         layers = self.layers and laz.Layers(
             self.layers.starts[wanted] - starts + chunks.offsets[:-1], self.layers.sizes[wanted]
@@ -109,12 +111,14 @@ def read_source(path: str, digest: str | None = None) -> Source:
     """Reads the whole file, so that a later change to it cannot reach us. `digest` is what it must have."""
     with open_regular(path) as file:
         before = os.fstat(file.fileno())
-        data = np.empty(before.st_size, np.uint8)
+        data = host.recycled_bytes(before.st_size)
 
         def read_block(part: slice) -> bytes:
             if os.preadv(file.fileno(), [data[part].data], part.start) != part.stop - part.start:
                 raise changed()
-            return xxhash.xxh3_128_digest(data[part].data)
+            hasher = xxhash.xxh3_128()
+            hasher.update(data[part].data)  # unlike the one-call form, this releases the GIL in every version
+            return hasher.digest()
 
         found = xxhash.xxh3_64_hexdigest(b"".join(host.parallel(read_block, host.slices(len(data), READ_BLOCK))))
         if os.fstat(file.fileno()).st_mtime_ns != before.st_mtime_ns or digest not in (None, found):

@@ -20,7 +20,7 @@ from ..meter import Meter
 from .timing import Stopwatch, record
 
 BLOCK_BYTES = 1 << 23
-MAX_BLOCKS = 32
+MAX_BLOCKS = 48
 SMALL_BYTES = 1 << 16  # not worth a pinned buffer
 
 

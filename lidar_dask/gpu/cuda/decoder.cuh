@@ -132,6 +132,7 @@ struct Models {
 
     template <int EACH> INLINE u32 decode(Stream& stream, int model, int symbols) {
         u32 state = states[model];
+        __syncwarp();
         if (state == 0) {
             // Past the arena's end, its last units are reused: the chunk is decoded again anyway.
             state = min(used, capacity - EACH) << 16 | first_interval(symbols);
