@@ -20,7 +20,7 @@ from .formats.splice import Splicer
 
 HOST_BATCH_BYTES = 1 << 28
 CHUNK_OVERHEAD = 800  # a chunk's encoder models take as much memory as this many of its points
-WRITING_THREADS = 2
+WRITING_THREADS = 3
 
 
 @dataclass(frozen=True)

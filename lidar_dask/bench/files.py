@@ -167,15 +167,20 @@ def speed(bench: Bench) -> Iterator[str]:
         )
 
 
-def variants(bench: Bench) -> Iterator[str]:
-    """The same job in other conditions (one run each)"""
+def _other_formats(bench: Bench) -> tuple[Path, Path]:
+    """The benchmark tile in point format 3, and as COPC."""
     las = laspy.read(bench.tile.path)
     legacy, octree = bench.folder / "format3.laz", bench.folder / "tile.copc.laz"
     for name, most in (("classification", 31), ("return_number", 7), ("number_of_returns", 7)):
         las[name] = np.minimum(np.asarray(las[name]), most)
     laspy.convert(las, point_format_id=3).write(legacy)
     write_copc(laspy.convert(las, point_format_id=6), octree)
-    del las
+    return legacy, octree
+
+
+def variants(bench: Bench) -> Iterator[str]:
+    """The same job in other conditions (one run each)"""
+    legacy, octree = _other_formats(bench)
 
     def show(name: str, run: Run) -> Iterator[str]:
         yield line(f"{name}, {text.counted(len(run.tiles), 'tile')}", run.seconds, run.summary())
@@ -208,7 +213,7 @@ def variants(bench: Bench) -> Iterator[str]:
                 with tempfile.TemporaryDirectory(dir=bench.folder) as output:
                     run = partial(subprocess.run, [*command, output], check=True, capture_output=True)
                     seconds = timed(partial(run, env=os.environ | environment))
-                yield line(f"{name}: the whole command, {len(paths)} tiles", seconds)
+                yield line(f"{name}: the whole command, {text.counted(len(paths), 'tile')}", seconds)
 
 
 def _few_cores(bench: Bench, paths: list[Path]) -> list[str]:

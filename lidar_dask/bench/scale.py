@@ -28,7 +28,7 @@ COUNTRY = (1000, 500)  # tiles
 SMALL_FILES, SMALL_SIDE = (80, 25), 12.0
 SIMULATED, WORKERS = (64, 40), 64
 # Seconds that each task takes on an otherwise idle H100, for the benchmark tile, and the bytes of its strips.
-LOCATE_SECONDS, LEND_SECONDS, ENRICH_SECONDS, STRIP_BYTES = 0.13, 0.17, 0.62, 10_000_000
+LOCATE_SECONDS, LEND_SECONDS, ENRICH_SECONDS, STRIP_BYTES = 0.11, 0.13, 0.75, 12_000_000
 
 
 def national(bench: Bench) -> Iterator[str]:

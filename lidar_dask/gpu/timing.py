@@ -25,12 +25,15 @@ class Stopwatch:
         self._spans: list[tuple[str, Any, Any]] = []
 
     @contextmanager
-    def span(self, stage: str, stream: Any) -> Iterator[None]:
+    def span(self, stage: str, stream: Any) -> Iterator[Any]:
+        """Yields the event that will mark its end."""
+        start, end = cp.cuda.Event(), cp.cuda.Event(block=True)
         cp.cuda.nvtx.RangePush(stage)
         try:
-            start = record(stream)
-            yield
-            self._spans.append((stage, start, record(stream)))
+            start.record(stream)
+            yield end
+            end.record(stream)
+            self._spans.append((stage, start, end))
         finally:
             cp.cuda.nvtx.RangePop()
 

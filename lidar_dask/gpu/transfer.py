@@ -19,8 +19,8 @@ from ..engine import Consumer
 from ..meter import Meter
 from .timing import Stopwatch, record
 
-BLOCK_BYTES = 1 << 23
-MAX_BLOCKS = 48
+BLOCK_BYTES = 1 << 24
+MAX_BLOCKS = 32
 SMALL_BYTES = 1 << 16  # not worth a pinned buffer
 
 
@@ -128,9 +128,9 @@ class Transfers:
         return [self._lane.threads.submit(work) for _ in range(min(len(parts), threads or host.cores()))]
 
     def _copy(self, stage: str, stream: Any, target: int, source: int, size: int) -> None:
-        with self._issuing, self._stopwatch.span(stage, stream):
+        with self._issuing, self._stopwatch.span(stage, stream) as end:
             cp.cuda.runtime.memcpyAsync(target, source, size, cp.cuda.runtime.memcpyDefault, stream.ptr)
-        record(stream).synchronize()
+        end.synchronize()
 
 
 def _finish(futures: list[Future[None]]) -> None:

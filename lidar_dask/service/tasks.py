@@ -17,7 +17,7 @@ from ..meter import Meter
 from ..pipeline import Pipeline
 from ..settings import Settings
 from .monitor import TOPIC
-from .workers import DEVICE_VARIABLE
+from .workers import DEVICE_VARIABLE, wait_until_settled
 
 PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try after an input or output error
 RUINED_STATUS = 70
@@ -31,7 +31,6 @@ class Outcome:
     meter: Meter = field(default_factory=Meter)
     worker: str = ""
     engine: str = ""
-    seconds: float = 0.0
     lenders: dict[int, "Outcome"] = field(default_factory=dict)  # how their strips were cut, without the strips
 
     def __sizeof__(self) -> int:
@@ -46,7 +45,8 @@ def _pipeline(settings: Settings) -> Pipeline:
 
 
 def _attempt(settings: Settings, work: Callable[[Pipeline, Meter], Any]) -> Outcome:
-    worker, started = get_worker(), time.time()
+    worker = get_worker()
+    wait_until_settled(worker)
     device = os.environ.get(DEVICE_VARIABLE, "auto") if settings.device == "auto" else settings.device
     outcome = Outcome(worker=worker.address)
     try:
@@ -74,7 +74,6 @@ def _attempt(settings: Settings, work: Callable[[Pipeline, Meter], Any]) -> Outc
                 os._exit(RUINED_STATUS)  # the nanny starts a new worker, and the scheduler runs the tile again
             raise
         break
-    outcome.seconds = time.time() - started
     return outcome
 
 

@@ -3,11 +3,12 @@
 import os
 import signal
 import sys
+import time
 from dataclasses import dataclass
 from typing import Any
 
 import dask
-from distributed import Client, WorkerPlugin
+from distributed import Client, Status, WorkerPlugin
 
 from .. import devices, host, text
 from ..errors import ClusterError, RequestError
@@ -18,7 +19,8 @@ GPU_PACKAGES = ("cupy", "dask_cuda", "rmm")
 CONTEXT_BYTES = 600_000_000  # of GPU memory that CUDA takes for itself
 GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 3_000_000_000, 1_500_000_000
 CPU_BYTES_PER_TILE = 4_000_000_000
-MAX_GPU_TILES = 16
+MAX_GPU_TILES = 8  # more only queue for the GIL
+SETTLING_SECONDS = 1.0
 GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
 
 
@@ -104,6 +106,7 @@ class WorkerSetup(WorkerPlugin):
     idempotent = True
 
     def setup(self, worker: Any) -> None:
+        self.safe_from = time.monotonic() + (0 if worker.status == Status.running else SETTLING_SECONDS)
         worker.metrics["gpu_name"] = lambda worker: worker.monitor.gpu_name
         if DEVICE_VARIABLE not in os.environ:
             return
@@ -112,6 +115,12 @@ class WorkerSetup(WorkerPlugin):
         if hasattr(os, "sched_getaffinity"):  # dask-cuda picks the cores near the GPU, allowed or not
             allowed = os.sched_getaffinity(os.getppid())
             os.sched_setaffinity(0, os.sched_getaffinity(0) & allowed or allowed)
+
+
+def wait_until_settled(worker: Any) -> None:
+    """A nanny gives up on a worker that dies before it has reported its start, as a fatal tile could make it."""
+    if setup := worker.plugins.get(WorkerSetup.name):
+        time.sleep(max(0, setup.safe_from - time.monotonic()))
 
 
 def _unless_cuda(unraisable: Any) -> None:
