@@ -9,12 +9,14 @@ import ssl
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import dask
 from distributed import Client, LocalCluster, Nanny, Security
 from distributed.dashboard.scheduler import applications as stock_pages
+from distributed.deploy import Cluster
 from distributed.utils import get_ip_interface
 
 from ..errors import ClusterError, RequestError
@@ -97,6 +99,8 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
             **crew.options(),
         )
         client = OwningClient(cluster, set_as_default=default)
+    # Else a nanny is closed for good if its worker is still restarting, or restarting again, 15 s after a death.
+    cluster._update_worker_status = partial(Cluster._update_worker_status, cluster)
     client.crew, client.owned = crew, cluster
     try:
         client.register_plugin(workers.WorkerSetup())
