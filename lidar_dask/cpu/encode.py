@@ -1,4 +1,4 @@
-"""Encodes each byte of the new columns as a LAZ layer. docs/formats.md describes the contexts."""
+"""Encodes each byte of the new columns as a LAZ layer. docs/internals.md describes the contexts."""
 
 import numpy as np
 

@@ -1,0 +1,34 @@
+"""The docs stay in step with the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import lidar_dask
+from lidar_dask.features import FEATURES
+from lidar_dask.settings import OPTIONS
+
+ROOT = Path(__file__).parents[1]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def test_the_feature_table():
+    expected = [f"| {f.tier} | `{f.name}` | {f.formula} | {f.unit} | {f.range} |" for f in FEATURES.values()]
+    assert re.findall(r"^\| (?:minimal|standard|full|k auto) \|.*$", page("features.md"), re.MULTILINE) == expected
+
+
+def test_every_option_and_public_name_is_documented():
+    assert [name for name in OPTIONS if f"-{name.replace('_', '-')}`" not in page("jobs.md")] == []
+    assert [name for name in lidar_dask.__all__ if name[0] != "_" and f"`{name}" not in page("python.md")] == []
+
+
+@pytest.mark.parametrize(
+    "path", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda path: path.name
+)
+def test_links_lead_somewhere(path):
+    targets = re.findall(r"\]\(([^)#]+)", path.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (path.parent / target).exists()] == []
