@@ -29,6 +29,11 @@ def require_cuml() -> None:
         )
 
 
+def load_cuml() -> None:
+    """Before any session: importing cuML sets CuPy's allocator, which CuPy refuses while ours is in use."""
+    importlib.import_module("cuml.neighbors")
+
+
 def find_lists(session: Session, points: Points, metric: Metric, recipe: Recipe) -> Lists:
     from cuml.neighbors import NearestNeighbors
 

@@ -40,6 +40,7 @@ class Pipeline:
             cuml_search.require_cuml()
             if kind == "cpu":
                 raise RequestError(f"search = cuml needs the GPU, and the CPU was chosen: {self.reason}.")
+            cuml_search.load_cuml()
         self.engine = _engine(kind, settings, gpu)
 
     def run(self, work: Callable[[Session], Result], meter: Meter, least: int, most: int) -> Result:

@@ -12,7 +12,7 @@ from .errors import RequestError
 ORIGIN = (652_000, 6_862_000, 0)
 TILE, TILES = 100, (3, 2)  # metres, and tiles along x and y
 BLOCK, STREET = 50, 10
-PULSES_PER_SQUARE_METRE = 9
+PULSES_PER_METRE = 3
 GROUND, LOW_VEGETATION, HIGH_VEGETATION, BUILDING = 2, 3, 5, 6
 SOFTWARE = "lidar-dask demo"
 
@@ -26,8 +26,9 @@ class _Scan:
 
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
-        count = TILE**2 * TILES[0] * TILES[1] * PULSES_PER_SQUARE_METRE
-        self.x, self.y = (rng.uniform(0, TILE * tiles, count) for tiles in TILES)
+        raster = np.indices([TILE * tiles * PULSES_PER_METRE for tiles in TILES]).reshape(2, -1)
+        self.x, self.y = (raster + rng.uniform(0.3, 0.7, raster.shape)) / PULSES_PER_METRE
+        count = len(self.x)
         self.z, self.kind = _terrain(self.x, self.y), np.full(count, GROUND)
         self.crown_top, self.crown_base = np.full(count, -np.inf), np.zeros(count)
         self.walls: list[np.ndarray] = []

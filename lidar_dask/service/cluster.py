@@ -100,7 +100,7 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
         )
         client = OwningClient(cluster, set_as_default=default)
     # Else a nanny is closed for good if its worker is still restarting, or restarting again, 15 s after a death.
-    cluster._update_worker_status = partial(Cluster._update_worker_status, cluster)
+    cluster._update_worker_status = partial(Cluster._update_worker_status, cluster)  # type: ignore[method-assign]
     client.crew, client.owned = crew, cluster
     try:
         client.register_plugin(workers.WorkerSetup())
