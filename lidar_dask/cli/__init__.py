@@ -11,6 +11,8 @@ from ..text import printable
 from .parser import build_parser
 
 WRONG_REQUEST, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
+# They log tracebacks when a cluster goes away, which we report in a line.
+NOISY_LOGGERS = ("distributed", "distributed.client", "tornado.application", "asyncio")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # Imported only now, so that --help does not wait for Dask.
         command = getattr(importlib.import_module(f".{module}", __name__), name)
-        for noisy in ("distributed", "distributed.client"):  # what they would log, with tracebacks, we report in a line
+        for noisy in NOISY_LOGGERS:
             logging.getLogger(noisy).setLevel(logging.CRITICAL)
         return command(**options)
     except LidarDaskError as error:
