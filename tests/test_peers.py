@@ -40,9 +40,8 @@ def pdal(source, target, *stages):
     if not shutil.which("pdal"):
         pytest.skip("needs PDAL")
     writer = {"type": "writers.las", "filename": str(target), "extra_dims": "all", "minor_version": 4, "forward": "all"}
-    subprocess.run(
-        ["pdal", "pipeline", "--stdin"], input=json.dumps([str(source), *stages, writer]).encode(), check=True
-    )
+    reader = {"type": "readers.las", "filename": str(source), "use_eb_vlr": True}  # needed before LAS 1.4
+    subprocess.run(["pdal", "pipeline", "--stdin"], input=json.dumps([reader, *stages, writer]).encode(), check=True)
     return laspy.read(target)
 
 
