@@ -9,7 +9,7 @@ from .. import devices, host, text
 from ..errors import RequestError
 from ..service.workers import GPU_PACKAGES
 from ..settings import Settings
-from . import arrays, files, scale
+from . import arrays, files, scale, simulation
 from .bench import Bench
 from .tiles import build_tile
 
@@ -47,6 +47,7 @@ def run(
             "files": files.speed,
             "variants": files.variants,
             "scale": scale.national,
+            "simulation": simulation.simulate,
         }
         for name in suites:
             yield f"\n{known[name].__doc__}"

@@ -14,12 +14,13 @@ from ..errors import OutputError
 from ..halo import Place
 from . import monitor, tasks
 from .folder import Folder
-from .graph import ClusterLost, Graph
+from .graph import Graph
 from .journal import ONCE_MENDED, Journal
 from .layout import lay_out
 from .plan import Plan
 from .report import Report
 from .tasks import Outcome
+from .window import ClusterLost
 
 CHECK_IN_SECONDS = 1.0
 

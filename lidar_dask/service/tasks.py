@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+from dask.typing import Key
 from distributed import get_worker
 
 from .. import text, tile
@@ -16,11 +17,13 @@ from ..halo import Place
 from ..meter import Meter
 from ..pipeline import Pipeline
 from ..settings import Settings
+from . import shelf
 from .monitor import TOPIC
 from .workers import DEVICE_VARIABLE, wait_until_settled
 
 PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try after an input or output error
 RUINED_STATUS = 70
+CUT_AGAIN = "Its border strips were cut again: the worker that held them was lost, or could not be reached."
 
 
 @dataclass
@@ -34,9 +37,18 @@ class Outcome:
     lenders: dict[int, "Outcome"] = field(default_factory=dict)  # how their strips were cut, without the strips
 
     def __sizeof__(self) -> int:
-        """For Dask, which weighs it when placing tasks."""
+        """For Dask, which counts it in a worker's memory."""
         parts = self.value.values() if isinstance(self.value, dict) else [self.value]
         return 1000 + sum(getattr(part, "nbytes", 0) for part in parts)
+
+
+@dataclass(frozen=True)
+class Loan:
+    """The task that holds a lender's strips, and what it takes to cut them again."""
+
+    key: Key
+    path: str
+    digest: str
 
 
 @lru_cache(maxsize=16)
@@ -82,33 +94,57 @@ def locate(settings: Settings, path: str, known: Place | None) -> Outcome:
 
 
 def lend(settings: Settings, path: str, place: Place, wants: dict[int, Footprint]) -> Outcome:
+    offer_strips()
     return _attempt(settings, lambda pipeline, meter: tile.lend(pipeline, meter, path, place, wants))
 
 
-def pick(numbers: list[int], loan: Outcome) -> Outcome:
-    """Some tiles' strips out of a lender's. Its figures go with the first parcel."""
-    strips = loan.value or {}
-    meter = loan.meter if next(iter(strips), None) in numbers else Meter()
-    return replace(loan, value={number: strips[number] for number in numbers if number in strips}, meter=meter)
+def offer_strips() -> None:
+    shelf.offer(get_worker(), _pick)
 
 
-def enrich(
-    settings: Settings, job: str, number: int, order: tile.Order, lenders: list[int], *loans: Outcome
-) -> Outcome:
-    """Its value is None if the tile's present output is better than the one that could be made."""
+def _pick(result: dict[int, Outcome], number: int) -> Outcome:
+    """One tile's strip out of a lender's. Its figures go to the first."""
+    (lent,) = result.values()
+    strips = lent.value or {}
+    return replace(lent, value=strips.get(number), meter=lent.meter if next(iter(strips), None) == number else Meter())
+
+
+def borrow(
+    settings: Settings, job: str, number: int, order: tile.Order, loans: dict[int, Loan | Outcome]
+) -> dict[int, Outcome]:
+    """Begins a tile. Returns, by lender, an outcome whose value is its strip, or None if it has no points there."""
     get_worker().log_event(TOPIC, {"job": job, "running": number})
-    lost = [other["name"] for other, loan in zip(order.neighbours, loans, strict=True) if loan.error]
-    lent = [other for other, loan in zip(order.neighbours, loans, strict=True) if not loan.error]
+    fetched = shelf.fetch(get_worker(), [loan.key for loan in loans.values() if isinstance(loan, Loan)], number)
+
+    def cut_again(loan: Loan) -> Outcome:
+        assert order.place is not None
+        again = lend(settings, loan.path, Place(loan.digest, []), {number: order.place.footprint})
+        again.meter.notes.append(CUT_AGAIN)
+        return _pick({0: again}, number)
+
+    return {
+        lender: (fetched.get(loan.key) or cut_again(loan)) if isinstance(loan, Loan) else loan
+        for lender, loan in loans.items()
+    }
+
+
+def receipts(borrowed: dict[int, Outcome]) -> dict[int, Outcome]:
+    return {lender: replace(own, value=None) for lender, own in borrowed.items() if own.error or own.meter.spans}
+
+
+def enrich(settings: Settings, job: str, number: int, order: tile.Order, loans: dict[int, Loan | Outcome]) -> Outcome:
+    """Its value is None if the tile's present output is better than the one that could be made.
+
+    `loans` are in the order of its neighbours. An outcome among them is a lender's failure.
+    """
+    borrowed = borrow(settings, job, number, order, loans)
+    lost = [other["name"] for other, own in zip(order.neighbours, borrowed.values(), strict=True) if own.error]
+    lent = [other for other, own in zip(order.neighbours, borrowed.values(), strict=True) if not own.error]
     order = replace(order, neighbours=lent, missing=order.missing + lost)
-    strips = [loan.value[number] for loan in loans if number in loan.value]
+    strips = [own.value for own in borrowed.values() if own.value is not None]
     if set(lost) & set(order.relies_on):
         outcome = Outcome()
         outcome.meter.notes.append(f"Kept: its output was made with {text.some(lost)}, which now fails.")
     else:
         outcome = _attempt(settings, lambda pipeline, meter: tile.enrich(pipeline, meter, order, strips))
-    outcome.lenders = {
-        lender: replace(loan, value=None)
-        for lender, loan in zip(lenders, loans, strict=True)
-        if loan.error or (loan.meter.spans and next(iter(loan.value)) == number)
-    }
-    return outcome
+    return replace(outcome, lenders=receipts(borrowed))
