@@ -87,7 +87,7 @@ def compute_columns(pipeline: Pipeline, given: Input, half: bool, meter: Meter) 
     results = [xp.empty(count, np.float16 if half and _always_fits_half(c, bounded) else np.float32) for c in columns]
     if count:
         lists = 0 if given.neighbors is None else 8 * given.neighbors.shape[1]
-        load = Load(count, 25, lists + (0 if on_gpu(given.xyz) else 8 * len(columns)), wide=True)
+        load = Load(count, lists + (0 if on_gpu(given.xyz) else 8 * len(columns)), wide=True)
         pipeline.run(partial(_compute, pipeline, given, load, results), meter, *pipeline.demand(load))
     if half:
         results = [_narrowed(column, values) for column, values in zip(columns, results, strict=True)]
@@ -105,7 +105,7 @@ def _narrowed(column: Column, values: Array) -> Array:
 
 
 def _compute(pipeline: Pipeline, given: Input, load: Load, results: list[Array], session: Session) -> None:
-    narrow = replace(load, held_bytes=13, wide=False)
+    narrow = replace(load, wide=False)
     points, metric = _on_grid(pipeline, session, given, pipeline.fits(session, narrow))
     load = load if points.xyz.dtype == np.int64 or pipeline.is_wide(metric) else narrow
     search: Search

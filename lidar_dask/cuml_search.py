@@ -46,15 +46,14 @@ def find_lists(session: Session, points: Points, metric: Metric, recipe: Recipe)
     metres = session.upload(np.array(metric.weights) / metric.per_metre)
     reaches = recipe.bound, recipe.bound
     with session.stage("features"):
-        for own, halo in cut(session, cloud, len(cloud), metric, reaches, lambda _, width: width <= BLOCK_WIDTH):
-            members = xp.concatenate([own, halo])
+        for own, members in cut(session, cloud, len(cloud), metric, reaches, lambda _, width: width <= BLOCK_WIDTH):
             xyz = cloud.xyz[members].astype(np.float64)
-            local = ((xyz - xp.rint(xyz[: len(own)].mean(axis=0))) * metres).astype(np.float32)
+            local = ((xyz - xp.rint(xyz[:own].mean(axis=0))) * metres).astype(np.float32)
             padding = np.zeros((max(0, (k + 1) ** 2 - len(local)), 3), np.float32)
             padding[:, 0] = PADDING_DISTANCE + np.arange(len(padding))
             model = NearestNeighbors(n_neighbors=k, algorithm="rbc", metric="euclidean", output_type="cupy")
             model.fit(xp.concatenate([local, session.upload(padding)]))
             rows = xp.concatenate([kept[members], xp.full(len(padding), -1, np.int32)])
-            for part in host.slices(len(own), QUERIES_AT_ONCE):
+            for part in host.slices(own, QUERIES_AT_ONCE):
                 table[rows[part]] = rows[model.kneighbors(local[part], return_distance=False)]
     return Lists(table, bounded=True)

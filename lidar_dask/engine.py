@@ -19,6 +19,7 @@ from .recipe import Recipe
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
 Consumer = Callable[[int, np.ndarray], None]
 CELL_TABLE_SIDE = 256
+POINT_BYTES, WIDE_POINT_BYTES = 13, 25  # in `Points`, with coordinates of 32 and of 64 bits
 
 
 @dataclass

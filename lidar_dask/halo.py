@@ -6,14 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import catalog
-from .engine import CELL_TABLE_SIDE, Array, Points, Session
+from .engine import CELL_TABLE_SIDE, POINT_BYTES, Array, Points, Session
 from .errors import TileError
 from .formats.crs import Crs
 from .formats.source import Source
 from .grid import Frame, Metric, common_frame
 from .recipe import GROUND, Recipe
 
-POINT_BYTES = 13
 MODEL_BYTES = 800_000  # of memory asked for each chunk, so that all can be decoded at once
 STREAMING_BYTES = 1 << 26
 INT32 = np.iinfo(np.int32)

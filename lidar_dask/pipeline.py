@@ -7,12 +7,12 @@ from typing import TypeVar
 import numpy as np
 
 from . import cuml_search, devices, host
-from .engine import Engine, Lists, Points, Search, Session
+from .engine import POINT_BYTES, WIDE_POINT_BYTES, Engine, Lists, Points, Search, Session
 from .errors import RequestError
 from .features import Needs
 from .grid import NARROW_REACH, Metric
 from .meter import Meter
-from .pieces import StoredRows, cut
+from .pieces import StoredRows, cut, gathered
 from .settings import Settings
 
 Result = TypeVar("Result")
@@ -27,9 +27,8 @@ class Load:
     """The size of one call."""
 
     points: int
-    held_bytes: int  # for each point, by the caller: coordinates, tags
     row_bytes: int  # for each row of a batch, by the caller
-    wide: bool = False
+    wide: bool  # whether coordinates take 64 bits
 
 
 class Pipeline:
@@ -87,7 +86,7 @@ class Pipeline:
         """For each point: while the index is built, and afterwards."""
         recipe = self.recipe
         tree = 35 if load.wide else 18
-        held = load.held_bytes + (16 if load.wide else 4) + (tree if Needs.HEIGHT in recipe.needs else 0)
+        held = (WIDE_POINT_BYTES + 16 if load.wide else POINT_BYTES + 4) + (tree if Needs.HEIGHT in recipe.needs else 0)
         held += 4 * recipe.ks[-1] + SORT_BYTES if recipe.search == "cuml" else 0
         normals = 8 * recipe.output_scales if Needs.NORMALS in recipe.needs else 0
         return held + SORT_BYTES, held + tree + normals
@@ -109,19 +108,19 @@ class Pipeline:
         wide = points.xyz.dtype == np.int64 or self.is_wide(metric)
 
         def load(count: int) -> Load:
-            return Load(count, 25 if wide else 13, 0, wide)
+            return Load(count, 0, wide)
 
-        def compute(own: np.ndarray, rows: np.ndarray) -> None:
-            search = self.search(session, Points(points.xyz[rows], points.tags[rows]), metric)
-            for part in host.slices(len(own), self.batch_rows(session, load(len(rows)), search)):
-                stored.table[own[part]] = session.to_host(search.rows(part.start, part.stop))
+        def compute(own: int, rows: np.ndarray) -> None:
+            search = self.search(session, gathered(points, rows), metric)
+            for part in host.slices(own, self.batch_rows(session, load(len(rows)), search)):
+                stored.put(rows[part], session.to_host(search.rows(part.start, part.stop)))
 
         session.meter.pieces = 0
         reaches = self.recipe.reach, self.recipe.ground_reach
-        for own, halo in cut(
+        for own, rows in cut(
             session, points, queries, metric, reaches, lambda count, _: self.fits(session, load(count))
         ):
-            compute(own, np.concatenate([own, halo]))
+            compute(own, rows)
             session.meter.pieces += 1
         return stored
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from . import halo, writing
 from .catalog import Footprint
-from .engine import Array, Points, Search, Session
+from .engine import POINT_BYTES, Array, Points, Search, Session
 from .formats import copc
 from .formats.crs import read_crs
 from .formats.extra_bytes import Schema
 from .formats.partial import PartialFile, partial_file
 from .formats.provenance import Neighbour, Provenance
-from .formats.records import check_count
+from .formats.records import check_count, with_records
 from .formats.source import Source, read_source, stamp_of
 from .halo import Halo, Place, Strip
 from .meter import Meter
@@ -77,11 +77,11 @@ def enrich(pipeline: Pipeline, meter: Meter, order: Order, strips: Sequence[Stri
     check_count(source)
     count, crs = source.header.count, read_crs(source.header, recipe.units)
     schema = Schema.of(source.header, recipe.columns)
+    with meter.stage("decode"):
+        source = with_records(source)
     around = Halo(halo.frame_of(source, crs), crs, strips)
     wide = around.wide or pipeline.is_wide(around.metric)
-    load = Load(
-        count + len(around), 25 if wide else 13, writing.row_bytes(source, order.format, len(recipe.columns)), wide
-    )
+    load = Load(count + len(around), writing.row_bytes(source, order.format, len(recipe.columns)), wide)
 
     def work(file: PartialFile, session: Session) -> tuple[Footprint, list[str]]:
         file.clear()
@@ -97,7 +97,7 @@ def enrich(pipeline: Pipeline, meter: Meter, order: Order, strips: Sequence[Stri
 
     with partial_file(order.output) as file:
         least, most = pipeline.demand(load)
-        decoding = 2 * len(source.data) + halo.POINT_BYTES * count
+        decoding = 2 * len(source.data) + POINT_BYTES * count
         footprint, notes = pipeline.run(
             partial(work, file), meter, max(least, decoding), most + halo.streaming_demand(source)[1]
         )
@@ -128,7 +128,7 @@ def _index(
     if not count:
         return None, np.empty(0, np.uint8), []
     fits = pipeline.fits(session, load) and (
-        not session.splits or len(source.data) + halo.POINT_BYTES * count < 0.7 * session.memory
+        not session.splits or len(source.data) + POINT_BYTES * count < 0.7 * session.memory
     )
     whole = slice(0, len(source.chunks))
     if fits:

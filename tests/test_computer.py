@@ -9,7 +9,7 @@ import psutil
 import pytest
 from scipy.spatial import cKDTree
 
-from lidar_dask import FeatureComputer, RequestError, compute_features, host, pipeline
+from lidar_dask import FeatureComputer, RequestError, compute_features, host, pieces, pipeline
 
 from .clouds import street, write_las
 from .conftest import HAS_GPU, WHY_NO_GPU
@@ -24,6 +24,8 @@ def on_host(columns):
 def tight(monkeypatch):
     """Makes a few thousand points as much of a load on 32 MB as millions are on a real card."""
     monkeypatch.setattr(pipeline, "SORT_BYTES", 14_000)
+    monkeypatch.setattr(pieces, "BLOCK_ROWS", 700)
+    monkeypatch.setattr(pieces, "COPIED_ROWS", 100)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ GROUPS = {
     "where it runs": ("cluster", "detach", *WORKER_OPTIONS, "dashboard_address"),
     "GPU tuning, which never changes a result": ("chunk_size", "batch_size", "streams"),
 }
-SUITES = ("arrays", "files", "variants", "memory", "scale")
+SUITES = ("arrays", "files", "variants", "memory", "scale", "simulation")
 
 
 class Parser(argparse.ArgumentParser):

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypedDict
 
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 from .._version import VERSION
 from ..errors import TileError
 from .header import Key, Record, read_header
+from .source import reading
 
 FORMAT_VERSION = 1
 KEY: Key = ("lidar-dask", 1)
@@ -69,15 +69,14 @@ class Existing:
 
 
 def read_existing(path: str) -> Existing:
-    with open(path, "rb") as file:
-        descriptor, size = file.fileno(), os.fstat(file.fileno()).st_size
-        parquet = file.read(4) == b"PAR1"
+    with reading(path) as (read, size):
+        parquet = read(0, 4) == b"PAR1"
         try:
             if parquet:
-                text = (pq.read_metadata(file).metadata or {}).get(PARQUET_KEY, b"")
+                with open(path, "rb") as file:
+                    text = (pq.read_metadata(file).metadata or {}).get(PARQUET_KEY, b"")
             else:
-                header = read_header(lambda at, length: os.pread(descriptor, length, at), size, tail=False)
-                text = b"".join(record.data for record in header.records(KEY))
+                text = b"".join(record.data for record in read_header(read, size, tail=False).records(KEY))
             values = json.loads(text)
             whole = values.pop("size") == size or parquet  # a Parquet file's metadata is at its end
             if values["version"] != FORMAT_VERSION:

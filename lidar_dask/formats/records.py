@@ -20,6 +20,7 @@ from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZ
 from .source import Source
 
 SPARE_BYTES = 32
+KEPT_SHARE = 1 / 16  # of the memory, which several tiles share
 LAYERED_WAVEFORMS = (9, 10)  # lazrs alters their wave packets where the scanner channel varies
 
 
@@ -31,6 +32,8 @@ def points_per_call() -> int:
 def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECOMPRESS_ALL) -> np.ndarray:
     """Some chunks' records, as bytes of shape (points, record length). Layers left out hold junk."""
     header, settings = source.header, source.laszip
+    if source.records is not None:
+        return source.records[slice(*source.chunks.starts[[part.start, part.stop]])]
     offsets, counts = source.chunks.offsets[part.start : part.stop + 1], source.chunks.counts[part].tolist()
     data, sizes = source.data[offsets[0] : offsets[-1]], np.diff(offsets).tolist()
     if settings is None:
@@ -63,6 +66,17 @@ def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECO
     except laszip.LaszipError as error:
         raise damaged(f"{where} ({error})") from None
     return records
+
+
+def with_records(source: Source) -> Source:
+    """Formats 0 to 5 have no layers, so their coordinates cost as much to decode as all. If it fits, that is kept."""
+    header = source.header
+    if source.laszip is None or source.layers or header.count * header.record_length > KEPT_SHARE * host.memory():
+        return source
+    records, starts = np.empty((header.count, header.record_length), np.uint8), source.chunks.starts
+    for batch in source.chunks.batches(points_per_call()):
+        records[starts[batch.start] : starts[batch.stop]] = read_records(source, batch)
+    return replace(source, records=records)
 
 
 def check_count(source: Source) -> None:

@@ -51,6 +51,7 @@ class Source(Outline):
     data: np.ndarray
     digest: str
     layers: Any = None  # laz.Layers, for point formats 6 to 10 in LAZ
+    records: np.ndarray | None = None  # all of them, if they have been decoded and kept
 
     def only(self, wanted: np.ndarray) -> "Source":
         """For decoding: a tile of just the chunks of this mask."""
