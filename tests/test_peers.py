@@ -1,6 +1,7 @@
 """Our values against other tools', on real tiles."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -69,3 +70,26 @@ def test_pdal_reads_our_outputs(run, data, tmp_path, name):
     ours, theirs = laspy.read(output), pdal(output, tmp_path / "pdal.las")
     for column, their_name in (("planarity", "Planarity"), ("intensity", "intensity")):
         np.testing.assert_array_equal(np.sort(ours[column]), np.sort(theirs[their_name]))
+
+
+def test_cloudcompare(real_device, tile, tmp_path):
+    """It keeps coordinates in float32, so it gets them from a local origin."""
+    if not shutil.which("CloudCompare"):
+        pytest.skip("needs CloudCompare")
+    xyz = laspy.read(tile).xyz
+    np.savetxt(tmp_path / "in.xyz", xyz - xyz[0], "%.2f")
+    radius = 1.00002
+    names = {name: name.upper() for name in ("linearity", "planarity", "sphericity", "anisotropy", "verticality")}
+    names |= {"omnivariance": "OMNIVARIANCE", "curvature": "SURFACE_VARIATION", "sum_eigenvalues": "SUM_OF_EIGENVALUES"}
+    names |= {f"eigenvalue_{number}": f"EIGENVALUE{number}" for number in (1, 2, 3)}
+    steps = [f"-FEATURE {name} {radius}" for name in names.values()] + [f"-DENSITY {radius} -TYPE VOLUME"]
+    command = (
+        f"CloudCompare -SILENT -AUTO_SAVE OFF -C_EXPORT_FMT ASC -O in.xyz {' '.join(steps)} -SAVE_CLOUDS FILE out.asc"
+    )
+    environment = os.environ | {"QT_QPA_PLATFORM": "offscreen", "HOME": str(tmp_path)}
+    subprocess.run(command.split(), cwd=tmp_path, env=environment, check=True, capture_output=True)
+    theirs = np.loadtxt(tmp_path / "out.asc")[:, 3:]
+    ours = compute_features(xyz, radius=radius, features=[*names, "density", "neighbor_count"], device=real_device)
+    enough = ours["neighbor_count"] > 3
+    for column, name in enumerate([*names, "density"]):
+        assert agreeing(ours[name][enough], theirs[enough, column]) > 0.999, name

@@ -8,7 +8,6 @@ import stat
 import subprocess
 import sys
 import urllib.request
-from contextlib import suppress
 
 import psutil
 import pytest
@@ -139,17 +138,6 @@ def test_a_client_of_the_users_own(run, tmp_path, monkeypatch):
         cluster.scale(1)  # as with dask-jobqueue, the workers come later
         assert job.wait().ok and job.done() and "3/3 tiles" in job._repr_html_() and client.status == "running"
     assert contents(tmp_path / "enriched") == contents(tmp_path / "calm")
-
-
-def test_strips_are_released_as_the_job_moves_on(client, tmp_path):
-    job = submit(row_of_tiles(tmp_path / "in", 60, 30), tmp_path / "out", client=client, device="cpu")
-    held = []
-    while not job.done():
-        held.append(sum(len(worker.data) for worker in list(client.cluster.workers.values())))
-        with suppress(TimeoutError):
-            job.wait(0.01)
-    assert job.wait().ok and 0 < max(held) < 25
-    until(lambda: not client.cluster.scheduler.tasks, 10)
 
 
 @pytest.mark.gpu

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -175,3 +176,21 @@ def test_two_nodes(slurm, tmp_path):
     assert slurm.wait(job) == 0, (tmp_path / "log").read_text()
     assert len({tile["worker"] for tile in Report.load(tmp_path / "enriched").tiles}) == 2
     assert not list(tmp_path.glob(".lidar-dask-*"))
+
+
+JOBQUEUE = """
+import os, dask_jobqueue, distributed, lidar_dask
+with dask_jobqueue.SLURMCluster(
+    cores=1, memory="3GB", interface="lo", scheduler_options={"dashboard_address": "127.0.0.1:0"},
+    worker_extra_args=["--no-dashboard"], job_extra_directives=["--chdir=/", f"--output={os.getcwd()}/log-%j"],
+) as cluster, distributed.Client(cluster) as client:
+    cluster.scale(1)
+    print(lidar_dask.submit("in/*.laz", client=client, device="cpu").wait(200))
+"""
+
+
+def test_a_client_of_dask_jobqueue(slurm, run, tmp_path):
+    run(row_of_tiles(tmp_path / "in", 3, 300), tmp_path / "calm")
+    result = slurm(sys.executable, "-c", JOBQUEUE, cwd=tmp_path)
+    assert "3 tiles done" in result.stdout, result.stdout + result.stderr
+    assert contents(tmp_path / "enriched") == contents(tmp_path / "calm")

@@ -1,6 +1,7 @@
 """cluster and worker."""
 
 import asyncio
+import gc
 import getpass
 import os
 import shlex
@@ -32,6 +33,7 @@ def cluster(interface: str | None, config: str | None, **options: Any) -> int:
     for number in STOPS:
         signal.signal(number, lambda number, frame: stop.set())
     with clusters.launch(settings, interface) as client:
+        gc.freeze()  # else each full collection holds up the scheduler for tenths of a second
         access = clusters.access_of(client)
         access.write(path)
         written = os.stat(path)

@@ -1,5 +1,6 @@
 """How workers are sized, set up and checked, alike for a cluster's own and for those that join it."""
 
+import gc
 import os
 import signal
 import sys
@@ -131,12 +132,14 @@ def _unless_cuda(unraisable: Any) -> None:
 
 def dask_setup(worker: Any) -> None:
     """Run by Dask as a worker starts. Ctrl-C reaches every process, and is the parent's to handle."""
+    from . import tasks  # noqa: F401  (imported now, not during the first tile)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()  # a full collection would walk every imported module, with all tiles waiting
 
 
 def _self_test() -> dict[str, Any]:
     from ..gpu.engine import self_test
-    from . import tasks  # noqa: F401  (imported now, not during the first tile)
 
     return self_test()
 
