@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import halo, writing
+from . import halo, host, writing
 from .catalog import Footprint
 from .engine import POINT_BYTES, Array, Points, Search, Session
 from .formats import copc
@@ -78,7 +78,7 @@ def enrich(pipeline: Pipeline, meter: Meter, order: Order, strips: Sequence[Stri
     count, crs = source.header.count, read_crs(source.header, recipe.units)
     schema = Schema.of(source.header, recipe.columns)
     with meter.stage("decode"):
-        source = with_records(source)
+        source = with_records(source, host.memory() // 4 // (pipeline.settings.tiles_in_flight or 1))
     around = Halo(halo.frame_of(source, crs), crs, strips)
     wide = around.wide or pipeline.is_wide(around.metric)
     load = Load(count + len(around), writing.row_bytes(source, order.format, len(recipe.columns)), wide)

@@ -20,7 +20,6 @@ from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZ
 from .source import Source
 
 SPARE_BYTES = 32
-KEPT_SHARE = 1 / 16  # of the memory, which several tiles share
 LAYERED_WAVEFORMS = (9, 10)  # lazrs alters their wave packets where the scanner channel varies
 
 
@@ -68,10 +67,10 @@ def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECO
     return records
 
 
-def with_records(source: Source) -> Source:
+def with_records(source: Source, room: int) -> Source:
     """Formats 0 to 5 have no layers, so their coordinates cost as much to decode as all. If it fits, that is kept."""
     header = source.header
-    if source.laszip is None or source.layers or header.count * header.record_length > KEPT_SHARE * host.memory():
+    if source.laszip is None or source.layers or header.count * header.record_length > room:
         return source
     records, starts = np.empty((header.count, header.record_length), np.uint8), source.chunks.starts
     for batch in source.chunks.batches(points_per_call()):

@@ -20,7 +20,7 @@ GPU_PACKAGES = ("cupy", "dask_cuda", "rmm")
 CONTEXT_BYTES = 600_000_000  # of GPU memory that CUDA takes for itself
 GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 3_000_000_000, 1_500_000_000
 CPU_BYTES_PER_TILE = 4_000_000_000
-MAX_GPU_TILES = 8  # more only queue for the GIL
+FEW_GPU_TILES, MAX_GPU_TILES = 8, 16  # between the two, one for each core; the most keep an H100 90% busy
 SETTLING_SECONDS = 1.0
 GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
 
@@ -57,9 +57,8 @@ class Crew:
                 "here or on the worker that shares the GPU."
             )
         pool = (settings.vram_limit or int(free * devices.FREE_SHARE)) // 256 * 256
-        tiles = min(
-            MAX_GPU_TILES, max(2, pool // GPU_BYTES_PER_TILE), host.memory() // len(gpus) // HOST_BYTES_PER_TILE
-        )
+        useful = min(MAX_GPU_TILES, max(FEW_GPU_TILES, host.cores() // len(gpus)))
+        tiles = min(useful, max(2, pool // GPU_BYTES_PER_TILE), host.memory() // len(gpus) // HOST_BYTES_PER_TILE)
         return cls(engine, reason, len(gpus), settings.tiles_in_flight or max(1, tiles), pool, gpus)
 
     def describe(self) -> str:
