@@ -24,7 +24,7 @@ class FeatureComputer:
     """Computes features with one set of options. It chooses its engine once, and can be reused.
 
     The options are those of `lidar-dask submit`; None means the config file's value, or else the default.
-    `dtype` is "float32" or "float16".
+    `dtype` is "float32", the default, or "float16".
     """
 
     def __init__(
@@ -44,13 +44,10 @@ class FeatureComputer:
         chunk_size: int | None = None,
         batch_size: int | None = None,
         streams: int | None = None,
-        dtype: Any = "float32",
+        dtype: Any = None,
         config: str | os.PathLike[str] | None = None,
     ) -> None:
-        options = {name: value for name, value in locals().items() if name not in ("self", "dtype", "config")}
-        if dtype not in ("float32", "float16", np.float32, np.float16):
-            raise RequestError(f"dtype cannot be {dtype!r}: choose float32 or float16.")
-        self._half = np.dtype(dtype) == np.float16
+        options = {name: value for name, value in locals().items() if name not in ("self", "config")}
         self._settings = replace(Settings.of(options, config), tiles_in_flight=None)
         self._pipeline = Pipeline(self._settings)
         self._variants: dict[tuple[int | None, int | None], Pipeline] = {}
@@ -84,7 +81,7 @@ class FeatureComputer:
         pipeline = self._pipeline_for(xyz, neighbors)
         given = Input.checked(pipeline.recipe, xyz, classification, withheld, neighbors)
         meter = Meter()
-        columns = compute_columns(pipeline, given, self._half, meter)
+        columns = compute_columns(pipeline, given, self._settings.dtype == "float16", meter)
         self._meter = meter
         if pipeline.recipe.no_ground() in meter.notes:
             warnings.warn(pipeline.recipe.no_ground(), stacklevel=2)

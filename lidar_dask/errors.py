@@ -17,6 +17,10 @@ class TileError(LidarDaskError):
     """One tile cannot be processed, and trying again will not help."""
 
 
+class UnseenError(TileError):
+    """This machine has no such file. It may be gone, or only not mounted here."""
+
+
 class OutputError(LidarDaskError):
     """The output folder takes no more files, so every tile would fail alike."""
 

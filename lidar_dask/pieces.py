@@ -92,11 +92,11 @@ def gathered(points: Points, rows: np.ndarray) -> Points:
 class StoredRows(Search):
     """Features computed piece by piece, and kept on the host: in memory, or on disk if they are too many."""
 
-    def __init__(self, session: Session, count: int, recipe: Recipe, spill_folder: str | None) -> None:
+    def __init__(self, session: Session, count: int, recipe: Recipe, room: int, spill_folder: str | None) -> None:
         self._session = session
         shape = count, len(recipe.columns)
         size = 4 * shape[0] * shape[1]
-        if size <= host.memory() // 4:
+        if size <= room:
             self._table = np.empty(shape, np.float32)
             return
         with tempfile.TemporaryFile(dir=spill_folder) as file:

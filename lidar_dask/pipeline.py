@@ -42,6 +42,11 @@ class Pipeline:
             cuml_search.load_cuml()
         self.engine = _engine(kind, settings, gpu)
 
+    @property
+    def host_share(self) -> int:
+        """Bytes of host memory that one call may keep for its records, or its results."""
+        return host.memory() // 4 // (self.settings.tiles_in_flight or 1)
+
     def run(self, work: Callable[[Session], Result], meter: Meter, least: int, most: int) -> Result:
         """Calls `work`, and again with half the memory to plan with each time that it runs out."""
         for attempt in range(RETRIES + 1):
@@ -104,7 +109,7 @@ class Pipeline:
         self, session: Session, points: Points, queries: int, metric: Metric, spill_folder: str | None
     ) -> Search:
         """For the first `queries` of host points that do not fit the engine together."""
-        stored = StoredRows(session, queries, self.recipe, spill_folder)
+        stored = StoredRows(session, queries, self.recipe, self.host_share, spill_folder)
         wide = points.xyz.dtype == np.int64 or self.is_wide(metric)
 
         def load(count: int) -> Load:

@@ -126,6 +126,11 @@ def _address(value: Any) -> str:
     return f"{host or '127.0.0.1'}:{port}"
 
 
+def _dtype(value: Any) -> str:
+    """Also takes NumPy's types."""
+    return _choice("float32", "float16")(getattr(value, "__name__", value))
+
+
 def _option(default: Any, parse: Parser, metavar: str, text: str) -> Any:
     """A field of Settings. An empty metavar marks a switch."""
     return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": text})
@@ -180,6 +185,10 @@ class Settings:
     dashboard_address: str = _option(
         "127.0.0.1:8787", _address, "HOST:PORT", "where the dashboard listens (default: 127.0.0.1:8787)"
     )
+    interface: str | None = _option(
+        None, str, "NAME", "network interface to listen on, such as ib0 (default: loopback)"
+    )
+    dtype: str = _option("float32", _dtype, "float32|float16", "of the arrays that Python callers get")
 
     @classmethod
     def of(cls, options: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> "Settings":
@@ -188,6 +197,11 @@ class Settings:
         settings = cls(**{**from_file, **_parse(options, "")})
         settings.recipe()
         return settings
+
+    def cluster_file(self) -> str:
+        if self.cluster is None:
+            raise RequestError("Name the cluster's file with --cluster FILE.")
+        return self.cluster
 
     def recipe(self) -> Recipe:
         values = {option.name: getattr(self, option.name) for option in fields(Recipe)}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import halo, host, writing
+from . import halo, writing
 from .catalog import Footprint
 from .engine import POINT_BYTES, Array, Points, Search, Session
 from .formats import copc
@@ -40,6 +40,7 @@ class Order:
     missing: list[str] = field(default_factory=list)
     fields: list[list[str]] = field(default_factory=list)
     relies_on: list[str] = field(default_factory=list)  # neighbours without which the present output is better
+    job: str | None = None
 
 
 def _read(path: str, digest: str | None, meter: Meter) -> Source:
@@ -78,7 +79,7 @@ def enrich(pipeline: Pipeline, meter: Meter, order: Order, strips: Sequence[Stri
     count, crs = source.header.count, read_crs(source.header, recipe.units)
     schema = Schema.of(source.header, recipe.columns)
     with meter.stage("decode"):
-        source = with_records(source, host.memory() // 4 // (pipeline.settings.tiles_in_flight or 1))
+        source = with_records(source, pipeline.host_share)
     around = Halo(halo.frame_of(source, crs), crs, strips)
     wide = around.wide or pipeline.is_wide(around.metric)
     load = Load(count + len(around), writing.row_bytes(source, order.format, len(recipe.columns)), wide)
@@ -95,7 +96,7 @@ def enrich(pipeline: Pipeline, meter: Meter, order: Order, strips: Sequence[Stri
         writing.write(session, file, output, rows, tags, pipeline.batch_rows(session, load, search))
         return footprint, rows.notes()
 
-    with partial_file(order.output) as file:
+    with partial_file(order.output, order.job) as file:
         least, most = pipeline.demand(load)
         decoding = 2 * len(source.data) + POINT_BYTES * count
         footprint, notes = pipeline.run(

@@ -22,7 +22,7 @@ def test_the_feature_table():
 
 
 def test_every_option_and_public_name_is_documented():
-    assert [name for name in OPTIONS if f"-{name.replace('_', '-')}`" not in page("jobs.md")] == []
+    assert [name for name in OPTIONS if f"{name.replace('_', '-')}`" not in page("jobs.md")] == []
     assert [name for name in lidar_dask.__all__ if name[0] != "_" and f"`{name}" not in page("python.md")] == []
 
 

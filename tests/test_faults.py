@@ -7,9 +7,9 @@ import time
 import numpy as np
 import pytest
 
-from lidar_dask import Report
+from lidar_dask import Report, connect, submit
 
-from .processes import SLOWLY, cli, contents, group_of, meddling, row_of_tiles, started, until
+from .processes import SLOWLY, cli, contents, group_of, meddling, row_of_tiles, serving, started, until
 
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
 
@@ -44,7 +44,18 @@ def test_a_tile_that_always_kills_its_worker(job, tmp_path, tasks):
     assert len(report.failed) == 1 and len(report.outputs) == 7
     seamed = {name for name, data in contents(tmp_path / "out").items() if data != job[1][name]}
     assert seamed == (set() if tasks == ("enrich",) else {"t02.laz", "t04.laz"})
-    assert seamed == {os.path.basename(tile["input"]) for tile in report.tiles if tile["missing_neighbours"]}
+    assert seamed == {os.path.basename(tile["input"]) for tile in report.tiles if tile["missing_neighbors"]}
+
+
+def test_a_fatal_tile_takes_none_of_another_job_with_it(tmp_path):
+    fatal, good = (row_of_tiles(tmp_path / name, 1, 30)[0].rename(tmp_path / f"{name}.laz") for name in ("bad", "good"))
+    env = meddling(tmp_path / "meddle", f"time.sleep(3 if name == 'good.laz' else 0.5)\nif name == 'bad.laz': {KILL}")
+    with (
+        serving(tmp_path, "--device", "cpu", "--tiles-in-flight", 2, env=env) as cluster,
+        connect(cluster.file) as client,
+    ):
+        jobs = [submit(path, path.with_suffix(".out"), client=client) for path in (good, fatal)]
+        assert [job.wait(200).ok for job in jobs] == [True, False]
 
 
 def test_the_whole_job_killed_at_random_moments(job, tmp_path):

@@ -229,7 +229,7 @@ def test_a_bad_tile_fails_alone(run, tmp_path, suffix, spoil, cause):
     assert [tile["status"] for tile in report.tiles] == ["done", "failed"] and not report.ok
     assert cause in report.failed[0]["error"] and f"Failed: {bad.name}" in str(report)
     assert "lack" in str(report) and (
-        len(bad.read_bytes()) < 1000 or cause == "gzip" or report.tiles[0]["missing_neighbours"] == [bad.name]
+        len(bad.read_bytes()) < 1000 or cause == "gzip" or report.tiles[0]["missing_neighbors"] == [bad.name]
     )
     bad.write_bytes(whole)
     assert [tile["status"] for tile in run([good, bad]).tiles] == ["done", "done"]

@@ -45,6 +45,23 @@ def test_mixed_tiles_make_one_table(run, device, tmp_path):
     assert [tile["status"] for tile in run(sources, format="parquet").tiles] == ["kept"] * 3
 
 
+def test_redoing_a_tile_keeps_the_columns_of_the_others(run, tmp_path):
+    sources = [write_las(tmp_path / f"{number}.laz", street(100)[0], point_format=number) for number in (1, 8)]
+    outputs = run(sources, format="parquet", halo=False).outputs
+    write_las(sources[0], street(90)[0], point_format=1)
+    assert run(sources[0], format="parquet", halo=False).tiles[0]["status"] == "done"
+    assert pq.read_schema(outputs[0]).equals(pq.read_schema(outputs[1]))
+
+
+def test_large_waveform_data_stays_out_of_the_footer(run, tmp_path):
+    las = laspy.read(write_las(tmp_path / "a.las", street(100)[0]))
+    las.evlrs = laspy.vlrs.vlrlist.VLRList([laspy.VLR("LASF_Spec", 65535, "", bytes(90_000_000))])
+    las.write(tmp_path / "a.las")
+    report = run(tmp_path / "a.las", format="parquet")
+    assert len(pd.read_parquet(tmp_path / "out")) == 100 and "too large for Parquet" in str(report)
+    assert json.loads(pq.read_metadata(report.outputs[0]).metadata[b"las"])["tail"] is None
+
+
 def test_duckdb(run, tmp_path):
     duckdb = pytest.importorskip("duckdb", reason="needs DuckDB: install the test extra")
     sources = [write_las(tmp_path / f"{number}.laz", street(100)[0], point_format=number) for number in (1, 8)]

@@ -11,8 +11,8 @@ import pytest
 
 from lidar_dask import Report, RequestError, halo, submit, tile
 from lidar_dask.cpu.engine import CpuSession
-from lidar_dask.formats import source
-from lidar_dask.service import tasks
+from lidar_dask.formats import provenance, source
+from lidar_dask.service import monitor, tasks
 
 from .clouds import street, write_las
 from .lasfiles import Raw, patch
@@ -63,6 +63,35 @@ def test_fewer_tiles_never_bring_a_seam(run, tiles, tmp_path):
     tiles[2].write_bytes(tiles[2].read_bytes()[:-50])
     assert statuses(run(tiles)) == "kept kept failed kept"
     assert contents(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_tile_redone_without_its_neighbours_says_so(run, tiles, overwrite):
+    run(tiles)
+    if not overwrite:
+        patch(tiles[1], 26, "4s", b"edit")
+    report = run(tiles[1], overwrite=overwrite)
+    assert report.tiles[0]["missing_neighbors"] == ["t00.laz", "t02.laz"] and "has a seam" in str(report)
+    assert run(tiles).tiles[1]["status"] == "done"
+    write_las(tiles[1], street(300)[0] + np.array([500_000, 0, 0]))
+    assert run(tiles[1], overwrite=overwrite).tiles[0]["missing_neighbors"] == []
+
+
+def test_a_broken_context_tile_matters_only_if_it_borders(run, tiles):
+    run(tiles[2])
+    tiles[3].write_bytes(tiles[3].read_bytes()[:-50])
+    report = run(tiles[0], context=tiles[1:])
+    assert report.ok and "t03.laz was not needed" in str(report)
+    report = run(tiles[2], context=tiles[3])
+    assert [(tile["status"], tile["context"]) for tile in report.tiles] == [("kept", False), ("failed", True)]
+    assert report.tiles[0]["missing_neighbors"] == ["t03.laz"]
+
+
+def test_keys_that_a_later_release_adds_are_ignored(run, tiles, monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr(provenance, "asdict", lambda made, real=provenance.asdict: {**real(made), "added": 1})
+        assert Raw(run(tiles[0]).outputs[0]).provenance()["added"] == 1
+    assert statuses(run(tiles[0])) == "kept"
 
 
 def test_a_neighbour_under_a_new_name(run, tiles):
@@ -116,8 +145,7 @@ def test_cancelling_starts_no_more_tiles(client, tmp_path, monkeypatch):
     job = submit(tiles, tmp_path / "out", client=client, device="cpu")
     until(lambda: len(begun) == 2)
     job.cancel()
-    until(lambda: sum(key[0].startswith("enrich") for key in list(client.futures)) == 2)
-    until(lambda: not any(worker.state.ready for worker in client.cluster.workers.values()))
+    until(lambda: client.cluster.scheduler.plugins[monitor.NAME].jobs[job.id].stopped)
     go.set()
     assert len(job.wait().outputs) == len(begun) == 2
     monkeypatch.setattr(halo, "locate", None)  # the footprints were kept
@@ -151,7 +179,7 @@ def test_a_neighbour_found_damaged_only_when_it_lends(run, tiles):
     patch(tiles[1], raw.start + 8 + raw.length + 8, "<I", 9)  # the size of the Z layer
     report = run(tiles)
     assert statuses(report) == "done failed done done"
-    assert [tile["missing_neighbours"] for tile in report.tiles] == [["t01.laz"], [], ["t01.laz"], []]
+    assert [tile["missing_neighbors"] for tile in report.tiles] == [["t01.laz"], [], ["t01.laz"], []]
     tiles[1].write_bytes(whole)
     assert statuses(run(tiles)) == "done done done kept"
 
@@ -216,10 +244,17 @@ def test_an_unwritable_folder(run, tiles):
 
 def test_a_worker_that_cannot_see_a_file_says_so(run, tiles, monkeypatch):
     monkeypatch.setattr(tile, "read_source", lambda path, digest, real=tile.read_source: real(path + ".gone", digest))
-    assert "Every worker must see it" in run(tiles[0]).failed[0]["error"]
+    report = run(tiles)
+    assert "Every worker must see it" in report.to_dict()["stopped"] and not report.failed
+
+
+def test_a_file_that_is_gone_fails_alone(run, tiles, tmp_path):
+    tiles[3].unlink()
+    tiles[3].symlink_to(tmp_path / "nowhere")
+    assert statuses(run(tiles)) == "done done done failed"
 
 
 def test_a_dry_run_writes_nothing(tiles, tmp_path):
     report = submit(tiles, tmp_path / "out", dry_run=True).wait()
     assert statuses(report) == "pending pending pending pending" and report.to_dict()["estimated_bytes"] > 50_000
-    assert not (tmp_path / "out").exists()
+    assert not (tmp_path / "out").exists() and "_report.json" not in str(report)

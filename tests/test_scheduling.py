@@ -1,6 +1,8 @@
 """How tasks and strips move through a cluster, and what happens when they go astray."""
 
 import os
+import socket
+import threading
 from collections import Counter
 from contextlib import suppress
 
@@ -9,7 +11,7 @@ import pytest
 
 from lidar_dask import RequestError, start_cluster, submit, tile
 from lidar_dask.bench import simulation
-from lidar_dask.service import graph, shelf, window
+from lidar_dask.service import graph, shelf, turns, window
 from lidar_dask.service.job import start
 from lidar_dask.service.plan import make_plan
 from lidar_dask.settings import Settings
@@ -32,10 +34,64 @@ def test_strips_are_released_as_the_job_moves_on(client, tmp_path):
 def test_lost_strips_are_cut_again(run, tmp_path, monkeypatch):
     tiles = row_of_tiles(tmp_path / "in", 4, 300)
     assert "cut again" not in str(run(tiles, tmp_path / "calm"))
-    monkeypatch.setattr(shelf, "fetch", lambda worker, keys, number, real=shelf.fetch: real(worker, keys[1:], number))
+    monkeypatch.setattr(
+        shelf,
+        "fetch",
+        lambda worker, holders, number, real=shelf.fetch: real(worker, dict([*holders.items()][1:]), number),
+    )
     report = run(tiles)
     assert report.ok and "cut again" in str(report)
     assert contents(tmp_path / "out") == contents(tmp_path / "calm")
+
+
+def test_a_worker_that_does_not_answer_is_not_waited_for(client, monkeypatch):
+    monkeypatch.setattr(shelf, "ANSWER_SECONDS", 0.2)
+    (worker,) = client.cluster.workers.values()
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        assert shelf.fetch(worker, {"strips": [f"tcp://127.0.0.1:{frozen.getsockname()[1]}"]}, 0) == {}
+
+
+def test_a_task_that_outlives_its_job_replaces_nothing(client, run, tmp_path, monkeypatch):
+    tiles, begun, go, ended = row_of_tiles(tmp_path / "in", 1, 30), *(threading.Event() for _ in range(3))
+
+    def late(*arguments, real=tile.enrich):
+        begun.set()
+        go.wait(60)
+        try:
+            return real(*arguments)
+        finally:
+            ended.set()
+
+    with monkeypatch.context() as own:
+        own.setattr(tile, "enrich", late)
+        job = submit(tiles, tmp_path / "out", client=client, device="cpu", k=5)
+        assert begun.wait(60)
+    job._driver.stop("interrupted.", at_once=True)
+    assert not job.wait().ok and run(tiles).ok
+    before = contents(tmp_path / "out")
+    go.set()
+    assert ended.wait(60) and contents(tmp_path / "out") == before
+
+
+def test_jobs_take_turns_to_run_their_suspects(monkeypatch):
+    own = turns.Turns()
+    steps = [  # job, alone, busy, and whether it may start tasks
+        ("a", False, False, True),
+        ("b", False, True, True),
+        ("a", True, False, False),
+        ("b", True, True, False),
+        ("a", True, False, False),
+        ("b", True, False, False),
+        ("a", True, False, True),
+        ("c", False, False, False),
+        ("a", False, False, False),
+        ("b", True, False, True),
+        ("b", False, False, True),
+        ("c", True, False, False),
+    ]
+    assert [(*step[:3], own.ask(*step[:3])) for step in steps] == steps
+    monkeypatch.setattr(turns, "SILENT_SECONDS", 0)
+    assert own.ask("c", True, False)
 
 
 def test_a_fault_in_a_batch_fails_only_its_tile(run, tmp_path, monkeypatch):

@@ -131,7 +131,7 @@ def test_only_tiles_of_one_crs_are_neighbours(run, tmp_path):
         )
     ]
     report = run(paths)
-    assert [[other["name"] for other in Raw(path).provenance()["neighbours"]] for path in report.outputs] == [
+    assert [[other["name"] for other in Raw(path).provenance()["neighbors"]] for path in report.outputs] == [
         ["b.laz"],
         ["a.laz"],
         [],

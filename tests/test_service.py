@@ -14,12 +14,17 @@ import pytest
 from distributed import Client, LocalCluster, Security
 
 from lidar_dask import ClusterError, Report, connect, start_cluster, submit
+from lidar_dask.service.progress import at_end
 
 from .processes import SLOWLY, cli, contents, group_of, meddling, row_of_tiles, serving, started, until
 
 
 def status(file, **options):
     return json.loads(cli("status", "--cluster", file, "--json", **options).stdout)
+
+
+def port(cluster):
+    return int(json.loads(cluster.file.read_text())["address"].rpartition(":")[2])
 
 
 def test_a_cluster_is_closed_to_others(tmp_path):
@@ -75,22 +80,30 @@ def test_detached_jobs_share_a_cluster_and_can_be_cancelled(run, tmp_path):
         )
         assert again.returncode == 2 and "Another job" in again.text
         with connect(cluster.file) as client:
-            report = submit(tiles, tmp_path / "short", client=client, detach=True).wait(120)
+            job = submit(tiles, tmp_path / "short", client=client, detach=True)
+            report = job.wait(120)
+        assert job.done() and job.wait() is report and job.progress().keys() == at_end(report).keys()
         assert report.ok and contents(tmp_path / "short") == contents(tmp_path / "calm")
 
         long, short = status(cluster.file)["jobs"]
         assert (long["state"], short["state"]) == ("running", "done") and long["points_per_second"] > 0
-        assert cli("cancel", "--cluster", cluster.file).returncode == 0
+        (tmp_path / "job.yaml").write_text(f"cluster: {cluster.file}\nk: 10\n")
+        assert cli("cancel", "--config", tmp_path / "job.yaml").returncode == 0
         until((tmp_path / "long" / "_report.json").exists)
         assert "cancelled" in str(Report.load(tmp_path / "long")) and 0 < len(contents(tmp_path / "long")) < 200
         assert f"Job {long['id']}: stopped" in cli("status", "--cluster", cluster.file).text
         assert cli("cancel", long["id"], "--cluster", cluster.file).returncode == 2
 
         with connect(cluster.file) as client:
-            submit(tmp_path / "many", tmp_path / "cut", client=client, detach=True, halo=False)
+            orphan = submit(tmp_path / "many", tmp_path / "cut", client=client, detach=True, halo=False)
+        with pytest.raises(ClusterError, match="client is closed"):
+            orphan.wait()
+        by_file = submit(tiles[0], tmp_path / "by_file", cluster=cluster.file, detach=True)
+        assert by_file.wait(120).ok
+        assert not [own for own in psutil.Process().net_connections() if own.raddr and own.raddr.port == port(cluster)]
         os.killpg(cluster.pid, signal.SIGINT)
         assert cluster.wait(30) == 0 and "Traceback" not in cluster.output()
-        assert "cluster was stopped" in str(Report.load(tmp_path / "cut"))
+        assert "cluster was stopped" in str(orphan.wait()) and orphan.progress()["state"] == "stopped"
 
 
 def test_a_joined_worker_gives_the_same_bytes(run, real_device, tmp_path):

@@ -2,9 +2,10 @@
 
 import codecs
 
+import numpy as np
 import pytest
 
-from lidar_dask import FeatureComputer, RequestError
+from lidar_dask import FeatureComputer, RequestError, submit
 from lidar_dask.cli.parser import GROUPS
 from lidar_dask.settings import OPTIONS, Settings
 
@@ -47,8 +48,18 @@ def test_flags_win(tmp_path):
     assert len(FeatureComputer(config=tmp_path / "job.yaml", device="cpu").columns) == 7
 
 
-def test_every_option_has_a_flag():
-    assert sorted(name for names in GROUPS.values() for name in names) == sorted(OPTIONS)
+def test_every_option_of_jobs_has_a_flag():
+    assert sorted(name for names in GROUPS.values() for name in names) == sorted(
+        OPTIONS.keys() - {"dtype", "interface"}
+    )
+
+
+def test_options_of_arrays_and_clusters(tmp_path):
+    settings = load(tmp_path, "dtype: float16\ninterface: ib0\n")
+    assert (settings.dtype, settings.interface) == ("float16", "ib0")
+    assert Settings.of({"dtype": np.float16}) == Settings.of({"dtype": np.dtype("f2")}) != Settings()
+    with pytest.raises(RequestError, match="Leave dtype out"):
+        submit(tmp_path, dtype="float16")
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def survey(shape: tuple[int, int], folder: str) -> tuple[Plan, dict[int, Place]]
     """A survey of 1 km tiles that exist only as names."""
     tiles = [Tile(f"/{i}_{j}.laz", False, f"{folder}/{i}_{j}.laz", "laz", 20_000_000) for i, j in np.ndindex(shape)]
     places = {n: Place(f"{n:016x}", [_box(i, j)]) for n, (i, j) in enumerate(np.ndindex(shape))}
-    return Plan(Settings(), folder, tiles, [], 0), places
+    return Plan(Settings(), folder, tiles, 0), places
 
 
 def _box(i: int, j: int) -> list[float]:
@@ -66,6 +66,8 @@ class Sleepers:
 
     def enrich(self, settings: Settings, job: str, number: int, order: Order, loans: dict[int, Any]) -> Outcome:
         borrowed = tasks.borrow(settings, job, number, order, loans)
+        if isinstance(borrowed, Outcome):
+            return borrowed
         if any(own.value is None for own in borrowed.values()):
             return Outcome(error="A strip did not arrive.", stops_job=True)
         return replace(self.sleep(ENRICH_SECONDS, {}), lenders=tasks.receipts(borrowed))

@@ -34,15 +34,14 @@ def run(paths: list[str], settings: Settings) -> tuple[Report | None, int]:
     if settings.cluster and (settings.workers or settings.tiles_in_flight):
         print("Note: workers and tiles_in_flight are those that the cluster was started with.")
     job = jobs.start(plan)
-    if isinstance(job._client, OwningClient):
-        print(f"{job._client.crew.describe()}.\nDashboard: {dashboard_of(job._client)}")
+    if job._driver and isinstance(client := job._driver.client, OwningClient):
+        print(f"{client.crew.describe()}.\nDashboard: {dashboard_of(client)}")
     elif settings.cluster:
         print(f"Dashboard: {text.printable(Access.read(settings.cluster).dashboard)}")
     if settings.detach:
         print(
             f"Job {job.id} runs on. Follow it with: lidar-dask status --cluster {shlex.quote(settings.cluster or '')}"
         )
-        job._client.close()  # type: ignore[union-attr]
         return None, 0
     if early:
         job.cancel()
@@ -78,7 +77,8 @@ def _show_plan(plan: Plan) -> None:
         print(text.printable(f"  {tile.name}: {result}"))
 
 
-def status(cluster: str, as_json: bool) -> int:
+def status(cluster: str | None, config: str | None, as_json: bool) -> int:
+    cluster = Settings.of({"cluster": cluster}, config).cluster_file()
     with open_client(cluster) as client:
         state = {"version": 1, "dashboard": Access.read(cluster).dashboard, **monitor.status(client)}
     if as_json:
@@ -89,7 +89,7 @@ def status(cluster: str, as_json: bool) -> int:
         gpu, engine = worker["gpu"], "CPU engine"
         if gpu:
             memory = f"{text.size(gpu['used_bytes'])} of {text.size(gpu['pool_bytes'])}"
-            engine = f"{gpu['name']}, {gpu['utilisation']}% busy, {memory}"
+            engine = f"{gpu['name']}, {gpu['utilization']}% busy, {memory}"
         print(f"Worker {worker['address']}: {engine}, {text.counted(worker['tasks'], 'task')}")
     for job in state["jobs"]:
         print(f"Job {job['id']}: {describe(job)}, in {job['folder']}")
@@ -98,8 +98,8 @@ def status(cluster: str, as_json: bool) -> int:
     return 0
 
 
-def cancel(cluster: str, job: str | None) -> int:
-    with open_client(cluster) as client:
+def cancel(cluster: str | None, config: str | None, job: str | None) -> int:
+    with open_client(Settings.of({"cluster": cluster}, config).cluster_file()) as client:
         running = [entry["id"] for entry in monitor.status(client)["jobs"] if entry["state"] in monitor.ACTIVE]
         chosen = job or (running[0] if len(running) == 1 else "")
         if not monitor.cancel(client, chosen):

@@ -40,7 +40,7 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {printable(message)}. See `{self.prog} --help`.\n")
 
 
-def _add_options(parser: Any, names: Iterable[str], **more: Any) -> None:
+def _add_options(parser: Any, names: Iterable[str]) -> None:
     for name in names:
         option, flags = OPTIONS[name], [f"--{name.replace('_', '-')}"]
         text = option["help"].replace("%", "%%")
@@ -52,7 +52,6 @@ def _add_options(parser: Any, names: Iterable[str], **more: Any) -> None:
                 action=action,
                 metavar=option["metavar"],
                 help=text,
-                **more,
             )
         else:
             parser.add_argument(*flags, action=argparse.BooleanOptionalAction, help=text)
@@ -103,18 +102,18 @@ def build_parser() -> Parser:
         ("serve.worker", "add this machine's workers to a running cluster"),
     ):
         own = command(target, text)
-        _add_options(own, ["cluster", *WORKER_OPTIONS, *(["dashboard_address"] if target == "serve.cluster" else [])])
-        own.add_argument(
-            "--interface", metavar="NAME", help="network interface to listen on, such as ib0 (default: loopback)"
-        )
+        _add_options(own, ["cluster", "interface", *WORKER_OPTIONS])
+        _add_options(own, ["dashboard_address"] if target == "serve.cluster" else [])
         add_config(own)
 
     status = command("jobs.status", "show a running cluster's jobs and workers")
-    _add_options(status, ["cluster"], required=True)
+    _add_options(status, ["cluster"])
+    add_config(status)
     status.add_argument("--json", action="store_true", dest="as_json", help="as JSON")
     cancel = command("jobs.cancel", "stop a job once the tiles in hand are done")
     cancel.add_argument("job", nargs="?", metavar="JOB", help="its id, unless only one is running")
-    _add_options(cancel, ["cluster"], required=True)
+    _add_options(cancel, ["cluster"])
+    add_config(cancel)
 
     bench = command("tools.bench", "time lidar-dask beside the peers that are installed")
     bench.add_argument("paths", nargs="*", metavar="SAMPLE", help="adjacent tiles to repeat (default: the demo town)")

@@ -11,28 +11,21 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..errors import RequestError
 from ..service import cluster as clusters
-from ..service.driver import stop_detached
+from ..service import detached
 from ..settings import Settings
 
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def _settings(options: dict[str, Any], config: str | None) -> tuple[Settings, str]:
+def cluster(config: str | None, **options: Any) -> int:
     settings = Settings.of(options, config)
-    if settings.cluster is None:
-        raise RequestError("Name the cluster's file with --cluster FILE.")
-    return settings, settings.cluster
-
-
-def cluster(interface: str | None, config: str | None, **options: Any) -> int:
-    settings, path = _settings(options, config)
+    path = settings.cluster_file()
     clusters.check_file_is_free(path)
     stop = threading.Event()
     for number in STOPS:
         signal.signal(number, lambda number, frame: stop.set())
-    with clusters.launch(settings, interface) as client:
+    with clusters.launch(settings, settings.interface) as client:
         gc.freeze()  # else each full collection holds up the scheduler for tenths of a second
         access = clusters.access_of(client)
         access.write(path)
@@ -49,19 +42,20 @@ def cluster(interface: str | None, config: str | None, **options: Any) -> int:
         finally:
             if os.path.exists(path) and os.path.samestat(written, os.stat(path)):
                 Path(path).unlink()
-            stop_detached()
+            detached.stop_all()
     print("Stopped.")
     return 0
 
 
-def worker(interface: str | None, config: str | None, **options: Any) -> int:
-    settings, path = _settings(options, config)
+def worker(config: str | None, **options: Any) -> int:
+    settings = Settings.of(options, config)
+    path = settings.cluster_file()
 
     async def serve() -> None:
         stop = asyncio.Event()
         for number in STOPS:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await clusters.join(settings, path, interface, lambda crew: print(f"Joined. {crew.describe()}."), stop)
+        await clusters.join(settings, path, lambda crew: print(f"Joined. {crew.describe()}."), stop)
 
     asyncio.run(serve())
     print("Stopped.")

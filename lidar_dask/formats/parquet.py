@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import laspy
 import numpy as np
@@ -18,6 +18,7 @@ from .provenance import PARQUET_KEY, Provenance
 from .source import Source
 
 ROW_GROUP = 1_000_000
+MAX_RECORD_BYTES = 1 << 23  # readers refuse a large footer, in which Arrow stores the metadata twice
 Fields = list[list[str]]  # name and NumPy type
 
 
@@ -66,12 +67,17 @@ class ParquetWriter:
         header = source.header
         types = [*provenance.fields, *([column.name, "float32"] for column in schema.columns)]
         tail = header.data_end if header.compressed else source.chunks.offsets[-1]
-        las = {
-            "scale": header.scale,
-            "offset": header.offset,
-            "head": base64.b64encode(source.data[: header.data_offset].data).decode(),
-            "tail": base64.b64encode(source.data[tail:].data).decode(),
-        }
+        las: dict[str, Any] = {"scale": header.scale, "offset": header.offset}
+        for name, where, data in (
+            ("head", "before", source.data[: header.data_offset]),
+            ("tail", "after", source.data[tail:]),
+        ):
+            las[name] = base64.b64encode(data.data).decode() if len(data) <= MAX_RECORD_BYTES else None
+            if las[name] is None:
+                meter.notes.append(
+                    f"The records {where} its points, such as waveforms, are too large for Parquet's metadata, "
+                    "and are left out. LAS and LAZ outputs keep them."
+                )
         metadata = {PARQUET_KEY: provenance.text(), "crs": crs.wkt or "", "las": json.dumps(las)}
         self._table = pa.schema([(name, pa.from_numpy_dtype(np.dtype(kind))) for name, kind in types], metadata)
         floats = [name for name, kind in types if kind.startswith("float")]

@@ -7,12 +7,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ..errors import OutputError
 
-PATTERN = ".lidar-dask-*.partial"
+PATTERN, CLAIMS = ".lidar-dask-*.partial", ".lidar-dask-*.job"
 FULL = (errno.ENOSPC, errno.EDQUOT)
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR)
 MAX_BUFFERS = 1024  # in one system call
@@ -58,14 +59,22 @@ class PartialFile:
 
 
 @contextmanager
-def partial_file(final: str | Path) -> Iterator[PartialFile]:
-    """The data reaches the disk before the name does, so not even a power cut leaves half a file under it."""
+def partial_file(final: str | Path, job: str | None = None) -> Iterator[PartialFile]:
+    """The data reaches the disk before the name does, so not even a power cut leaves half a file under it.
+
+    With a `job`, the folder must still hold its claim. A task can outlive its job, and meet the next one's outputs.
+    """
     folder = Path(final).parent
     path = folder / PATTERN.replace("*", secrets.token_hex(8))
     try:
         with open(path, "xb+", buffering=0) as file:
             yield PartialFile(path, file.fileno())
             os.fsync(file.fileno())
+        if job is not None and not claim(folder, job).exists():
+            raise OutputError(
+                f"On {os.uname().nodename}, {folder} is not in this job's hands. Every worker must see the same "
+                "folder there, and nothing else may clear it or write to it."
+            )
         os.replace(path, final)
     except OSError as error:
         if error.errno in FULL:
@@ -81,6 +90,11 @@ def partial_file(final: str | Path) -> Iterator[PartialFile]:
             path.unlink()
 
 
+def claim(folder: Path, job: str) -> Path:
+    return folder / CLAIMS.replace("*", job)
+
+
 def remove_leftovers(folder: Path) -> None:
-    for path in folder.glob(PATTERN):
+    """Claims go first, so that a task that has just found its own then loses its file."""
+    for path in chain(folder.glob(CLAIMS), folder.glob(PATTERN)):
         path.unlink(missing_ok=True)

@@ -30,8 +30,8 @@ class Provenance:
     settings: dict[str, Any]
     input: dict[str, str]  # name and digest
     footprint: list[list[float]]
-    neighbours: list[Neighbour]
-    missing: list[str]  # names of tiles nearby that could not be read
+    neighbors: list[Neighbour]
+    missing: list[str]  # names of tiles nearby that it lacks a halo from
     engine: str
     fields: list[list[str]] = field(default_factory=list)  # of a Parquet file, before the features: name and type
     software: str = f"lidar-dask {VERSION}"
@@ -41,8 +41,8 @@ class Provenance:
         """Raises unless the parts that resuming relies on have the right shape."""
         texts = [self.input["name"], self.input["digest"], *self.settings.keys(), *self.missing]
         texts += [text for name, value in self.fields for text in (name, value)]
-        texts += [other[key] for other in self.neighbours for key in ("name", "digest")]
-        boxes = [*self.footprint, *(other["box"] for other in self.neighbours)]
+        texts += [other[key] for other in self.neighbors for key in ("name", "digest")]
+        boxes = [*self.footprint, *(other["box"] for other in self.neighbors)]
         if not all(isinstance(text, str) for text in texts):
             raise TypeError("a name is not text")
         if not all(math.isfinite(x0 + y0 + x1 + y1) and x0 <= x1 and y0 <= y1 for x0, y0, x1, y1 in boxes):
@@ -81,7 +81,7 @@ def read_existing(path: str) -> Existing:
             whole = values.pop("size") == size or parquet  # a Parquet file's metadata is at its end
             if values["version"] != FORMAT_VERSION:
                 return Existing(None)
-            provenance = Provenance(**values)
+            provenance = Provenance(**{name: values[name] for name in Provenance.__dataclass_fields__})
             provenance.check()
         except (TileError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
             return Existing(None)

@@ -12,7 +12,7 @@ import numpy as np
 import xxhash
 
 from .. import host
-from ..errors import TileError
+from ..errors import TileError, UnseenError
 from . import copc, laz
 from .header import Header, Reader, read_header
 
@@ -77,7 +77,7 @@ def open_regular(path: str) -> Any:
             raise TileError("This is not a regular file. Give LAS or LAZ files.")
         return open(path, "rb", buffering=0)
     except FileNotFoundError:
-        raise TileError(
+        raise UnseenError(
             f"There is no such file on {os.uname().nodename}. Every worker must see it at {path}."
         ) from None
     except PermissionError:

@@ -42,7 +42,7 @@ class Access:
             values = json.loads(Path(path).read_bytes())
             if isinstance(values, dict) and values.get("version", FORMAT_VERSION) != FORMAT_VERSION:
                 raise ClusterError(f"{path} was written by a newer lidar-dask. Upgrade this one.")
-            access = cls(**values)
+            access = cls(**{name: values[name] for name in cls.__dataclass_fields__ if name in values})
         except FileNotFoundError:
             raise ClusterError(
                 f"{path} does not exist, so no cluster is ready. Start one: lidar-dask cluster --cluster {path}"

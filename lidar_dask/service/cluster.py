@@ -69,7 +69,8 @@ def start_cluster(
 ) -> Client:
     """Starts a cluster on this machine, with a worker for each GPU. Closing the client stops it.
 
-    The options are those of `lidar-dask cluster`. In a script, call it under `if __name__ == "__main__":`.
+    The options mean what they do in `lidar-dask cluster`. It listens on loopback, and writes no cluster file.
+    In a script, call it under `if __name__ == "__main__":`.
     """
     options = {name: value for name, value in locals().items() if name != "config"}
     return launch(Settings.of(options, config), default=True)
@@ -215,9 +216,9 @@ def _knock(access: Access, path: str | os.PathLike[str]) -> None:
         raise ClusterError(f"The cluster of {path} does not answer at {access.address} ({error}). {cure}.") from None
 
 
-async def join(settings: Settings, path: str, interface: str | None, ready: Any, stop: asyncio.Event) -> None:
+async def join(settings: Settings, path: str, ready: Any, stop: asyncio.Event) -> None:
     """Lends this machine's workers to a cluster, until `stop` is set or the cluster ends."""
-    access, crew = Access.read(path), Crew.of(settings)
+    access, crew, interface = Access.read(path), Crew.of(settings), settings.interface
     if interface is None and urlsplit(access.address).hostname != LOOPBACK:
         raise RequestError(
             f"The cluster is on a network ({access.address}). Name this machine's interface to it with --interface."

@@ -1,5 +1,6 @@
 """Runs one job from start to report, on a thread of the client or, when detached, of the scheduler."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from ..halo import Place
 from . import monitor, tasks
 from .folder import Folder
 from .graph import Graph
-from .journal import ONCE_MENDED, Journal
+from .journal import Journal
 from .layout import lay_out
 from .plan import Plan
 from .report import Report
@@ -43,13 +44,15 @@ class Driver:
         self.journal = Journal(plan, self._publish)
         self.result: Future[Report] = Future()
         self._at_once = False
-        self._checked_in = 0.0
+        self._checked_in, self._alone, self._may_start = 0.0, False, False
+        self._in_hand: set[int] | None = None
+        self._bad_context: dict[int, Outcome] = {}
         self._places: dict[int, Place | None] = {}
 
     def start(self, client: Client, cleanup: Callable[[], Any] | None = None, work: Any = tasks) -> None:
         """`cleanup` runs when the tasks are over, before the folder is tidied and released."""
-        self._client, self._cleanup = client, cleanup
-        self.graph = Graph(client, self.plan, self._proceed, work)
+        self.client, self._cleanup = client, cleanup
+        self.graph = Graph(client, self.plan, self, work)
         threading.Thread(target=self._main, name=f"lidar-dask-job-{self.plan.id}", daemon=True).start()
 
     def stop(self, reason: str, at_once: bool = False) -> None:
@@ -79,7 +82,7 @@ class Driver:
                 "The output folder's file system has no locks, so a second job there would not be refused."
             )
         try:
-            monitor.install(self._client)
+            monitor.install(self.client)
             self._locate()
             if not journal.stopped:
                 self._enrich()
@@ -97,17 +100,19 @@ class Driver:
             journal.save(report)
         except OutputError as error:
             journal.notes.append(f"The report could not be written. {error}")
+        if not getattr(self.client, "owned", None):  # whoever hears of the end may submit again at once
+            self.folder.release()
         self._publish({"progress": journal.progress()})
         return report
 
     def _locate(self) -> None:
         plan, journal = self.plan, self.journal
-        journal.announce(self._client.id, {})
+        journal.announce(self.client.id, {})
         known: dict[int, Place | None] = {}
         alone = not plan.settings.halo or len(plan.tiles) == 1
         for number, tile in enumerate(plan.tiles):
             if tile.error:
-                journal.settle(number, "failed", Outcome(error=tile.error))
+                self._fail_to_locate(number, Outcome(error=tile.error))
             elif tile.existing is not None:
                 recorded = Place(tile.existing.input["digest"], tile.existing.footprint)
                 known[number] = self._cached.get(tile.path, recorded)
@@ -119,7 +124,7 @@ class Driver:
         for number, outcome in self.graph.locate(known):
             journal.located += 1
             if outcome.error:
-                self._fail(number, outcome)
+                self._fail_to_locate(number, outcome)
             else:
                 journal.prepared(number, outcome)
                 self._places[number] = outcome.value
@@ -138,15 +143,20 @@ class Driver:
         plan, journal, places = self.plan, self.journal, self._places
         layout = lay_out(plan, places)
         journal.start_computing()
-        journal.announce(self._client.id, {number: place.footprint for number, place in places.items() if place})
+        journal.announce(self.client.id, {number: place.footprint for number, place in places.items() if place})
         for number, notes in layout.notes.items():
             if number in journal.entries:
                 journal.entries[number]["notes"] += notes
         lost = [tile.name for number, tile in enumerate(plan.tiles) if number not in places and tile.claimed is None]
         if lost and plan.settings.halo and layout.orders:
-            journal.notes.append(f"Tiles next to {text.some(lost)} may lack a halo. {ONCE_MENDED}")
-        for number in layout.kept:
-            journal.settle(number, "kept", missing=plan.tiles[number].existing.missing)  # type: ignore[union-attr]
+            journal.notes.append(f"Tiles next to {text.some(lost)} may lack a halo. Mend that, and run the job again.")
+        for number, outcome in self._bad_context.items():
+            if number in layout.missed or (layout.orders and plan.tiles[number].claimed is None):
+                journal.settle(number, "failed", outcome)
+            else:
+                journal.notes.append(f"The context tile {plan.tiles[number].name} was not needed. {outcome.error}")
+        for number, missing in layout.kept.items():
+            journal.settle(number, "kept", missing=missing)
         for number, outcome in self.graph.enrich(layout, places):
             missing = list(layout.orders[number].missing)
             for lender, loan in outcome.lenders.items():
@@ -162,55 +172,37 @@ class Driver:
             else:
                 journal.settle(number, "done", outcome, missing)
 
+    def _fail_to_locate(self, number: int, outcome: Outcome) -> None:
+        if self.plan.tiles[number].context and not self._stops(number, outcome):
+            self._bad_context[number] = outcome  # it fails the job only if a tile needs it
+        else:
+            self._fail(number, outcome)
+
     def _fail(self, number: int, outcome: Outcome) -> None:
-        if outcome.stops_job:
+        if self._stops(number, outcome):
             self.stop(outcome.error or "")
         else:
             self.journal.settle(number, "failed", outcome)
 
-    def _proceed(self) -> bool:
+    def _stops(self, number: int, outcome: Outcome) -> bool:
+        """A worker that cannot see the files would fail tiles faster than the others can do them."""
+        return outcome.stops_job or (outcome.unseen and os.path.exists(self.plan.tiles[number].path))
+
+    def may_start(self, alone: bool, busy: bool) -> bool:
         if self._at_once:
             raise Interrupted
-        if time.monotonic() - self._checked_in > CHECK_IN_SECONDS and self._client.status == "running":
-            self._checked_in = time.monotonic()
-            if monitor.check_in(self._client, self.journal.progress()):
-                self.stop("the job was cancelled.")
-        return not self.journal.stopped
+        if time.monotonic() - self._checked_in > CHECK_IN_SECONDS or alone != self._alone:
+            self._checked_in, self._alone = time.monotonic(), alone
+            stopped, self._may_start = monitor.check_in(self.client, self.journal.progress(), alone, busy)
+            if stopped:
+                self.stop(stopped)
+        return self._may_start
+
+    def last_tiles(self) -> set[int] | None:
+        if self.journal.stopped and self._in_hand is None:
+            self._in_hand = monitor.halt(self.client, self.plan.id, self.journal.stopped)
+        return self._in_hand
 
     def _publish(self, news: dict[str, Any]) -> None:
-        if self._client.status == "running":
-            monitor.publish(self._client, {"job": self.plan.id, **news})
-
-
-_detached: dict[str, Driver] = {}
-
-
-def start_detached(plan: Plan, address: str, security: Any) -> None:
-    """Called in the scheduler's process, off its event loop."""
-    driver = Driver(plan)
-    try:
-        client = Client(address, security=security, set_as_default=False)
-    except BaseException:
-        driver.folder.release()
-        raise
-    _detached[plan.id] = driver
-    driver.result.add_done_callback(lambda _: _detached.pop(plan.id))
-    monitor.publish(
-        client,
-        {
-            "job": plan.id,
-            "client": client.id,
-            "folder": text.printable(plan.folder),
-            "progress": driver.journal.progress(),
-        },
-    )
-    driver.start(client, client.close)
-
-
-def stop_detached() -> None:
-    """Before this process's cluster closes, so that its jobs still write their reports."""
-    drivers = list(_detached.values())
-    for driver in drivers:
-        driver.stop("the cluster was stopped.", at_once=True)
-    for driver in drivers:
-        driver.result.exception()
+        if self.client.status == "running":
+            monitor.publish(self.client, {"job": self.plan.id, **news})

@@ -8,7 +8,7 @@ import socket
 from pathlib import Path
 
 from ..errors import RequestError
-from ..formats.partial import partial_file, remove_leftovers
+from ..formats.partial import claim, partial_file, remove_leftovers
 from ..halo import Place
 
 LOCK = ".lidar-dask.lock"
@@ -21,16 +21,18 @@ class Folder:
     """Locked against other jobs. The system lifts the lock when this process ends, however it ends."""
 
     def __init__(self, path: str, job: str) -> None:
-        self.path, self.locked = Path(path), False
+        self.path, self.locked, self._released = Path(path), False, False
+        self._claim = claim(self.path, job)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             self._descriptor = self._lock()
             os.ftruncate(self._descriptor, 0)
             os.write(self._descriptor, f"job {job}, process {os.getpid()} on {socket.gethostname()}".encode())
+            if self.locked:
+                remove_leftovers(self.path)
+            self._claim.touch()
         except OSError as error:
             raise RequestError(f"{path} cannot be written: {error.strerror}. Choose another folder with -o.") from None
-        if self.locked:
-            remove_leftovers(self.path)
 
     def _lock(self) -> int:
         lock = self.path / LOCK
@@ -55,7 +57,11 @@ class Folder:
             os.close(descriptor)
 
     def release(self) -> None:
+        if self._released:
+            return
+        self._released = True
         try:
+            self._claim.unlink(missing_ok=True)
             if self.locked:
                 remove_leftovers(self.path)
             (self.path / LOCK).unlink(missing_ok=True)

@@ -5,7 +5,7 @@ last neighbour is done. Dask sees no dependencies, so it gives each task to the 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -16,16 +16,16 @@ from . import tasks
 from .layout import Layout
 from .plan import Plan
 from .tasks import Loan, Outcome
-from .window import Task, Window
+from .window import Overseer, Task, Window
 
 # Locating is so quick that on a large cluster a task for each tile would swamp the scheduler.
 THREADS_PER_LOCATED, MOST_LOCATED = 8, 8
 
 
 class Graph:
-    def __init__(self, client: Client, plan: Plan, proceed: Callable[[], bool], work: Any = tasks) -> None:
-        """`proceed` is asked often, and returns whether new tasks may start. `work` has the three tasks."""
-        self._window, self._plan, self._work = Window(client, plan.id, proceed), plan, work
+    def __init__(self, client: Client, plan: Plan, overseer: Overseer, work: Any = tasks) -> None:
+        """`work` has the three tasks."""
+        self._window, self._plan, self._work = Window(client, plan.id, overseer), plan, work
         self.most_loans = 0
 
     def locate(self, known: dict[int, Place | None]) -> Iterator[tuple[int, Outcome]]:

@@ -1,20 +1,21 @@
 """Submitting tiles, and following the job."""
 
-import asyncio
 import html
 import os
 import sys
 import time
 from collections.abc import Iterable
 from concurrent.futures import wait
+from contextlib import nullcontext
 from typing import Any
 
 from distributed import Client
 
-from ..errors import ClusterError, RequestError
+from ..errors import RequestError
 from ..settings import Settings
 from . import cluster, monitor
-from .driver import Driver, start_detached
+from .detached import Detached
+from .driver import Driver
 from .journal import Journal
 from .plan import Plan, make_plan
 from .progress import describe, finished
@@ -27,11 +28,11 @@ REFRESH_SECONDS = 0.25
 class Job:
     """A submitted job, as `submit` returns it."""
 
-    def __init__(self, plan: Plan, client: Client | None, driver: Driver | None) -> None:
-        self._plan, self._client, self._driver = plan, client, driver
+    def __init__(self, plan: Plan, driver: Driver | None = None, detached: Detached | None = None) -> None:
+        self._plan, self._driver, self._detached = plan, driver, detached
         self._journal = driver.journal if driver else None
         self._report: Report | None = None
-        if client is None:  # a dry run
+        if driver is None and detached is None:  # a dry run
             self._journal = Journal(plan, lambda news: None)
             for number, tile in enumerate(plan.tiles):
                 if tile.error and not tile.context:
@@ -45,12 +46,9 @@ class Job:
 
     def progress(self) -> dict[str, Any]:
         """Its state, its tiles by outcome, its rate and the time left."""
-        if self._journal is not None:
-            return self._journal.progress()
-        for job in monitor.status(self._client)["jobs"]:
-            if job["id"] == self.id:
-                return job
-        raise ClusterError(f"The cluster no longer knows job {self.id}. Its report is in {self._plan.folder}.")
+        source = self._journal or self._detached
+        assert source is not None
+        return source.progress()
 
     def done(self) -> bool:
         """Whether it has ended, in whatever way."""
@@ -59,17 +57,27 @@ class Job:
     def cancel(self) -> None:
         """Starts no more tiles. Those in hand finish, and submitting again resumes."""
         if self._driver is not None:
-            self._driver.stop("the job was cancelled.")
-        elif self._client is not None:
-            monitor.cancel(self._client, self.id)
+            self._driver.stop(monitor.CANCELLED)
+        elif self._detached is not None:
+            self._detached.cancel()
 
     def wait(self, timeout: float | None = None) -> Report:
         """Returns the report, also when tiles failed. In a notebook it shows a progress bar meanwhile.
 
         Raises TimeoutError after `timeout` seconds, and the job goes on.
         """
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
-        view = None if self.done() else _notebook_view(self)
+        if not self.done():
+            with self._detached.connected() if self._detached else nullcontext():
+                self._follow(time.monotonic() + (float("inf") if timeout is None else timeout))
+        if self._driver is not None:
+            return self._driver.result.result()
+        if self._report is None:
+            assert self._detached is not None
+            self._report = self._detached.report()
+        return self._report
+
+    def _follow(self, deadline: float) -> None:
+        view = _notebook_view(self)
         while not self.done():
             if (left := deadline - time.monotonic()) <= 0:
                 raise TimeoutError(f"Job {self.id} is still running.")
@@ -79,12 +87,6 @@ class Job:
                 time.sleep(min(left, REFRESH_SECONDS))
             if view is not None:
                 view.update(self)
-        if self._report is None:
-            report = self._driver.result.result() if self._driver else Report.load(self._plan.folder)
-            if report.to_dict()["job"] != self.id:
-                raise ClusterError(f"The report in {self._plan.folder} is not that of job {self.id}. Submit it again.")
-            self._report = report
-        return self._report
 
     def __repr__(self) -> str:
         return f"<Job {self.id}: {describe(self.progress())}>"
@@ -113,6 +115,9 @@ def submit(
     The options are those of `lidar-dask submit`, with underscores. Without a client or a `cluster` file,
     the job starts a cluster of its own, and stops it at the end.
     """
+    for name, owner in (("dtype", "arrays; files have `precision`"), ("interface", "`lidar-dask cluster`")):
+        if options.get(name) is not None:
+            raise RequestError(f"Leave {name} out: it is an option of {owner}.")
     settings = Settings.of({**options, "output": output}, config)
     return start(make_plan([paths] if isinstance(paths, str | os.PathLike) else paths, settings), client)
 
@@ -120,17 +125,10 @@ def submit(
 def start(plan: Plan, client: Client | None = None) -> Job:
     settings = plan.settings
     if settings.dry_run:
-        return Job(plan, None, None)
+        return Job(plan)
     plan.check_space()
     if settings.detach:
-        if client is None and settings.cluster is None:
-            raise RequestError(
-                "A detached job needs a cluster that stays up. Start `lidar-dask cluster`, and give its file."
-            )
-        client = client or cluster.open_client(settings.cluster or "")
-        monitor.install(client)
-        client.run_on_scheduler(_detach, plan)
-        return Job(plan, client, None)
+        return Job(plan, detached=Detached(plan, client))
     driver, ours = Driver(plan), client is None
     try:
         client = client or (cluster.open_client(settings.cluster) if settings.cluster else cluster.launch(settings))
@@ -138,8 +136,4 @@ def start(plan: Plan, client: Client | None = None) -> Job:
         driver.folder.release()
         raise
     driver.start(client, client.close if ours else None)
-    return Job(plan, client, driver)
-
-
-async def _detach(plan: Plan, dask_scheduler: Any) -> None:
-    await asyncio.to_thread(start_detached, plan, dask_scheduler.address, dask_scheduler.security)
+    return Job(plan, driver)

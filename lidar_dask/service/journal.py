@@ -16,7 +16,6 @@ from .plan import Plan
 from .report import FILE_NAME, FORMAT_VERSION, Report
 from .tasks import Outcome
 
-ONCE_MENDED = "Once that is mended, run the same command again."
 FROM_METER = ("uploads", "upload_bytes", "downloads", "download_bytes", "peak_bytes", "chunks", "batches", "pieces")
 
 
@@ -38,10 +37,11 @@ class Journal:
         return {
             "input": tile.path,
             "output": tile.output,
+            "context": tile.context,
             "status": "pending",
             "points": tile.points,
             **dict.fromkeys(("error", "engine", "worker", "decoder", "encoder", "halo_points", "output_bytes")),
-            "missing_neighbours": [],
+            "missing_neighbors": [],
             "notes": [],
             "seconds": {},
             **dict.fromkeys(FROM_METER, 0),
@@ -95,8 +95,11 @@ class Journal:
         self._tally[status] += 1
         self._points_done += tile.points if status == "done" else 0
         if missing and status != "failed":
-            entry["missing_neighbours"] = missing
-            entry["notes"].append(f"It lacks a halo from {text.some(missing)}. {ONCE_MENDED}")
+            entry["missing_neighbors"] = missing
+            entry["notes"].append(
+                f"It lacks a halo from {text.some(missing)}, and has a seam there. "
+                "Run the job again with that whole, and among its tiles or its --context."
+            )
         news: dict[str, Any] = {"tile": number, "status": status}
         if outcome is not None:
             self.prepared(number, outcome)
@@ -118,8 +121,7 @@ class Journal:
             "state": self.phase,
             "tiles": len(self.entries),
             **self._tally,
-            "located": self.located,
-            "to_locate": self.to_locate,
+            **({"located": self.located, "to_locate": self.to_locate} if self.phase == "locating" else {}),
             "points_done": self._points_done,
             "points_left": self._points_left,
             "points_per_second": rate,

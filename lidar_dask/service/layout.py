@@ -14,14 +14,15 @@ from .plan import Plan, Tile, recorded_settings
 class Layout:
     orders: dict[int, Order] = field(default_factory=dict)  # in the order in which to run them
     lenders: dict[int, list[int]] = field(default_factory=dict)
-    kept: list[int] = field(default_factory=list)
+    kept: dict[int, list[str]] = field(default_factory=dict)  # with the neighbours that each one's output lacks
+    missed: set[int] = field(default_factory=set)  # unreadable tiles beside one that is to have an output
     notes: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
     missing: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
 
 
 def lay_out(plan: Plan, places: dict[int, Place | None]) -> Layout:
     """`places` has every tile that can be read; None for one that needs no neighbours and has no output yet."""
-    tiles, layout = plan.tiles, Layout()
+    tiles, layout, reach = plan.tiles, Layout(), plan.settings.recipe().ground_reach
     footprints = [
         place.footprint if (place := places.get(number)) else [] if number in places else _claimed(tile)
         for number, tile in enumerate(tiles)
@@ -49,12 +50,20 @@ def lay_out(plan: Plan, places: dict[int, Place | None]) -> Layout:
             neighbours=[named[other] for other in lenders],
             missing=layout.missing.get(number, []),
             fields=plan.fields if tile.format == "parquet" else [],
+            job=plan.id,
         )
-        needed = order if tile.existing is None else _if_outdated(tile, order, readable, layout.notes[number])
+        absent = _absent(tile, order, readable)
+        needed = order if tile.existing is None else _if_outdated(tile, order, absent, layout.notes[number])
         if needed is None:
-            layout.kept.append(number)
-        else:
-            layout.orders[number], layout.lenders[number] = needed, lenders
+            assert tile.existing is not None
+            had = {other["name"] for other in tile.old_neighbours}
+            layout.kept[number] = sorted({*tile.existing.missing, *(set(order.missing) - had)})
+            continue
+        if absent and plan.settings.halo:
+            own = footprints[number] or _claimed(tile)
+            lacking = [old["name"] for old in absent if len(catalog.borders([own, [old["box"]]], reach)[0])]
+            needed = replace(needed, missing=list(dict.fromkeys(needed.missing + lacking)))
+        layout.orders[number], layout.lenders[number] = needed, lenders
     return layout
 
 
@@ -75,6 +84,7 @@ def _neighbours(
                 foreign[one].append(tiles[other].name)
             elif other not in located:
                 layout.missing[one].append(tiles[other].name)
+                layout.missed |= {other} if tiles[one].output else set()
             else:
                 neighbours[one].append(other)
                 if overlap:
@@ -89,30 +99,40 @@ def _neighbours(
     return neighbours
 
 
-def _if_outdated(tile: Tile, order: Order, readable: set[str], notes: list[str]) -> Order | None:
+def _new(tile: Tile, order: Order) -> list[Neighbour]:
+    before = {other["digest"] for other in tile.old_neighbours}
+    return [other for other in order.neighbours if other["digest"] not in before]
+
+
+def _absent(tile: Tile, order: Order, readable: set[str]) -> list[Neighbour]:
+    """Those that lent to the tile's present output, and that nothing in this job stands for."""
+
+    def succeeded(old: Neighbour) -> bool:
+        """By a tile of its name, or by new ones that cover its place."""
+        namesake = old["name"] in readable and old["name"] != tile.name
+        return namesake or catalog.covers([other["box"] for other in _new(tile, order)], old["box"])
+
+    now = {other["digest"] for other in order.neighbours}
+    return [old for old in tile.old_neighbours if old["digest"] not in now and not succeeded(old)]
+
+
+def _if_outdated(tile: Tile, order: Order, absent: list[Neighbour], notes: list[str]) -> Order | None:
     """The order that replaces the tile's output, or None if that stays."""
     made = tile.existing
     assert made is not None and order.place is not None
     if made.input["digest"] != order.place.digest:
         notes.append("Its output was made from another file of this name, or an earlier state of it, and is redone.")
         return order
-    now, before = (sorted(other["digest"] for other in own) for own in (order.neighbours, made.neighbours))
-    new = [other for other in order.neighbours if other["digest"] not in before]
-
-    def succeeded(old: Neighbour) -> bool:
-        """By a tile of its name, or by new ones that cover its place."""
-        namesake = old["name"] in readable and old["name"] != tile.name
-        return namesake or catalog.covers([other["box"] for other in new], old["box"])
-
-    absent = [old["name"] for old in made.neighbours if old["digest"] not in now and not succeeded(old)]
     if absent:
-        notes.append(f"Kept: its output was made with {text.some(absent)}, which this job lacks, and would get a seam.")
-        if new:
+        names = text.some([old["name"] for old in absent])
+        notes.append(f"Kept: its output was made with {names}, which this job lacks, and would get a seam.")
+        if new := _new(tile, order):
             notes.append(
                 f"Its output lacks the present points of {text.some([other['name'] for other in new])}. "
                 "Submit it with all its neighbours, or with --overwrite."
             )
         return None
-    if now == before and {tuple(entry) for entry in order.fields} <= {tuple(entry) for entry in made.fields}:
+    now, before = (sorted(other["digest"] for other in own) for own in (order.neighbours, made.neighbors))
+    if now == before and order.fields == made.fields:
         return None
-    return replace(order, relies_on=[other["name"] for other in made.neighbours])
+    return replace(order, relies_on=[other["name"] for other in made.neighbors])

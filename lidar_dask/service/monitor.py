@@ -1,4 +1,4 @@
-"""What the scheduler remembers of jobs and GPUs, for `status`, `cancel` and the dashboard. All of it is bounded."""
+"""What the scheduler knows of jobs and GPUs, for drivers, tasks, `status` and the dashboard. All of it is bounded."""
 
 import time
 from collections import deque
@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distributed import SchedulerPlugin
+from distributed.utils import sync
 from tornado.ioloop import PeriodicCallback
 
-TOPIC = NAME = "lidar-dask"
+from .turns import Turns
+
+NAME = "lidar-dask"
 ACTIVE = ("locating", "running")
 MAX_ENDED_JOBS = 20
 MAX_MAP_TILES = 20_000
@@ -16,6 +19,7 @@ MAX_RECENT_TILES = 40
 MAX_SAMPLES = 600
 SAMPLE_SECONDS = 0.5
 MAX_ERROR_LENGTH = 300
+CANCELLED = "the job was cancelled."
 
 
 @dataclass
@@ -23,7 +27,8 @@ class JobState:
     client: str
     folder: str
     progress: dict[str, Any]
-    cancelled: bool = False
+    stopped: str = ""  # why no more tiles may begin
+    in_hand: set[int] = field(default_factory=set)
     tiles: dict[int, dict[str, Any]] = field(default_factory=dict)  # those on the map
     recent: deque[dict[str, Any]] = field(default_factory=lambda: deque(maxlen=MAX_RECENT_TILES))
     revision: int = 0
@@ -40,10 +45,13 @@ class Monitor(SchedulerPlugin):
     def start(self, scheduler: Any) -> None:  # type: ignore[override]
         self.scheduler = scheduler
         self.jobs: dict[str, JobState] = {}
+        self.turns = Turns()
         self.samples: dict[str, deque[tuple[float, float, float]]] = {}  # by worker: time, utilisation, bytes
         scheduler.handlers.update(
             lidar_dask_publish=self.receive,
             lidar_dask_check_in=self.check_in,
+            lidar_dask_begin=self.begin,
+            lidar_dask_halt=self.halt,
             lidar_dask_status=self.status,
             lidar_dask_cancel=self.cancel,
         )
@@ -53,12 +61,22 @@ class Monitor(SchedulerPlugin):
 
         mount(scheduler, self)
 
-    def log_event(self, topic: str, msg: Any) -> None:
-        if topic == TOPIC and (job := self.jobs.get(msg["job"])):
-            tile = job.tiles.get(msg["running"], {})
-            if tile.get("status") == "waiting":
-                tile["status"] = "running"
-                job.revision += 1
+    def begin(self, job: str, tile: int, keys: list[Any]) -> dict[str, Any]:
+        """A task asks before it begins a tile, and learns which workers hold the results `keys`."""
+        state = self.jobs.get(job)
+        if state is None or not state.active or state.stopped:
+            return {"stopped": (state and state.stopped) or "the job has ended."}
+        state.in_hand.add(tile)
+        if state.tiles.get(tile, {}).get("status") == "waiting":
+            state.tiles[tile]["status"] = "running"
+            state.revision += 1
+        return {"stopped": "", "holders": self.scheduler.get_who_has(keys)}
+
+    def halt(self, job: str, reason: str) -> list[int]:
+        """Returns the tiles in hand. No other begins after this."""
+        state = self.jobs[job]
+        state.stopped = state.stopped or reason
+        return list(state.in_hand)
 
     def receive(self, news: dict[str, Any]) -> None:
         if "client" in news:
@@ -69,6 +87,7 @@ class Monitor(SchedulerPlugin):
             return
         job.progress = news["progress"]
         job.revision += 1
+        job.in_hand.discard(news.get("tile", -1))
         for number, name, box in news.get("map", ()):
             job.tiles.setdefault(number, {"name": name, "status": "waiting", "error": ""})["box"] = box
         if (tile := job.tiles.get(news.get("tile", -1))) is not None:
@@ -80,6 +99,7 @@ class Monitor(SchedulerPlugin):
             self._end(job)
 
     def _end(self, job: JobState) -> None:
+        self.turns.leave(job.progress["id"])
         for tile in job.tiles.values():
             tile["status"] = "waiting" if tile["status"] == "running" else tile["status"]
         job.revision += 1
@@ -90,16 +110,15 @@ class Monitor(SchedulerPlugin):
                 job.progress = {**job.progress, "state": "stopped"}
                 self._end(job)
 
-    def check_in(self, progress: dict[str, Any]) -> bool:
-        job = self.jobs.get(progress["id"])
-        if job is not None:
-            job.progress = progress
-        return job is not None and job.cancelled
+    def check_in(self, progress: dict[str, Any], alone: bool, busy: bool) -> tuple[str, bool]:
+        job = self.jobs[progress["id"]]
+        job.progress = progress
+        return job.stopped, self.turns.ask(progress["id"], alone, busy)
 
     def cancel(self, job: str) -> bool:
         state = self.jobs.get(job)
         if state is not None:
-            state.cancelled = True
+            state.stopped = state.stopped or CANCELLED
         return state is not None and state.active
 
     def workers(self) -> list[dict[str, Any]]:
@@ -115,7 +134,7 @@ class Monitor(SchedulerPlugin):
             if pool.get("rmm-total"):  # a worker of the CPU engine has no pool, even beside a GPU
                 entry["gpu"] = {
                     "name": str(worker.metrics.get("gpu_name") or "GPU"),
-                    "utilisation": worker.metrics.get("gpu_utilization") or 0,
+                    "utilization": worker.metrics.get("gpu_utilization") or 0,
                     "used_bytes": pool["rmm-used"],
                     "pool_bytes": pool["rmm-total"],
                 }
@@ -126,7 +145,7 @@ class Monitor(SchedulerPlugin):
         gpus = {worker["address"]: worker["gpu"] for worker in self.workers() if worker["gpu"]}
         self.samples = {address: self.samples.get(address) or deque(maxlen=MAX_SAMPLES) for address in gpus}
         for address, gpu in gpus.items():
-            self.samples[address].append((time.time(), gpu["utilisation"], gpu["used_bytes"]))
+            self.samples[address].append((time.time(), gpu["utilization"], gpu["used_bytes"]))
 
     def status(self) -> dict[str, Any]:
         return {
@@ -143,9 +162,17 @@ def publish(client: Any, news: dict[str, Any]) -> None:
     client.sync(client.scheduler.lidar_dask_publish, news=news)
 
 
-def check_in(client: Any, progress: dict[str, Any]) -> bool:
-    """Returns whether somebody has cancelled the job."""
-    return client.sync(client.scheduler.lidar_dask_check_in, progress=progress)
+def check_in(client: Any, progress: dict[str, Any], alone: bool, busy: bool) -> tuple[str, bool]:
+    """Returns why the job has to stop, if so, and whether it is its turn. See `Turns.ask`."""
+    return client.sync(client.scheduler.lidar_dask_check_in, progress=progress, alone=alone, busy=busy)
+
+
+def begin(worker: Any, job: str, tile: int, keys: list[Any]) -> dict[str, Any]:
+    return sync(worker.loop, worker.scheduler.lidar_dask_begin, job=job, tile=tile, keys=keys)
+
+
+def halt(client: Any, job: str, reason: str) -> set[int]:
+    return set(client.sync(client.scheduler.lidar_dask_halt, job=job, reason=reason))
 
 
 def status(client: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from ..formats import parquet
 from ..formats.crs import Identity, read_crs
 from ..formats.extra_bytes import Schema
 from ..formats.header import read_header
-from ..formats.provenance import Provenance, read_existing
+from ..formats.provenance import Neighbour, Provenance, read_existing
 from ..formats.source import Outline, read_outline, reading
 from ..recipe import Recipe
 from ..settings import Settings
@@ -38,6 +38,7 @@ class Tile:
     crs: Identity = field(default_factory=Identity)
     fields: parquet.Fields = field(default_factory=list)
     existing: Provenance | None = None  # of a whole output, made with these settings, that may be kept
+    old_neighbours: list[Neighbour] = field(default_factory=list)  # of its present output, kept or not
     error: str | None = None
 
     @property
@@ -50,8 +51,8 @@ class Plan:
     settings: Settings
     folder: str
     tiles: list[Tile]
-    fields: parquet.Fields
     free_bytes: int
+    fields: parquet.Fields = field(default_factory=list)
     needed_bytes: int = 0
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
@@ -64,6 +65,9 @@ class Plan:
                 f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
             )
         self.needed_bytes = sum(needed for _, needed in found)
+        # A job on some of a folder's tiles keeps the columns that the others have.
+        kept = [tile.existing.fields for tile in self.tiles if tile.existing]
+        self.fields = parquet.union([*kept, *(tile.fields for tile in self.tiles)])
 
     def check_space(self) -> None:
         if self.needed_bytes > self.free_bytes:
@@ -97,9 +101,8 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
         raise RequestError("No tiles are given. Name LAS or LAZ files, folders or patterns.")
     free = _free_bytes(Path(folder))
     host.parallel(lambda tile: _describe(tile, settings, recipe, folder), tiles)
-    wanted = [tile for tile in tiles if tile.output]
-    _check_names(wanted, seen)
-    plan = Plan(settings, folder, tiles, parquet.union(tile.fields for tile in wanted), free)
+    _check_names([tile for tile in tiles if tile.output], seen)
+    plan = Plan(settings, folder, tiles, free)
     plan.inspect_outputs()
     return plan
 
@@ -198,7 +201,7 @@ def _check_names(tiles: list[Tile], inputs: set[tuple[int, int]]) -> None:
 def _look_at_output(tile: Tile, settings: Settings) -> tuple[str | None, int]:
     """Why what is there may not be replaced, if so, and the disk space that the tile will add."""
     assert tile.output is not None
-    tile.existing = None
+    tile.existing, tile.old_neighbours = None, []
     if tile.error or not os.path.lexists(tile.output):
         return None, 0 if tile.error else tile.estimate
     if not os.path.isfile(tile.output) or not os.access(tile.output, os.R_OK):
@@ -207,7 +210,7 @@ def _look_at_output(tile: Tile, settings: Settings) -> tuple[str | None, int]:
         )
     existing, wanted = read_existing(tile.output), recorded_settings(settings, tile.format)
     made, size = existing.provenance, os.path.getsize(tile.output)
-    conflict = None
+    conflict, tile.old_neighbours = None, made.neighbors if made else []
     if made is None and size:
         conflict = f"{tile.output} was not made by this version of lidar-dask"
     elif made is not None and (changed := [name for name in wanted if made.settings.get(name) != wanted[name]]):

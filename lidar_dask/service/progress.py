@@ -3,6 +3,27 @@
 from typing import Any
 
 from .. import text
+from .report import Report
+
+
+def at_end(report: Report) -> dict[str, Any]:
+    """The progress of a job of which only the report is left."""
+    data = report.to_dict()
+    points = {
+        status: [0 if tile["context"] else tile["points"] for tile in report.tiles if tile["status"] == status]
+        for status in ("done", "kept", "failed", "pending")
+    }
+    return {
+        "id": data["job"],
+        "state": "stopped" if data["stopped"] else "failed" if points["failed"] else "done",
+        "tiles": len(report.tiles),
+        **{status: len(points[status]) for status in ("done", "kept", "failed")},
+        "points_done": sum(points["done"]),
+        "points_left": sum(points["pending"]),
+        "points_per_second": sum(points["done"]) / data["seconds"] or None,
+        "seconds": data["seconds"],
+        "seconds_left": 0.0,
+    }
 
 
 def finished(progress: dict[str, Any]) -> int:

@@ -43,7 +43,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether every tile has its output."""
+        """Whether no tile failed or is left to do."""
         return all(tile["status"] in ("done", "kept") for tile in self.tiles)
 
     @property
@@ -106,9 +106,8 @@ class Report:
         for status, words in (("kept", "already up to date"), ("failed", "failed"), ("pending", "not started")):
             summary += f", {count:,} {words}" if (count := len(self._having(status))) else ""
         lines += [f"Stopped: {data['stopped']}"] if data["stopped"] else []
-        return [
-            text.printable(line) for line in [*lines, f"{summary}. Outputs and {FILE_NAME} are in {data['folder']}"]
-        ]
+        where = "" if data["settings"]["dry_run"] else f" Outputs and {FILE_NAME} are in {data['folder']}"
+        return [text.printable(line) for line in [*lines, f"{summary}.{where}"]]
 
     def __str__(self) -> str:
         return "\n".join(self._lines())

@@ -11,6 +11,8 @@ from distributed.protocol import to_serialize
 from distributed.utils import sync
 
 OPERATION = "lidar_dask_parts"
+ANSWER_SECONDS = 20
+Holders = dict[Key, list[str]]  # the workers that have each result
 
 
 def offer(worker: Worker, part_of: Callable[[Any, int], Any]) -> None:
@@ -22,23 +24,24 @@ def offer(worker: Worker, part_of: Callable[[Any, int], Any]) -> None:
     worker.handlers[OPERATION] = parts
 
 
-def fetch(worker: Worker, keys: list[Key], number: int) -> dict[Key, Any]:
+def fetch(worker: Worker, holders: Holders, number: int) -> dict[Key, Any]:
     """Called in a task. Leaves out the results that no worker can give now, as after a worker's death."""
-    return sync(worker.loop, _fetch, worker, keys, number) if keys else {}
+    return sync(worker.loop, _fetch, worker, holders, number) if holders else {}
 
 
-async def _fetch(worker: Worker, keys: list[Key], number: int) -> dict[Key, Any]:
+async def _fetch(worker: Worker, holders: Holders, number: int) -> dict[Key, Any]:
     by_holder = defaultdict(list)
-    for key, holders in (await worker.scheduler.who_has(keys=keys)).items():
-        if holders:
-            by_holder[holders[0]].append(key)
+    for key, addresses in holders.items():
+        if addresses:
+            by_holder[addresses[0]].append(key)
 
     async def ask(holder: str) -> dict[Key, Any]:
         if holder == worker.address and OPERATION in worker.handlers:
             return worker.handlers[OPERATION](by_holder[holder], number).data
         try:
-            return await getattr(worker.rpc(holder), OPERATION)(keys=by_holder[holder], number=number) or {}
-        except OSError:
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await getattr(worker.rpc(holder), OPERATION)(keys=by_holder[holder], number=number) or {}
+        except OSError:  # timeouts too
             return {}
 
     return {key: part for parts in await asyncio.gather(*map(ask, by_holder)) for key, part in parts.items()}

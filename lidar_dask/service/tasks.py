@@ -12,13 +12,12 @@ from distributed import get_worker
 
 from .. import text, tile
 from ..catalog import Footprint
-from ..errors import OutputError, RequestError, TileError
+from ..errors import OutputError, RequestError, TileError, UnseenError
 from ..halo import Place
 from ..meter import Meter
 from ..pipeline import Pipeline
 from ..settings import Settings
-from . import shelf
-from .monitor import TOPIC
+from . import monitor, shelf
 from .workers import DEVICE_VARIABLE, wait_until_settled
 
 PAUSES = (0.2, 1.0, 4.0)  # seconds before each further try after an input or output error
@@ -31,6 +30,7 @@ class Outcome:
     value: Any = None
     error: str | None = None
     stops_job: bool = False
+    unseen: bool = False  # the worker found no such file
     meter: Meter = field(default_factory=Meter)
     worker: str = ""
     engine: str = ""
@@ -71,6 +71,7 @@ def _attempt(settings: Settings, work: Callable[[Pipeline, Meter], Any]) -> Outc
             outcome.value, outcome.error = work(pipeline, outcome.meter), None
         except (TileError, RequestError, OutputError) as error:
             outcome.error, outcome.stops_job = str(error), isinstance(error, OutputError)
+            outcome.unseen = isinstance(error, UnseenError)
         except MemoryError as error:
             outcome.error = (
                 f"Out of memory, even in smaller pieces ({error}). Lower --tiles-in-flight, or give more memory."
@@ -111,10 +112,15 @@ def _pick(result: dict[int, Outcome], number: int) -> Outcome:
 
 def borrow(
     settings: Settings, job: str, number: int, order: tile.Order, loans: dict[int, Loan | Outcome]
-) -> dict[int, Outcome]:
-    """Begins a tile. Returns, by lender, an outcome whose value is its strip, or None if it has no points there."""
-    get_worker().log_event(TOPIC, {"job": job, "running": number})
-    fetched = shelf.fetch(get_worker(), [loan.key for loan in loans.values() if isinstance(loan, Loan)], number)
+) -> dict[int, Outcome] | Outcome:
+    """Begins a tile, or returns why it may not.
+
+    Gives, by lender, an outcome whose value is its strip, or None if it has no points there.
+    """
+    leave = monitor.begin(get_worker(), job, number, [loan.key for loan in loans.values() if isinstance(loan, Loan)])
+    if leave["stopped"]:
+        return Outcome(error=leave["stopped"], stops_job=True)
+    fetched = shelf.fetch(get_worker(), leave["holders"], number)
 
     def cut_again(loan: Loan) -> Outcome:
         assert order.place is not None
@@ -138,6 +144,8 @@ def enrich(settings: Settings, job: str, number: int, order: tile.Order, loans: 
     `loans` are in the order of its neighbours. An outcome among them is a lender's failure.
     """
     borrowed = borrow(settings, job, number, order, loans)
+    if isinstance(borrowed, Outcome):
+        return borrowed
     lost = [other["name"] for other, own in zip(order.neighbours, borrowed.values(), strict=True) if own.error]
     lent = [other for other, own in zip(order.neighbours, borrowed.values(), strict=True) if not own.error]
     order = replace(order, neighbours=lent, missing=order.missing + lost)

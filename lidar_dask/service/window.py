@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Protocol
 
 from dask import delayed
 from distributed import Client, Future, KilledWorker
@@ -29,6 +29,16 @@ class ClusterLost(Exception):
     pass
 
 
+class Overseer(Protocol):
+    """Both are asked often."""
+
+    def may_start(self, alone: bool, busy: bool) -> bool:
+        """Whether tasks may start now. See `Turns.ask`."""
+
+    def last_tiles(self) -> set[int] | None:
+        """Once the job has been stopped: the tiles in hand."""
+
+
 @dataclass(frozen=True)
 class Task:
     kind: str
@@ -37,16 +47,15 @@ class Task:
 
 
 class Window:
-    def __init__(self, client: Client, job: str, proceed: Callable[[], bool]) -> None:
-        """`proceed` is asked often, and returns whether new tasks may start."""
-        self._client, self._job, self._proceed = client, job, proceed
+    def __init__(self, client: Client, job: str, overseer: Overseer) -> None:
+        self._client, self._job, self._overseer = client, job, overseer
         self._submitted = self.threads = 0
         self._counted, self._staffed = 0.0, time.monotonic()
 
     def run(self, take: Callable[[], Task | None]) -> Iterator[tuple[str, int, Outcome]]:
         """Runs what `take` gives, until it has nothing and nothing is running. Yields kind, tile and outcome.
 
-        When a worker dies, Dask blames every task on it. Those run again alone, once the rest have drained.
+        When a worker dies, Dask blames every task on it. Those run again alone, once all others have drained.
         """
         running: dict[Future, Task] = {}
         suspects: deque[Task] = deque()
@@ -56,16 +65,19 @@ class Window:
             while True:
                 self._check([])
                 batch: list[Task] = []
-                if not self._proceed():
-                    self._withdraw(running)
-                elif suspects and not running:
-                    batch, alone = [suspects.popleft()], True
-                elif not suspects and not (alone and running):
+                trial = bool(suspects or (alone and running))
+                waits = not self._overseer.may_start(trial, bool(running))
+                if (in_hand := self._overseer.last_tiles()) is not None:
+                    self._withdraw(running, in_hand)
+                    waits = False
+                elif not waits and not trial:
                     batch, alone = self._fill(take, len(running)), False
+                elif not waits and not running:
+                    batch, alone = [suspects.popleft()], True
                 for task, future in zip(batch, self._submit(batch), strict=True):
                     running[future] = task
                     future.add_done_callback(finished.put)
-                if not running:
+                if not running and not waits:
                     return
                 for future, result in self._collect(finished, running).items():
                     task = running.pop(future)
@@ -123,13 +135,13 @@ class Window:
                 future.release()
         return results
 
-    def _withdraw(self, running: dict[Future, Task]) -> None:
-        """Cancels the tasks that no worker has begun."""
-        begun = {key for keys in self._client.run(_begun, on_error="ignore").values() for key in keys}
-        idle = [future for future in running if future.key not in begun and not future.done()]
+    def _withdraw(self, running: dict[Future, Task], in_hand: set[int]) -> None:
+        """Cancels every task that cannot lead to an output any more."""
+        idle = [future for future, task in running.items() if task.stays or in_hand.isdisjoint(task.calls)]
         for future in idle:
             del running[future]
-        self._client.cancel(idle)
+        if idle:
+            self._client.cancel(idle)
 
     def _check(self, done: list[Future]) -> None:
         if self._client.status != "running" or any(future.cancelled() for future in done):
@@ -145,10 +157,6 @@ class Window:
 
 def _call(calls: dict[int, Callable[[], Outcome]]) -> Outcomes:
     return {number: call() for number, call in calls.items()}
-
-
-def _begun(dask_worker: Any) -> list[Any]:
-    return [*(task.key for task in dask_worker.state.executing), *dask_worker.data]
 
 
 def _failure(future: Future) -> Outcome | None:
