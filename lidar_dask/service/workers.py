@@ -20,7 +20,7 @@ GPU_PACKAGES = ("cupy", "dask_cuda", "rmm")
 CONTEXT_BYTES = 600_000_000  # of GPU memory that CUDA takes for itself
 GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 3_000_000_000, 1_500_000_000
 CPU_BYTES_PER_TILE = 4_000_000_000
-FEW_GPU_TILES, MAX_GPU_TILES = 8, 16  # between the two, one for each core; the most keep an H100 90% busy
+FEW_GPU_TILES, MAX_GPU_TILES = 8, 16  # between the two, one for each core; the most nearly fill an H100
 SETTLING_SECONDS = 1.0
 GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
 
