@@ -1,10 +1,12 @@
 """The commands, and the only code that prints or exits."""
 
+import gc
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from ..errors import LidarDaskError
 from ..text import printable
@@ -15,6 +17,16 @@ WRONG_REQUEST, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
 NOISY_LOGGERS = ("distributed", "distributed.client", "tornado.application", "asyncio")
 
 
+def _load(module: str) -> ModuleType:
+    """Only once it is chosen, so that --help does not wait for Dask. Imports leave no garbage worth looking for."""
+    gc.disable()
+    try:
+        return importlib.import_module(f".{module}", __name__)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
@@ -22,8 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = vars(build_parser().parse_args(arguments))
     module, _, name = options.pop("command").partition(".")
     try:
-        # Imported only now, so that --help does not wait for Dask.
-        command = getattr(importlib.import_module(f".{module}", __name__), name)
+        command = getattr(_load(module), name)
         for noisy in NOISY_LOGGERS:
             logging.getLogger(noisy).setLevel(logging.CRITICAL)
         return command(**options)

@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 
 import dask
 from distributed import Client, LocalCluster, Nanny, Security
-from distributed.dashboard.scheduler import applications as stock_pages
 from distributed.deploy import Cluster
 from distributed.utils import get_ip_interface
 
@@ -83,6 +82,8 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
         )
     crew = Crew.of(settings)
     logger.info("%s.", crew.describe())
+    from distributed.dashboard.scheduler import applications as stock_pages  # Bokeh is slow to import
+
     stock_pages.pop("/hardware", None)  # it would let any visitor start benchmarks on the workers
     kind = LocalCluster
     if crew.engine == "gpu":
