@@ -43,4 +43,7 @@ def test_choosing_k(tmp_path):
 
 
 def test_the_classifier_learns(tmp_path):
+    cli("demo", "--tiles-only", cwd=tmp_path)
+    for path in sorted((tmp_path / "lidar-dask-demo" / "tiles").iterdir())[3:]:  # half of the town is enough
+        path.unlink()
     assert float(re.search(r"Accuracy on the unseen tile: ([\d.]+)", execute(NOTEBOOKS[2], tmp_path))[1]) > 0.95
