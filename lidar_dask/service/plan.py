@@ -150,8 +150,9 @@ def _describe(tile: Tile, settings: Settings, recipe: Recipe, folder: str) -> No
     try:
         with reading(tile.path) as (read, size):  # first where it claims to be, in case the rest is cut off
             header = read_header(read, size, tail=False)
-            tile.claimed = [value * read_crs(header, settings.units).unit[0] for value in header.bounds]
-        outline = read_outline(tile.path)
+            metres = read_crs(header, settings.units).unit[0]
+            tile.claimed = [value * metres for value in header.bounds]
+            outline = Outline(*Outline.parts(read, size))
         header = outline.header
         tile.points, tile.crs = header.count, read_crs(header, settings.units).identity
         if tile.context:

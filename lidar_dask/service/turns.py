@@ -16,10 +16,15 @@ class Turns:
         now = self._heard[job] = time.monotonic()
         for silent in [other for other, heard in self._heard.items() if now - heard > SILENT_SECONDS]:
             self.leave(silent)
-        if alone != (job in self._queue):
-            (self._queue.append if alone else self._queue.remove)(job)
+        if alone and job not in self._queue:
+            self._queue.append(job)
+        elif not alone and job in self._queue:
+            self._queue.remove(job)
         may = not self._queue or (self._queue[0] == job and self._running <= {job})
-        (self._running.add if may or busy else self._running.discard)(job)
+        if may or busy:
+            self._running.add(job)
+        else:
+            self._running.discard(job)
         return may
 
     def leave(self, job: str) -> None:
