@@ -22,7 +22,9 @@ def test_the_feature_table():
 
 
 def test_every_option_and_public_name_is_documented():
-    assert [name for name in OPTIONS if f"{name.replace('_', '-')}`" not in page("jobs.md")] == []
+    keys = {"dtype", "interface"}  # `submit` has no flag for them
+    wanted = [f"`{name}`" if name in keys else f"-{name.replace('_', '-')}`" for name in OPTIONS]
+    assert [words for words in wanted if words not in page("jobs.md")] == []
     assert [name for name in lidar_dask.__all__ if name[0] != "_" and f"`{name}" not in page("python.md")] == []
 
 
