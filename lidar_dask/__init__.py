@@ -10,10 +10,10 @@ from ._version import VERSION as __version__
 from .errors import ClusterError, LidarDaskError, RequestError
 
 if TYPE_CHECKING:
-    from .computer import FeatureComputer, compute_features
-    from .service.cluster import connect, start_cluster
-    from .service.job import Job, submit
-    from .service.report import Report
+    from .cluster.launch import connect, start_cluster
+    from .compute.computer import FeatureComputer, compute_features
+    from .jobs.job import Job, submit
+    from .reporting.report import Report
 
 __all__ = [
     "ClusterError",
@@ -31,13 +31,13 @@ __all__ = [
 
 # Loaded on first use, so that working on arrays does not wait for Dask to import.
 _HOMES = {
-    "FeatureComputer": "computer",
-    "compute_features": "computer",
-    "connect": "service.cluster",
-    "start_cluster": "service.cluster",
-    "Job": "service.job",
-    "submit": "service.job",
-    "Report": "service.report",
+    "FeatureComputer": "compute.computer",
+    "compute_features": "compute.computer",
+    "connect": "cluster.launch",
+    "start_cluster": "cluster.launch",
+    "Job": "jobs.job",
+    "submit": "jobs.job",
+    "Report": "reporting.report",
 }
 
 

@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 
 from . import text
 from .errors import RequestError, TileError
-from .features import FEATURES
 from .formats.extra_bytes import Schema
 from .formats.parquet import own_fields
 from .formats.records import points_per_call, read_records
 from .formats.source import read_source
+from .spec.features import FEATURES
 
 SUFFIXES = (".las", ".laz", ".parquet")
 MAX_PIXELS = 1100  # along the longer side

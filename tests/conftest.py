@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from lidar_dask import devices
+from lidar_dask.machine import devices
 
 DATA = Path(os.environ.get("LIDAR_DASK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")).absolute()
 ENGINE, WHY_NO_GPU = devices.choose("auto")

@@ -84,16 +84,16 @@ def meddling(folder, code):
     (folder / "meddle.py").write_text(
         f"""
 import os, pathlib, signal, time
-from lidar_dask import tile
+from lidar_dask.tiles import pipeline
 here = pathlib.Path({str(folder)!r})
 
 def meddle(task):
-    real = getattr(tile, task)
-    def meddled(pipeline, meter, what, *rest):
+    real = getattr(pipeline, task)
+    def meddled(executor, meter, what, *rest):
         name = os.path.basename(getattr(what, "path", what))
         exec({code!r}, globals(), {{"task": task, "name": name}})
-        return real(pipeline, meter, what, *rest)
-    setattr(tile, task, meddled)
+        return real(executor, meter, what, *rest)
+    setattr(pipeline, task, meddled)
 
 for task in ("locate", "lend", "enrich"):
     meddle(task)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import lidar_dask
-from lidar_dask.features import FEATURES
-from lidar_dask.settings import OPTIONS
+from lidar_dask.spec.features import FEATURES
+from lidar_dask.spec.settings import OPTIONS
 
 ROOT = Path(__file__).parents[1]
 

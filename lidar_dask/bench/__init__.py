@@ -5,12 +5,13 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import devices, host, text
+from .. import text
+from ..cluster.workers import GPU_PACKAGES
 from ..errors import RequestError
-from ..service.workers import GPU_PACKAGES
-from ..settings import Settings
+from ..machine import devices, host
+from ..spec.settings import Settings
 from . import arrays, files, scale, simulation
-from .bench import Bench
+from .common import Bench
 from .tiles import build_tile
 
 

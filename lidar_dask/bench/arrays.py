@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .. import text
-from ..computer import FeatureComputer, compute_features
+from ..compute.computer import FeatureComputer, compute_features
 from . import peers
-from .bench import Bench, isolated, line, median_time, timed
+from .common import Bench, isolated, line, median_time, timed
 
 ON_DEVICE: dict[str, dict[str, Any]] = {
     "standard, k = 20": {},
@@ -49,7 +49,7 @@ def speed(bench: Bench) -> Iterator[str]:
 
 
 def _load(bench: Bench) -> tuple[Any, np.ndarray, np.ndarray]:
-    from ..gpu.engine import cp
+    from ..engines.gpu.engine import cp
 
     stored = np.load(bench.tile.arrays)
     return cp, stored["xyz"], stored["classification"]
@@ -116,14 +116,14 @@ def ablation(bench: Bench) -> Iterator[str]:
 
 
 def _ablated(bench: Bench) -> list[str]:
-    from ..gpu.memory import unpooled
-    from ..gpu.transfer import BufferPool
+    from ..engines.gpu.memory import unpooled
+    from ..engines.gpu.transfer import BufferPool
 
     xyz = _load(bench)[1]
 
     def seconds(engine: dict[str, Any] | None = None, **options: Any) -> float:
         computer = FeatureComputer(device="gpu", **{"chunk_size": 250_000, "batch_size": 8, **options})
-        vars(computer._pipeline.engine).update(engine or {})
+        vars(computer._executor.engine).update(engine or {})
         return median_time(partial(computer.compute, xyz))
 
     everything = seconds()

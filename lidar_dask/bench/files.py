@@ -20,15 +20,16 @@ import numpy as np
 import psutil
 import pynvml
 
-from .. import devices, text
+from .. import text
+from ..cluster.launch import Client, start_cluster
 from ..errors import LidarDaskError
-from ..meter import STAGES, covered
-from ..service.cluster import Client, start_cluster
-from ..service.driver import Driver
-from ..service.plan import make_plan
-from ..settings import Settings
+from ..jobs.driver import Driver
+from ..machine import devices
+from ..machine.metrics import STAGES, covered
+from ..planning.plan import make_plan
+from ..spec.settings import Settings
 from . import peers
-from .bench import Bench, isolated, line, timed
+from .common import Bench, isolated, line, timed
 from .octree import write_copc
 from .tiles import build_block
 

@@ -7,10 +7,10 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from .. import host
 from ..formats import copc, laz
 from ..formats.header import AT_DATA_OFFSET, AT_EVLRS, EVLR, LASZIP, Record
 from ..formats.records import compress
+from ..machine import host
 
 DEPTH_SHARE = 4  # each level has this many times the points of the one above, as on a surface
 

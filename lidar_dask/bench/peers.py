@@ -9,8 +9,8 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from .. import host
-from ..computer import compute_features
+from ..compute.computer import compute_features
+from ..machine import host
 
 K = 20
 

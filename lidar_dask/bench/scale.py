@@ -9,12 +9,12 @@ import numpy as np
 import psutil
 
 from .. import text
-from ..service.cluster import start_cluster
-from ..service.driver import Driver
-from ..service.layout import lay_out
-from ..service.plan import make_plan
-from ..settings import Settings
-from .bench import Bench, isolated, line
+from ..cluster.launch import start_cluster
+from ..jobs.driver import Driver
+from ..planning.layout import lay_out
+from ..planning.plan import make_plan
+from ..spec.settings import Settings
+from .common import Bench, isolated, line
 from .simulation import survey
 from .tiles import build_block
 

@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 import psutil
 
+from ..cluster.launch import Client, connect
 from ..errors import ClusterError
-from ..halo import Place
-from ..service import tasks
-from ..service.cluster import Client, connect
-from ..service.driver import Driver
-from ..service.plan import Plan, Tile
-from ..service.tasks import Outcome
-from ..settings import Settings
-from ..tile import Order
-from .bench import Bench, line
+from ..jobs import tasks
+from ..jobs.driver import Driver
+from ..jobs.tasks import Outcome
+from ..planning.plan import Plan, Tile
+from ..spec.settings import Settings
+from ..tiles.halo import Location
+from ..tiles.pipeline import TileTask
+from .common import Bench, line
 
 SURVEY = (64, 40)  # tiles
 NODES, WORKERS_PER_NODE = 8, 8
@@ -32,10 +32,10 @@ SIDE_BYTES, CORNER_BYTES = 2_600_000, 26_000  # of the 10 m strips of a 1 km til
 HASTE = 4  # about how much a GPU gains from several tiles in flight
 
 
-def survey(shape: tuple[int, int], folder: str) -> tuple[Plan, dict[int, Place]]:
+def survey(shape: tuple[int, int], folder: str) -> tuple[Plan, dict[int, Location]]:
     """A survey of 1 km tiles that exist only as names."""
     tiles = [Tile(f"/{i}_{j}.laz", False, f"{folder}/{i}_{j}.laz", "laz", 20_000_000) for i, j in np.ndindex(shape)]
-    places = {n: Place(f"{n:016x}", [_box(i, j)]) for n, (i, j) in enumerate(np.ndindex(shape))}
+    places = {n: Location(f"{n:016x}", [_box(i, j)]) for n, (i, j) in enumerate(np.ndindex(shape))}
     return Plan(Settings(), folder, tiles, 0), places
 
 
@@ -55,16 +55,16 @@ class Sleepers:
             time.sleep(seconds / self.haste)
         return outcome
 
-    def locate(self, settings: Settings, path: str, known: Place | None) -> Outcome:
-        return self.sleep(LOCATE_SECONDS, Place(path, [_box(*map(int, Path(path).stem.split("_")))]))
+    def locate(self, settings: Settings, path: str, known: Location | None) -> Outcome:
+        return self.sleep(LOCATE_SECONDS, Location(path, [_box(*map(int, Path(path).stem.split("_")))]))
 
-    def lend(self, settings: Settings, path: str, place: Place, wants: dict[int, Any]) -> Outcome:
+    def lend(self, settings: Settings, path: str, place: Location, wants: dict[int, Any]) -> Outcome:
         tasks.offer_strips()
         x, y = place.footprint[0][:2]
         sizes = {tile: SIDE_BYTES if box[0] == x or box[1] == y else CORNER_BYTES for tile, (box,) in wants.items()}
         return self.sleep(LEND_SECONDS, {tile: np.zeros(size, np.uint8) for tile, size in sizes.items()})
 
-    def enrich(self, settings: Settings, job: str, number: int, order: Order, loans: dict[int, Any]) -> Outcome:
+    def enrich(self, settings: Settings, job: str, number: int, order: TileTask, loans: dict[int, Any]) -> Outcome:
         borrowed = tasks.borrow(settings, job, number, order, loans)
         if isinstance(borrowed, Outcome):
             return borrowed

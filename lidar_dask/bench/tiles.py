@@ -9,9 +9,9 @@ import laspy
 import lazrs
 import numpy as np
 
+from ..demo import write_town
 from ..errors import RequestError
 from ..formats.header import AT_SCALE
-from ..town import write_town
 
 
 @dataclass(frozen=True)

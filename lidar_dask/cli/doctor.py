@@ -6,8 +6,9 @@ import subprocess
 import sys
 from importlib import metadata
 
-from .. import devices, host, text
+from .. import text
 from .._version import VERSION
+from ..machine import devices, host
 
 CHECK_SECONDS = 120
 PACKAGES = {
@@ -16,7 +17,7 @@ PACKAGES = {
     "RMM": "import rmm; print(rmm.__version__)",
     "dask-cuda": "import dask_cuda; print(dask_cuda.__version__)",
 }
-KERNEL = "from lidar_dask.gpu.engine import self_test; self_test(); print('runs our kernels')"
+KERNEL = "from lidar_dask.engines.gpu.engine import self_test; self_test(); print('runs our kernels')"
 
 
 def _try(code: str, **environment: str) -> tuple[bool, str]:

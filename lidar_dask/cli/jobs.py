@@ -7,15 +7,15 @@ import textwrap
 from typing import Any
 
 from .. import text
+from ..cluster import scheduler_plugin
+from ..cluster.cluster_file import ClusterFile
+from ..cluster.launch import OwningClient, dashboard_of, open_client
 from ..errors import RequestError
-from ..service import job as jobs
-from ..service import monitor
-from ..service.access import Access
-from ..service.cluster import OwningClient, dashboard_of, open_client
-from ..service.plan import Plan, make_plan
-from ..service.progress import describe
-from ..service.report import Report
-from ..settings import Settings
+from ..jobs import job as jobs
+from ..planning.plan import Plan, make_plan
+from ..reporting.progress import describe
+from ..reporting.report import Report
+from ..spec.settings import Settings
 from .progress import TRY_AGAIN, follow
 
 
@@ -35,9 +35,9 @@ def run(paths: list[str], settings: Settings) -> tuple[Report | None, int]:
         print("Note: workers and tiles_in_flight are those that the cluster was started with.")
     job = jobs.start(plan)
     if job._driver and isinstance(client := job._driver.client, OwningClient):
-        print(f"{client.crew.describe()}.\nDashboard: {dashboard_of(client)}")
+        print(f"{client.worker_spec.describe()}.\nDashboard: {dashboard_of(client)}")
     elif settings.cluster:
-        print(f"Dashboard: {text.printable(Access.read(settings.cluster).dashboard)}")
+        print(f"Dashboard: {text.printable(ClusterFile.read(settings.cluster).dashboard)}")
     if settings.detach:
         print(
             f"Job {job.id} runs on. Follow it with: lidar-dask status --cluster {shlex.quote(settings.cluster or '')}"
@@ -80,7 +80,7 @@ def _show_plan(plan: Plan) -> None:
 def status(cluster: str | None, config: str | None, as_json: bool) -> int:
     cluster = Settings.of({"cluster": cluster}, config).cluster_file()
     with open_client(cluster) as client:
-        state = {"version": 1, "dashboard": Access.read(cluster).dashboard, **monitor.status(client)}
+        state = {"version": 1, "dashboard": ClusterFile.read(cluster).dashboard, **scheduler_plugin.status(client)}
     if as_json:
         print(json.dumps(state, indent=1))
         return 0
@@ -100,9 +100,13 @@ def status(cluster: str | None, config: str | None, as_json: bool) -> int:
 
 def cancel(cluster: str | None, config: str | None, job: str | None) -> int:
     with open_client(Settings.of({"cluster": cluster}, config).cluster_file()) as client:
-        running = [entry["id"] for entry in monitor.status(client)["jobs"] if entry["state"] in monitor.ACTIVE]
+        running = [
+            entry["id"]
+            for entry in scheduler_plugin.status(client)["jobs"]
+            if entry["state"] in scheduler_plugin.ACTIVE
+        ]
         chosen = job or (running[0] if len(running) == 1 else "")
-        if not monitor.cancel(client, chosen):
+        if not scheduler_plugin.cancel(client, chosen):
             choice = f"Name one of those running: {', '.join(running)}." if running else "No job is running."
             raise RequestError(f"Job {job} is not running. {choice}" if job else choice)
     print(f"Job {chosen} stops once the tiles in hand are done. Submit it again to resume.")

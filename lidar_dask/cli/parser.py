@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from .._version import VERSION
-from ..settings import OPTIONS
+from ..spec.settings import OPTIONS
 from ..text import printable
 
 WORKER_OPTIONS = ("device", "workers", "tiles_in_flight", "vram_limit")

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from ..service.job import Job
-from ..service.progress import describe, finished
-from ..service.report import Report
+from ..jobs.job import Job
+from ..reporting.progress import describe, finished
+from ..reporting.report import Report
 
 LINE_SECONDS = 5
 TRY_AGAIN = 75  # EX_TEMPFAIL: stopped in good order, for a batch system to requeue

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..service import cluster as clusters
-from ..service import detached
-from ..settings import Settings
+from ..cluster import launch as clusters
+from ..jobs import detached
+from ..spec.settings import Settings
 
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -27,13 +27,13 @@ def cluster(config: str | None, **options: Any) -> int:
         signal.signal(number, lambda number, frame: stop.set())
     with clusters.launch(settings, settings.interface) as client:
         gc.freeze()  # else each full collection holds up the scheduler for tenths of a second
-        access = clusters.access_of(client)
+        access = clusters.cluster_file_of(client)
         access.write(path)
         written = os.stat(path)
         try:
             dashboard = urlsplit(access.dashboard)
             print(
-                f"{client.crew.describe()}.\n"
+                f"{client.worker_spec.describe()}.\n"
                 f"Ready. Send it tiles with: lidar-dask submit --cluster {shlex.quote(path)} PATH...\n"
                 f"Dashboard: {access.dashboard}\n"
                 f"From another machine: ssh -N -L {dashboard.port}:{dashboard.netloc} {getpass.getuser()}@{access.host}"
@@ -55,7 +55,7 @@ def worker(config: str | None, **options: Any) -> int:
         stop = asyncio.Event()
         for number in STOPS:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        await clusters.join(settings, path, lambda crew: print(f"Joined. {crew.describe()}."), stop)
+        await clusters.join(settings, path, lambda worker_spec: print(f"Joined. {worker_spec.describe()}."), stop)
 
     asyncio.run(serve())
     print("Stopped.")

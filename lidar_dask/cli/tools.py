@@ -9,12 +9,12 @@ from rich.table import Table
 
 from .. import text
 from ..errors import RequestError
-from ..features import FEATURES, LEGEND
-from ..settings import Settings
+from ..spec.features import FEATURES, LEGEND
+from ..spec.settings import Settings
 
 
 def demo(output: str, tiles_only: bool, device: str | None) -> int:
-    from ..town import write_town
+    from ..demo import write_town
 
     settings = Settings.of({"output": os.path.join(output, "enriched"), "device": device})
     tiles = write_town(Path(output, "tiles"))

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ..storage.atomic import PartialFile
 from . import copc, laz
 from .extra_bytes import Schema
 from .header import AT_DATA_OFFSET, AT_EVLRS, AT_WAVEFORM, EVLR, EXTRA_BYTES, LASZIP, Record
-from .partial import PartialFile
 from .provenance import KEY, Provenance
 from .source import Source
 

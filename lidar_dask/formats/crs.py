@@ -10,8 +10,8 @@ import pyproj
 from pyproj.database import get_units_map
 from pyproj.exceptions import CRSError
 
-from ..grid import Triple
-from ..settings import METRES_PER_UNIT
+from ..spec.grid import Triple
+from ..spec.settings import METRES_PER_UNIT
 from .header import Header
 
 WKT, GEO_KEYS = ("LASF_Projection", 2112), ("LASF_Projection", 34735)

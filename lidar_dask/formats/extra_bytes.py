@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import TileError
-from ..recipe import MAX_DIMENSIONS, MAX_NAME_BYTES, Column
+from ..spec.recipe import MAX_DIMENSIONS, MAX_NAME_BYTES, Column
 from .header import BASE_LENGTHS, EXTRA_BYTES, Header
 
 DESCRIPTOR = np.dtype(

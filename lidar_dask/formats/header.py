@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ..errors import TileError, damaged
-from ..grid import Triple
+from ..spec.grid import Triple
 
 Reader = Callable[[int, int], bytes]  # offset and size; short only at the end of the file
 Key = tuple[str, int]

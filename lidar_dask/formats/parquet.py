@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..meter import Meter
+from ..machine.metrics import Meter
 from .crs import Crs
 from .extra_bytes import Schema
 from .header import Header

@@ -12,9 +12,9 @@ import laszip
 import lazrs
 import numpy as np
 
-from .. import host
 from ..errors import TileError, damaged
-from ..recipe import CHANNEL_SHIFT, IGNORED, Recipe
+from ..machine import host
+from ..spec.recipe import CHANNEL_SHIFT, IGNORED, Recipe
 from . import laz
 from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Record, read_header
 from .source import Source

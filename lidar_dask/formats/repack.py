@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .. import host
-from ..meter import Meter
+from ..machine import host
+from ..machine.metrics import Meter
 from . import laz
 from .container import Container
 from .extra_bytes import Schema

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from .. import host
 from ..errors import TileError, UnseenError
+from ..machine import host
 from . import copc, laz
 from .header import Header, Reader, read_header
 

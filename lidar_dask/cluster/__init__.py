@@ -1,0 +1,1 @@
+"""Starting and joining Dask clusters, and what runs on their scheduler."""

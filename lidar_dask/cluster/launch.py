@@ -1,0 +1,260 @@
+"""Starts clusters, connects to them, and joins them."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import socket
+import ssl
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import dask
+from distributed import Client, LocalCluster, Nanny, Security
+from distributed.deploy import Cluster
+from distributed.utils import get_ip_interface
+
+from ..errors import ClusterError, RequestError
+from ..spec.settings import Settings
+from . import preload, scheduler_plugin, workers
+from .cluster_file import ClusterFile
+from .workers import WorkerSpec
+
+logger = logging.getLogger("lidar_dask")
+LOOPBACK = "127.0.0.1"
+CONNECT_SECONDS = 10
+PRELOAD = [preload.__name__]
+
+
+class OwningClient(Client):
+    """A client whose cluster ends with it."""
+
+    worker_spec: WorkerSpec
+    owned: Any = None
+
+    def close(self, *arguments: Any, **options: Any) -> Any:
+        owned, self.owned = self.owned, None
+        try:
+            return super().close(*arguments, **options)
+        finally:
+            if owned is not None:
+                owned.sync(_stop_at_once, list(owned.workers.values()))
+                owned.close()
+
+
+async def _stop_at_once(nannies: list[Nanny]) -> None:
+    """Dask would wait for running tasks. An unfinished tile leaves only a hidden file, which the job removes."""
+    for nanny in nannies:
+        process = nanny.process and nanny.process.process
+        closing = asyncio.ensure_future(nanny.close(reason="cluster-closed"))
+        await asyncio.wait([closing], timeout=0.5)
+        if process and process.is_alive():
+            await process.kill()
+        await closing
+
+
+def start_cluster(
+    *,
+    device: str | None = None,
+    workers: int | None = None,
+    tiles_in_flight: int | None = None,
+    vram_limit: int | str | None = None,
+    dashboard_address: str | None = None,
+    config: str | os.PathLike[str] | None = None,
+) -> Client:
+    """Starts a cluster on this machine, with a worker for each GPU. Closing the client stops it.
+
+    The options mean what they do in `lidar-dask cluster`. It listens on loopback, and writes no cluster file.
+    In a script, call it under `if __name__ == "__main__":`.
+    """
+    options = {name: value for name, value in locals().items() if name != "config"}
+    return launch(Settings.of(options, config), default=True)
+
+
+def launch(settings: Settings, interface: str | None = None, default: bool = False) -> OwningClient:
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise ClusterError(
+            'Workers import the script that starts them. Put its work under `if __name__ == "__main__":`.'
+        )
+    worker_spec = WorkerSpec.of(settings)
+    logger.info("%s.", worker_spec.describe())
+    from distributed.dashboard.scheduler import applications as stock_pages  # Bokeh is slow to import
+
+    stock_pages.pop("/hardware", None)  # it would let any visitor start benchmarks on the workers
+    kind = LocalCluster
+    if worker_spec.engine == "gpu":
+        from dask_cuda import LocalCUDACluster as kind  # type: ignore[no-redef]
+    with _making(worker_spec):
+        cluster = kind(
+            n_workers=worker_spec.count,
+            threads_per_worker=worker_spec.tiles_in_flight,
+            host=_address_of(interface),
+            protocol="tls://",
+            security=Security.temporary(),
+            dashboard_address=settings.dashboard_address,
+            silence_logs=logging.CRITICAL,
+            preload=list(PRELOAD),
+            **worker_spec.options(),
+        )
+        client = OwningClient(cluster, set_as_default=default)
+    # Else a nanny is closed for good if its worker is still restarting, or restarting again, 15 s after a death.
+    cluster._update_worker_status = partial(Cluster._update_worker_status, cluster)  # type: ignore[method-assign]
+    client.worker_spec, client.owned = worker_spec, cluster
+    try:
+        client.register_plugin(workers.WorkerSetup())
+        scheduler_plugin.install(client)
+        workers.check(client, worker_spec, list(client.nthreads()))
+    except BaseException:
+        client.close()
+        raise
+    return client
+
+
+@contextmanager
+def _making(worker_spec: WorkerSpec) -> Iterator[None]:
+    """Dask's settings for our workers. Dask also sets their variables in this process, which is undone."""
+    before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
+    try:
+        with dask.config.set(worker_spec.config()), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the address in use is shown
+            yield
+    except (RuntimeError, OSError) as error:
+        raise ClusterError(
+            f"The workers did not start: {error.__cause__ or error}. `lidar-dask doctor` may say why."
+        ) from error
+    finally:
+        for name, value in before.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})
+
+
+def _address_of(interface: str | None) -> str:
+    try:
+        return LOOPBACK if interface is None else get_ip_interface(interface)
+    except ValueError as error:
+        raise RequestError(f"{error}. Name one that has an IPv4 address.") from None
+
+
+def cluster_file_of(client: OwningClient) -> ClusterFile:
+    security: Any = client.security
+    return ClusterFile(
+        client.owned.scheduler_address,
+        dashboard_of(client),
+        socket.gethostname(),
+        security.tls_ca_file,
+        security.tls_client_key,
+    )
+
+
+def dashboard_of(client: OwningClient) -> str:
+    """Dask's own link names the scheduler's interface, on which the dashboard need not listen."""
+    address, port = next(iter(client.owned.scheduler.http_server._sockets.values())).getsockname()[:2]
+    return f"http://{socket.gethostname() if address in ('0.0.0.0', '::') else address}:{port}/lidar"
+
+
+def check_file_is_free(path: str) -> None:
+    """A file that a dead cluster left is removed, so that nobody takes it for a sign of readiness."""
+    if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK | os.X_OK):
+        raise RequestError(f"{path} cannot be written. Choose a folder that exists and is yours.")
+    if not os.path.lexists(path):
+        return
+    try:
+        access = ClusterFile.read(path)
+    except ClusterError:
+        raise RequestError(f"{path} exists and is not a cluster file. Choose another name.") from None
+    if access.host != socket.gethostname():
+        raise RequestError(
+            f"{path} belongs to a cluster on {access.host}. Remove it if that has ended, or choose another name."
+        )
+    try:
+        _knock(access, path)
+    except ClusterError:
+        os.unlink(path)
+    else:
+        raise RequestError(f"The cluster of {path} is still running. Use it, stop it, or choose another name.")
+
+
+def connect(cluster_file: str | os.PathLike[str]) -> Client:
+    """A client of the running cluster that wrote this file. Closing it leaves the cluster running."""
+    return open_client(cluster_file, default=True)
+
+
+def open_client(path: str | os.PathLike[str], default: bool = False) -> Client:
+    access = ClusterFile.read(path)
+    _knock(access, path)
+    try:
+        return Client(access.address, security=access.security(), timeout=CONNECT_SECONDS, set_as_default=default)
+    except OSError as error:
+        raise ClusterError(f"The cluster of {path} does not answer: {error}. Start it again.") from None
+
+
+def _knock(access: ClusterFile, path: str | os.PathLike[str]) -> None:
+    """Dask would keep trying, and then not say why."""
+    address = urlsplit(access.address)
+    try:
+        context = access.security().get_connection_args("client")["ssl_context"]
+        with (
+            socket.create_connection((address.hostname, address.port or 0), CONNECT_SECONDS) as plain,
+            context.wrap_socket(plain) as secure,
+        ):
+            secure.recv(1)
+    except ssl.SSLError as error:
+        raise ClusterError(
+            f"The credentials in {path} are not those of the cluster at {access.address} ({error.reason}). "
+            "Every cluster makes its own: use the file that this one wrote."
+        ) from None
+    except (OSError, ValueError) as error:
+        elsewhere = address.hostname == LOOPBACK and access.host != socket.gethostname()
+        cure = (
+            f"It listens only on {access.host}: work there, or start it with --interface"
+            if elsewhere
+            else "It has stopped: start it again"
+        )
+        raise ClusterError(f"The cluster of {path} does not answer at {access.address} ({error}). {cure}.") from None
+
+
+async def join(settings: Settings, path: str, ready: Any, stop: asyncio.Event) -> None:
+    """Lends this machine's workers to a cluster, until `stop` is set or the cluster ends."""
+    access, worker_spec, interface = ClusterFile.read(path), WorkerSpec.of(settings), settings.interface
+    if interface is None and urlsplit(access.address).hostname != LOOPBACK:
+        raise RequestError(
+            f"The cluster is on a network ({access.address}). Name this machine's interface to it with --interface."
+        )
+    _knock(access, path)
+    address = _address_of(interface)
+    options = {
+        "nthreads": worker_spec.tiles_in_flight,
+        "host": address,
+        "security": access.security(),
+        "dashboard": False,
+        "dashboard_address": f"{LOOPBACK}:0",
+        "death_timeout": 120,
+        "silence_logs": logging.CRITICAL,
+        "preload": list(PRELOAD),
+        **worker_spec.options(),
+    }
+    with _making(worker_spec):
+        if worker_spec.engine == "gpu":
+            from dask_cuda import CUDAWorker
+
+            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in worker_spec.gpus)
+            nannies = CUDAWorker(access.address, **options).nannies
+        else:
+            nannies = [Nanny(access.address, **options) for _ in range(worker_spec.count)]
+        await asyncio.gather(*nannies)
+
+    def check() -> None:
+        with open_client(path) as client:
+            workers.check(client, worker_spec, [nanny.worker_address for nanny in nannies])
+
+    try:
+        await asyncio.to_thread(check)
+        ready(worker_spec)
+        ends = [asyncio.ensure_future(stop.wait()), asyncio.gather(*(nanny.finished() for nanny in nannies))]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+    finally:
+        await _stop_at_once(nannies)

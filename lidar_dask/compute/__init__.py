@@ -1,0 +1,1 @@
+"""Features of points in memory, within an engine's memory limit."""

@@ -1,0 +1,120 @@
+"""Features of points in memory."""
+
+import logging
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import RequestError
+from ..machine import devices
+from ..machine.metrics import Meter
+from ..spec.features import MAX_K
+from ..spec.settings import Settings
+from .arrays import Input, compute_columns, on_gpu
+from .executor import Executor
+
+logger = logging.getLogger("lidar_dask")
+
+
+class FeatureComputer:
+    """Computes features with one set of options. It chooses its engine once, and can be reused.
+
+    The options are those of `lidar-dask submit`; None means the config file's value, or else the default.
+    `dtype` is "float32", the default, or "float16".
+    """
+
+    def __init__(
+        self,
+        *,
+        k: int | Sequence[int] | str | None = None,
+        radius: float | Sequence[float] | None = None,
+        features: str | Sequence[str] | None = None,
+        ground_classes: int | Sequence[int] | None = None,
+        ignore_classes: int | Sequence[int] | None = None,
+        ignore_withheld: bool | None = None,
+        units: str | None = None,
+        precision: str | None = None,
+        search: str | None = None,
+        device: str | None = None,
+        vram_limit: int | str | None = None,
+        chunk_size: int | None = None,
+        batch_size: int | None = None,
+        streams: int | None = None,
+        dtype: Any = None,
+        config: str | os.PathLike[str] | None = None,
+    ) -> None:
+        options = {name: value for name, value in locals().items() if name not in ("self", "config")}
+        self._settings = replace(Settings.of(options, config), tiles_in_flight=None)
+        self._executor = Executor(self._settings)
+        self._variants: dict[tuple[int | None, int | None], Executor] = {}
+        self._meter = Meter()
+        logger.info("Using the %s engine: %s.", self.engine.upper(), self._executor.reason)
+        if self._settings.device == "auto" and self.engine == "cpu" and devices.machine().gpus:
+            warnings.warn(f"Using the CPU engine: {self._executor.reason}", stacklevel=2)
+
+    @property
+    def engine(self) -> str:
+        """Either "gpu" or "cpu"."""
+        return self._executor.engine.name
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the columns that `compute` returns."""
+        return [column.name for column in self._executor.recipe.columns]
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """What the last call cost: seconds by stage, transfers and their bytes, peak GPU memory, and notes."""
+        return self._meter.stats()
+
+    def compute(
+        self, xyz: Any, *, classification: Any = None, withheld: Any = None, neighbors: Any = None
+    ) -> dict[str, Any]:
+        """Returns a column for each name: CuPy arrays if `xyz`, of shape (n, 3), is one, else NumPy arrays.
+
+        `neighbors`, of shape (n, k), gives each point's neighbourhood as row numbers, in place of a search.
+        """
+        executor = self._executor_for(xyz, neighbors)
+        given = Input.checked(executor.recipe, xyz, classification, withheld, neighbors)
+        meter = Meter()
+        columns = compute_columns(executor, given, self._settings.dtype == "float16", meter)
+        self._meter = meter
+        if executor.recipe.no_ground() in meter.notes:
+            warnings.warn(executor.recipe.no_ground(), stacklevel=2)
+        return columns
+
+    def _executor_for(self, xyz: Any, neighbors: Any) -> Executor:
+        """Our own, unless the array is on another GPU, or k follows from the width of `neighbors`."""
+        gpu = xyz.device.id if on_gpu(xyz) and xyz.device.id != getattr(self._executor.engine, "number", None) else None
+        k = None
+        if neighbors is not None:
+            table = neighbors if on_gpu(neighbors) else np.asarray(neighbors)
+            if table.ndim != 2 or table.dtype.kind not in "iu" or not 3 <= table.shape[1] <= MAX_K:
+                raise RequestError(f"neighbors must be whole numbers of shape (n, k), with k from 3 to {MAX_K}.")
+            if self._settings.radius:
+                raise RequestError("neighbors are taken as they come, so a radius cannot apply. Leave one of them out.")
+            if not self._settings.k:
+                k = table.shape[1]
+            elif (wanted := self._executor.recipe.ks[-1]) > table.shape[1]:
+                raise RequestError(f"k is {wanted}, and neighbors has only {table.shape[1]} columns. Leave k out.")
+        if gpu is None and k is None:
+            return self._executor
+        if (gpu, k) not in self._variants:
+            self._variants[gpu, k] = Executor(replace(self._settings, k=(k,)) if k else self._settings, gpu)
+        return self._variants[gpu, k]
+
+    def __repr__(self) -> str:
+        engine = f"{self._executor.engine.description} ({self._executor.reason})"
+        return f"<FeatureComputer: {len(self.columns)} columns on {engine}>"
+
+
+def compute_features(
+    xyz: Any, *, classification: Any = None, withheld: Any = None, neighbors: Any = None, **options: Any
+) -> dict[str, Any]:
+    """`FeatureComputer(**options).compute(xyz, ...)` in one call."""
+    computer = FeatureComputer(**options)
+    return computer.compute(xyz, classification=classification, withheld=withheld, neighbors=neighbors)

@@ -1,0 +1,1 @@
+"""The CPU and GPU engines, and the interface that they share."""

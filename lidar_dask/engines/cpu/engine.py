@@ -1,0 +1,97 @@
+"""The CPU engine. Its arrays are on the host already, so nothing is transferred."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+import numpy as np
+
+from ...formats.records import read_points
+from ...formats.source import Source
+from ...machine import host
+from ...machine.metrics import Meter
+from ...spec.grid import Metric
+from ...spec.recipe import Recipe
+from ..base import Array, Consumer, Engine, Extent, NeighbourTable, Points, Search, Session
+from . import points as passes
+from .encode import encode_layers
+from .search import CpuSearch
+
+BLOCK_BYTES = 1 << 24
+BATCH_ROWS = 1 << 21
+
+
+class CpuSession(Session):
+    xp = np
+    splits = False
+    batch_limit = BATCH_ROWS
+
+    def __init__(self, meter: Meter) -> None:
+        self.meter = meter
+        self.memory = host.memory() // 8
+
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return self.meter.stage(name)
+
+    def turn(self) -> AbstractContextManager[None]:
+        return nullcontext()  # the pool of threads is a queue already
+
+    def upload(self, array: Array) -> np.ndarray:
+        return array
+
+    def download(self, array: np.ndarray, consume: Consumer, threads: int | None = None) -> None:
+        data = array.reshape(-1).view(np.uint8)
+        host.parallel(lambda part: consume(part.start, data[part]), host.slices(len(data), BLOCK_BYTES))
+
+    def wait(self) -> None:
+        """Downloads are consumed before they return."""
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def inspect(self, xyz: np.ndarray, find_grid: bool = False) -> Extent:
+        return passes.inspect(xyz, find_grid)
+
+    def snap(self, xyz: np.ndarray, terms: np.ndarray, wide: bool) -> np.ndarray:
+        return passes.snap(xyz, terms, wide)
+
+    def decode(self, source: Source, chunks: slice, recipe: Recipe, flat: bool = False) -> Points:
+        with self.stage("decode"):
+            return Points(*read_points(source, chunks, recipe, flat))
+
+    def cell_boxes(self, xyz: np.ndarray, shifts: Sequence[int], boxes: np.ndarray) -> None:
+        passes.bound_cells(xyz, shifts[0], shifts[1], boxes)
+
+    def chunk_boxes(self, xyz: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        return np.column_stack(
+            [pick.reduceat(xyz[:, axis], starts[:-1]) for pick in (np.minimum, np.maximum) for axis in (0, 1)]
+        )
+
+    def select(self, points: Points, boxes: np.ndarray) -> Points:
+        return passes.select(points, boxes)
+
+    def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:
+        return CpuSearch(points, metric, recipe, lists, self.meter)
+
+    def split_columns(self, rows: np.ndarray, columns: Sequence[np.ndarray]) -> None:
+        passes.split_columns(rows, columns)
+
+    def encode(self, rows: np.ndarray, tags: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with self.stage("encode"):
+            return encode_layers(rows, tags, starts)
+
+
+class CpuEngine(Engine):
+    name = "cpu"
+
+    def __init__(self) -> None:
+        self.description = f"CPU, {host.cores()} threads"
+
+    @contextmanager
+    def session(self, meter: Meter, least: int, most: int) -> Iterator[Session]:
+        yield CpuSession(meter)
+
+    def decodes(self, source: Source) -> bool:
+        return False
+
+    def is_ruined(self) -> bool:
+        return False

@@ -1,0 +1,117 @@
+"""Runs the kernels over an indexed cloud, on all of this process's threads."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ...machine import host
+from ...machine.metrics import Meter
+from ...spec import features
+from ...spec.features import F, Needs
+from ...spec.grid import Metric
+from ...spec.recipe import GROUND, IGNORED, Recipe
+from ..base import NeighbourTable, Points, Search, crowded
+from . import surroundings
+from .describe import CROWDED, Task, describe, settle
+from .neighbours import NO_ROOM, scratch_for
+from .tree import build_tree
+
+LEAVES_PER_TASK = 512
+ROWS_PER_TASK = 1 << 15
+FIRST_ROOM = 1 << 13
+
+
+class CpuSearch(Search):
+    def __init__(
+        self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None, meter: Meter
+    ) -> None:
+        self._tags, self._metric, self._recipe, self._lists, self._meter = points.tags, metric, recipe, lists, meter
+        self._place_of = np.empty(0, np.int32)
+        self._normals = np.empty((0, 0, 3), np.int32)
+        with meter.stage("index"):
+            kept = points.tags & IGNORED == 0
+            self._all_kept = bool(kept.all())
+            self._tree = build_tree(points.xyz, None if self._all_kept else kept) if kept.any() else None
+            ground = points.tags & GROUND != 0
+            self._ground = build_tree(points.xyz, ground, axes=2) if ground.any() else None
+        if self._tree is None:
+            return
+        if lists is not None:
+            self._place_of = np.full(len(points), -1, np.int32)
+            self._place_of[self._tree.rows] = np.arange(len(self._tree.rows))
+        if Needs.NORMALS in recipe.needs:
+            self._normals = np.empty((recipe.output_scales, len(self._tree.rows), 3), np.int32)
+            unused = np.empty(0, np.float32)
+            with meter.stage("features"):
+                self._describe(0, len(points), unused, unused, np.empty((0, 0), np.float32))
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        recipe, metric = self._recipe, self._metric
+        rows = np.empty((stop - start, len(recipe.columns)), np.float32)
+        if not self._all_kept:
+            rows.fill(np.nan)
+        if self._tree is None:
+            return rows
+        with self._meter.stage("features"):
+            counts, drops, heights = np.full((3, stop - start), np.nan, np.float32)
+            if Needs.COUNT in recipe.needs:
+                self._around(surroundings.count_within, start, counts, features.COUNT_RADIUS)
+            if Needs.DROP in recipe.needs:
+                self._around(surroundings.drop_below, start, drops, features.DROP_RADIUS, metric.per_metre)
+            if self._ground is not None:
+                rest = metric.per_metre, self._ground, self._tags
+                self._around(surroundings.height_above, start, heights, features.GROUND_REACH, *rest)
+            if Needs.NEIGHBOURHOOD in recipe.needs:
+                self._describe(start, stop, drops, heights, rows)
+            for feature, values in ((F.NUM_POINTS_2M, counts), (F.HEIGHT_ABOVE_GROUND, heights)):
+                if (column := recipe.slots()[0, feature]) >= 0:
+                    rows[:, column] = values
+            rounded = np.array([recipe.precision == "compact" and not c.feature.is_count for c in recipe.columns])
+            bits = rows.view(np.uint32)
+            host.parallel(lambda part: settle(bits[part], rounded), host.slices(len(rows), ROWS_PER_TASK))
+        self._meter.chunks += 1
+        return rows
+
+    def _around(self, kernel: Callable[..., None], start: int, out: np.ndarray, radius: float, *rest: Any) -> None:
+        assert self._tree is not None
+        arguments = start, out, self._metric.weights, self._metric.squared(radius), *rest
+        parts = host.slices(len(self._tree.rows), ROWS_PER_TASK)
+        host.parallel(lambda part: kernel(self._tree, part.start, part.stop, *arguments), parts)
+
+    def _describe(self, start: int, stop: int, drops: np.ndarray, heights: np.ndarray, rows: np.ndarray) -> None:
+        """With no rows to fill, it finds the normals."""
+        tree, recipe = self._tree, self._recipe
+        assert tree is not None
+        lists = np.empty((0, 0)) if self._lists is None else self._lists.table[start:stop]
+        task = Task(
+            weights=self._metric.weights,
+            per_metre=self._metric.per_metre,
+            ks=np.array([k for k, _ in recipe.scales]),
+            bounds=NeighbourTable.bounds(self._lists, recipe, self._metric),
+            auto=recipe.auto,
+            slots=recipe.slots(),
+            lists=np.array(lists, np.int32, order="C"),
+            place_of=self._place_of,
+            normals=self._normals,
+            normals_only=len(rows) == 0,
+            start=start,
+            stop=stop,
+            drops=drops,
+            heights=heights,
+            rows=rows,
+        )
+        refused = threading.Event()
+
+        def run(leaves: slice) -> None:
+            room, status = FIRST_ROOM, NO_ROOM
+            while status == NO_ROOM and not refused.is_set():
+                first, end = tree.first_leaf + leaves.start, tree.first_leaf + leaves.stop
+                status = describe(tree, task, first, end, scratch_for(room, len(F)))
+                room *= 8
+            if status == CROWDED:
+                refused.set()
+                raise crowded(recipe)
+
+        host.parallel(run, host.slices(tree.first_leaf, LEAVES_PER_TASK))

@@ -1,0 +1,92 @@
+// The fused kernel: search, moments, eigenvalues and features, one query a thread.
+//
+// It is specialised by constants: KS lists each scale's k; NEAREST is 0 for radius neighbourhoods;
+// LISTS takes neighbours from a table instead of searching; AUTO keeps the scale of lowest entropy;
+// NORMALS_ONLY stores packed normals for a later launch with TENSOR, which sums those of the neighbours.
+
+#include "shape.cuh"
+
+// The caller's neighbours, less missing and ignored points and those beyond the bound.
+INLINE Neighbourhood listed(const Walker& walker, const int* list, int k, const u32* place_of, int rows, double bound,
+                            const u64* normals) {
+    Neighbourhood hood;
+    for (int i = 0; i < k; i++) {
+        u32 place = (u32)list[i] < (u32)rows ? place_of[list[i]] : NO_CHILD;
+        if (place >= (u32)walker.tree.count) continue;
+        Offset offset = walker.offset(walker.tree.points[place]);
+        if (offset.squared > bound) continue;
+        hood.add(offset.x, offset.y, offset.z, normals + place, 1);
+        hood.farthest = fmax(hood.farthest, offset.squared);
+    }
+    return hood;
+}
+
+extern "C" __global__ void __launch_bounds__(WARPS_PER_BLOCK * WARP, MIN_BLOCKS)
+describe(const Point* points, const Box* boxes, int count, const u32* places, int first_place, int queries,
+         double weight_x, double weight_y, double weight_z, double per_metre,
+         const double* bounds,  // for each scale: squared on the grid, then in metres
+         const int* lists, const u32* place_of, int cloud_rows, u64* normals,
+         const float* counts, const float* drops, const float* heights,
+         const int* slots, int compact, int first_row, int columns, float* rows, int* crowded) {
+    __shared__ Scratch scratch[WARPS_PER_BLOCK];
+    if (warp_is_spare(queries) || any_lane(*(volatile int*)crowded)) return;
+    Query query(points, places, first_place, queries);
+    Weights weights = {weight_x, weight_y, weight_z};
+    Walker walker({points, boxes, count}, scratch[threadIdx.x / WARP], weights, query.point, query.place);
+    i64 row_number = query.point.row - first_row;
+    Row row = {rows + row_number * columns, slots, compact != 0};
+    float drop = drops ? drops[query.number] : 0, height = heights ? heights[query.number] : 0;
+    if (!NORMALS_ONLY && query.active) {
+        if (counts) row.put_count(F_NUM_POINTS_2M, counts[query.number]);
+        row.put(F_HEIGHT_ABOVE_GROUND, height);
+    }
+    if (!NEIGHBOURHOOD) return;
+
+    constexpr int ks[SCALES] = {KS};
+    float kth[SCALES];
+    if (NEAREST && !LISTS) {
+        Smallest<IN_REGISTERS> smallest(bounds[2 * (SCALES - 1)], query.active);
+        walker.walk(smallest);
+#pragma unroll
+        for (int scale = 0; scale < SCALES; scale++)
+            kth[scale] = smallest.distances[ks[scale] > 0 && ks[scale] < IN_REGISTERS ? ks[scale] - 1 : IN_REGISTERS - 1];
+    }
+
+    Neighbourhood chosen;
+    int chosen_scale = 0;
+    float lowest_entropy = infinity();
+#pragma unroll 1
+    for (int scale = 0; scale < SCALES; scale++) {
+        int k = ks[scale], output = AUTO ? 0 : scale;
+        double bound = bounds[2 * scale];
+        u64* scale_normals = normals + (i64)output * count;
+        Neighbourhood hood;
+        if (LISTS) {
+            hood = listed(walker, lists + row_number * ks[SCALES - 1], k, place_of, cloud_rows, bound, scale_normals);
+        } else {
+            float edge = NEAREST ? fminf(kth[scale], bound) : bound;
+            Band band = ks[SCALES - 1] > IN_REGISTERS && k > IN_REGISTERS
+                            ? bisect(walker, k, edge * k / IN_REGISTERS, bound, query.active)
+                            : walker.band(edge, edge);
+            hood = gather(walker, k, band, bound, scale_normals, query.active);
+            if (hood.count > MAX_NEIGHBOURS) *crowded = 1;
+        }
+        if (AUTO) {
+            float entropy = Shape(hood, weights, per_metre).entropy();
+            if (entropy < lowest_entropy || scale == 0) chosen = hood, chosen_scale = scale;
+            lowest_entropy = fminf(lowest_entropy, entropy);
+            if (scale < SCALES - 1) continue;
+            hood = chosen;
+            k = ks[chosen_scale];
+        }
+        if (!query.active) continue;
+        if (NORMALS_ONLY) {
+            scale_normals[query.place] = packed_normal(Shape(hood, weights, per_metre));
+        } else {
+            row.slots = slots + output * FEATURE_COUNT;
+            put_features(row, hood, weights, per_metre, NEAREST && hood.count == k ? infinity() : bounds[2 * scale + 1],
+                         height, drop);
+            if (AUTO) row.put_count(F_OPTIMAL_K, lowest_entropy < infinity() ? k : not_a_number());
+        }
+    }
+}

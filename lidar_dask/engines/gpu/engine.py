@@ -1,0 +1,130 @@
+"""The GPU engine: gives each call a lane and a share of the memory."""
+
+import queue
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+
+import cupy as cp
+import numpy as np
+
+from ...formats.source import Source
+from ...machine.metrics import Meter
+from ...spec.settings import Settings
+from ..base import Engine, Session
+from .kernels import Kernel
+from .memory import Allocator, Budget, LimitingAllocator, limited_pool, rmm_pool_size, usable_bytes
+from .session import GpuSession
+from .timing import record
+from .transfer import BufferPool, StreamSet
+
+PLANNED_SHARE = 0.9  # of a reservation; the rest is for rounding and small arrays
+TILES_COMPUTING = 3  # the encoder alone leaves most of the GPU idle
+CudaErrors = (cp.cuda.runtime.CUDARuntimeError, cp.cuda.driver.CUDADriverError)
+
+
+class Device:
+    """What all of a process's engines on one GPU share."""
+
+    def __init__(self, number: int) -> None:
+        properties = cp.cuda.runtime.getDeviceProperties(number)
+        self.name = properties["name"].decode()
+        self.budget = Budget(usable_bytes)
+        self.buffers = BufferPool()
+        self.turns = threading.Semaphore(TILES_COMPUTING)
+        self.idle_streams: dict[int, queue.LifoQueue[StreamSet]] = {streams: queue.LifoQueue() for streams in (1, 2, 3)}
+
+
+device = cache(Device)
+
+
+def absence() -> str | None:
+    """Why CUDA offers no GPU, if it does not."""
+    try:
+        return None if cp.cuda.runtime.getDeviceCount() else "CUDA sees no GPU"
+    except CudaErrors as error:
+        return f"CUDA does not start ({error})"
+
+
+def self_test() -> dict[str, str | int | None]:
+    """Compiles and runs a kernel on the current GPU, and says which that is."""
+    xyz, snapped = cp.asarray(np.array([[1, 2, 3]], np.int32)), cp.empty((1, 3), np.int32)
+    terms = cp.asarray(np.repeat([1.0, 2.0, 3.0], 3))
+    Kernel("points", "snap", VALUE="int")(3, xyz, np.int64(3), np.int64(1), np.int64(1), terms, False, snapped)
+    if snapped.get().tolist() != [[3, 5, 7]]:
+        raise RuntimeError(f"a test kernel gave the wrong result {snapped.get().tolist()}")
+    properties = cp.cuda.runtime.getDeviceProperties(cp.cuda.runtime.getDevice())
+    return {
+        "name": properties["name"].decode(),
+        "id": f"{cp.cuda.Device().pci_bus_id} {properties['uuid'].hex()}",
+        "pool": rmm_pool_size(),
+    }
+
+
+class GpuEngine(Engine):
+    name = "gpu"
+
+    def __init__(self, settings: Settings, number: int | None = None) -> None:
+        self._settings = settings
+        self.number = cp.cuda.runtime.getDevice() if number is None else number
+        self._device = device(self.number)
+        self.description = self._device.name
+        limit = settings.vram_limit
+        self._budget = Budget(lambda: limit) if limit else None
+        self.buffers = self._device.buffers
+        self.allocator: Allocator | None = None  # the caller's, unless set
+        if rmm_pool_size():
+            from rmm.allocators.cupy import rmm_cupy_allocator
+
+            self.allocator = rmm_cupy_allocator
+        elif limit:  # a pool of our own, so that what it caches is under the limit too
+            with cp.cuda.Device(self.number):
+                self.allocator = limited_pool(limit)
+
+    @contextmanager
+    def session(self, meter: Meter, least: int, most: int) -> Iterator[Session]:
+        settings = self._settings
+        least, most = (int(size / PLANNED_SHARE) + (1 << 24) for size in (least, most))
+        sharers = settings.tiles_in_flight or 1
+        with ExitStack() as stack:
+            stack.enter_context(cp.cuda.Device(self.number))
+            if self._budget is not None:
+                most = stack.enter_context(self._budget.reserve(least, most, sharers))
+            granted = stack.enter_context(self._device.budget.reserve(min(least, most), most, sharers))
+            record(cp.cuda.get_current_stream()).synchronize()  # the caller's arrays are ready
+            streams = stack.enter_context(self._stream_set())
+            stack.enter_context(streams.compute)
+            stack.enter_context(
+                cp.cuda.using_allocator(LimitingAllocator(self.allocator or cp.cuda.get_allocator(), granted, meter))
+            )
+            session = GpuSession(
+                meter, int(granted * PLANNED_SHARE), streams, self.buffers, self._device.turns, settings
+            )
+            try:
+                yield session
+            finally:
+                session.wait()
+            session.stopwatch.read_into(meter)
+
+    @contextmanager
+    def _stream_set(self) -> Iterator[StreamSet]:
+        idle = self._device.idle_streams[self._settings.streams]
+        try:
+            streams = idle.get_nowait()
+        except queue.Empty:
+            streams = StreamSet(self._settings.streams)
+        try:
+            yield streams
+        finally:
+            idle.put(streams)
+
+    def decodes(self, source: Source) -> bool:
+        return source.is_layered
+
+    def is_ruined(self) -> bool:
+        try:
+            cp.cuda.Device(self.number).synchronize()
+        except CudaErrors:
+            return True
+        return False

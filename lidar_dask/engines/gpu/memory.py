@@ -1,0 +1,105 @@
+"""GPU memory: how much there is, how tiles share it, and who is using what."""
+
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy as cp
+
+from ...machine.devices import FREE_SHARE
+from ...machine.metrics import Meter
+
+Allocator = Callable[[int], Any]
+SMALL_BYTES = 1 << 20
+
+
+def rmm_pool_size() -> int | None:
+    """The size of the RMM pool that this process has set up, if it has one."""
+    rmm = sys.modules.get("rmm")
+    resource = rmm.mr.get_current_device_resource() if rmm else None
+    while resource is not None and not hasattr(resource, "pool_size"):
+        resource = getattr(resource, "upstream_mr", None)
+    return None if resource is None else resource.pool_size()
+
+
+def usable_bytes() -> int:
+    if pool := rmm_pool_size():
+        return pool
+    return int(FREE_SHARE * (cp.cuda.runtime.memGetInfo()[0] + cp.get_default_memory_pool().free_bytes()))
+
+
+def limited_pool(limit: int) -> Allocator:
+    """Small arrays have a pool apart, where they cannot keep a large idle block from being returned."""
+    large, small = cp.cuda.MemoryPool(), cp.cuda.MemoryPool()
+    large.set_limit(size=limit)
+    return lambda size: (small if size < SMALL_BYTES else large).malloc(size)
+
+
+def unpooled(size: int) -> Any:
+    return cp.cuda.MemoryPointer(cp.cuda.Memory(size), 0)
+
+
+class Budget:
+    """Memory that sessions reserve before they start, first come, first served."""
+
+    def __init__(self, measure: Callable[[], int]) -> None:
+        self._measure = measure
+        self._changed = threading.Condition()
+        self._queue: deque[object] = deque()
+        self._total = self._reserved = 0
+
+    @contextmanager
+    def reserve(self, least: int, most: int, sharers: int) -> Iterator[int]:
+        ticket = object()
+        with self._changed:
+            self._queue.append(ticket)
+            try:
+                self._changed.wait_for(
+                    lambda: self._queue[0] is ticket and (not self._reserved or self._total - self._reserved >= least)
+                )
+                if not self._reserved:
+                    self._total = self._measure()
+                granted = min(max(least, min(most, self._total // sharers)), self._total - self._reserved)
+                self._reserved += granted
+            finally:
+                self._queue.remove(ticket)
+                self._changed.notify_all()
+        try:
+            yield granted
+        finally:
+            with self._changed:
+                self._reserved -= granted
+                self._changed.notify_all()
+
+
+class LimitingAllocator:
+    """An allocator that holds one session to its reservation, and records its peak."""
+
+    def __init__(self, allocate: Allocator, limit: int, meter: Meter) -> None:
+        self._allocate, self._limit, self._meter = allocate, limit, meter
+        self._used = 0
+        self._freed: deque[int] = deque()  # any thread may free
+
+    def __call__(self, size: int) -> Any:
+        while self._freed:
+            self._used -= self._freed.popleft()
+        if self._used + size > self._limit:
+            raise MemoryError(f"{self._used + size:,} bytes of GPU memory are needed, and {self._limit:,} are allowed")
+        pointer = self._allocate(size)
+        if not size:
+            return pointer
+        self._used += size
+        self._meter.peak_bytes = max(self._meter.peak_bytes, self._used)
+        owner = _Entry(pointer, size, self._freed)
+        return cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(pointer.ptr, size, owner, pointer.device_id), 0)
+
+
+class _Entry:
+    def __init__(self, pointer: Any, size: int, freed: deque[int]) -> None:
+        self._pointer, self._size, self._freed = pointer, size, freed
+
+    def __del__(self) -> None:
+        self._freed.append(self._size)

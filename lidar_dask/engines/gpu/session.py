@@ -1,0 +1,126 @@
+"""One call's work on the GPU: its own streams, its share of the memory, its timings."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from threading import Semaphore
+
+import cupy as cp
+import numpy as np
+
+from ...formats.records import read_points
+from ...formats.source import Source
+from ...machine.metrics import Meter
+from ...spec.grid import Metric
+from ...spec.recipe import Recipe
+from ...spec.settings import Settings
+from ..base import CELL_TABLE_SIDE, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
+from . import codec
+from .kernels import WARP, Kernel
+from .search import GpuSearch
+from .timing import Stopwatch, record
+from .transfer import BLOCK_BYTES, BufferPool, StreamSet, Transfers
+
+C_TYPES = {"float64": "double", "float32": "float", "int32": "int", "int64": "i64"}
+INSPECTING_THREADS = 1 << 17
+
+
+def _pass(name: str, dtype: np.dtype | None = None) -> Kernel:
+    return Kernel("points", name, VALUE=C_TYPES[dtype.name if dtype else "int32"])
+
+
+def _strided(xyz: Array) -> tuple[Array, ...]:
+    return xyz, *(np.int64(stride // xyz.itemsize) for stride in xyz.strides), np.int64(len(xyz))
+
+
+class GpuSession(Session):
+    xp = cp
+    splits = True
+
+    def __init__(
+        self, meter: Meter, memory: int, streams: StreamSet, buffers: BufferPool, turns: Semaphore, settings: Settings
+    ) -> None:
+        self.meter, self.memory = meter, memory
+        self._stream, self._turns, self._settings = streams.compute, turns, settings
+        self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
+        self.stopwatch = Stopwatch(streams.compute)
+        self.transfers = Transfers(streams, buffers, self.stopwatch, meter)
+
+    def stage(self, name: str) -> AbstractContextManager[None]:
+        return self.stopwatch.span(name, self._stream)
+
+    def turn(self) -> AbstractContextManager[bool]:
+        return self._turns
+
+    def upload(self, array: Array) -> Array:
+        return array if isinstance(array, cp.ndarray) else self.transfers.upload(array)
+
+    def download(self, array: Array, consume: Consumer, threads: int | None = None) -> None:
+        self.transfers.download(array, consume, threads)
+
+    def wait(self) -> None:
+        self.transfers.wait()
+        record(self._stream).synchronize()
+
+    def to_host(self, array: Array) -> np.ndarray:
+        if not isinstance(array, cp.ndarray):
+            return array
+        if array.nbytes < BLOCK_BYTES or not array.flags.c_contiguous:
+            record(self._stream).synchronize()
+            self.meter.downloads += 1
+            self.meter.download_bytes += array.nbytes
+            return array.get()
+        result = np.empty(array.shape, array.dtype)
+        data = result.reshape(-1).view(np.uint8)
+        self.download(array, lambda offset, block: np.copyto(data[offset : offset + len(block)], block))
+        self.transfers.wait()
+        return result
+
+    def inspect(self, xyz: Array, find_grid: bool = False) -> Extent:
+        threads = min(INSPECTING_THREADS, -(-len(xyz) // 256) * 256)
+        results, kernel = cp.empty((threads // WARP, 7), np.float64), _pass("inspect", xyz.dtype)
+        with self.stage("index"):
+            kernel(threads, *_strided(xyz), find_grid, results)
+        return Extent.of(self.to_host(results))
+
+    def snap(self, xyz: Array, terms: np.ndarray, wide: bool) -> Array:
+        snapped, kernel = cp.empty(xyz.shape, np.int64 if wide else np.int32), _pass("snap", xyz.dtype)
+        with self.stage("index"):
+            kernel(xyz.size, *_strided(xyz), self.upload(terms), wide, snapped)
+        return snapped
+
+    def decode(self, source: Source, chunks: slice, recipe: Recipe, flat: bool = False) -> Points:
+        if source.is_layered:
+            return codec.decode(self, source, chunks, recipe, flat)
+        with self.meter.stage("decode"):
+            xyz, tags = read_points(source, chunks, recipe, flat)
+        return Points(self.upload(xyz), self.upload(tags))
+
+    def cell_boxes(self, xyz: Array, shifts: Sequence[int], boxes: Array) -> None:
+        _pass("bound_cells")(len(xyz), xyz, np.int64(len(xyz)), *shifts, CELL_TABLE_SIDE, boxes)
+
+    def chunk_boxes(self, xyz: Array, starts: np.ndarray) -> np.ndarray:
+        boxes = cp.empty((len(starts) - 1, 4), np.int32)
+        _pass("bound_chunks")(len(boxes) * WARP, xyz, self.upload(starts), boxes, block=WARP)
+        return self.to_host(boxes)
+
+    def select(self, points: Points, boxes: np.ndarray) -> Points:
+        arguments = points.xyz, points.tags, np.int64(len(points)), self.upload(boxes), len(boxes)
+        kernel, counts = _pass("select_points"), cp.zeros(2, np.uint32)
+        kernel(len(points), *arguments, None, counts[:1])
+        selected = cp.empty((int(self.to_host(counts)[0]), 4), np.int32)
+        if len(selected):
+            kernel(len(points), *arguments, selected, counts[1:])
+        found = self.to_host(selected)
+        return Points(np.ascontiguousarray(found[:, :3]), found[:, 3].astype(np.uint8))
+
+    def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:
+        return GpuSearch(self, points, metric, recipe, lists, (self._settings.chunk_size, self._settings.batch_size))
+
+    def split_columns(self, rows: Array, columns: Sequence[Array]) -> None:
+        targets = np.array([(column.data.ptr, column.dtype == np.float16) for column in columns], np.uint64)
+        kernel = _pass("split_columns")
+        with self.stage("features"):
+            kernel(len(rows), rows, np.int64(len(rows)), len(columns), self.upload(targets))
+
+    def encode(self, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
+        return codec.encode(self, rows, tags, starts)

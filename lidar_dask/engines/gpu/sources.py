@@ -1,0 +1,58 @@
+"""The text of each kernel file, with its constants and includes in place. Needs no GPU."""
+
+import re
+from importlib.resources import files
+
+from ...spec import features, grid, recipe
+from ...spec.features import F, Needs
+from ...spec.recipe import Recipe
+
+# Without contraction, a formula rounds alike in every specialisation of a kernel.
+OPTIONS = ("--std=c++17", "--fmad=false")
+MAX_IN_REGISTERS = 128
+Constants = dict[str, int | float | str]
+
+_SHARED: Constants = {
+    **{f"F_{feature.name}": feature.value for feature in F},
+    "FEATURE_COUNT": len(F),
+    **{
+        name: getattr(features, name)
+        for name in ("FULL_HEIGHT", "LINE_RATIO", "NORMAL_NOISE", "NORMAL_STEPS", "MAX_NEIGHBOURS")
+    },
+    **{name: getattr(recipe, name) for name in ("GROUND", "IGNORED", "CHANNEL_SHIFT")},
+    **{name: getattr(grid, name) for name in ("DECIMALS", "DECIMAL_TOLERANCE")},
+}
+
+
+def source(name: str, constants: Constants) -> str:
+    """Includes are pasted in, since CuPy's cache would not notice a change in an included file."""
+    seen: set[str] = set()
+
+    def paste(file: str) -> str:
+        if file in seen:
+            return ""
+        seen.add(file)
+        text = (files(__package__) / "cuda" / file).read_text(encoding="utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda match: paste(match[1]), text, flags=re.MULTILINE)
+
+    defines = "".join(f"#define {key} {value}\n" for key, value in {**_SHARED, **constants}.items())
+    return defines + paste(f"{name}.cu")
+
+
+def describe_constants(recipe: Recipe, wide: bool, lists: bool, normals_only: bool) -> Constants:
+    ks = [k for k, _ in recipe.scales]
+    in_registers = max((k for k in ks if 0 < k <= MAX_IN_REGISTERS), default=32)
+    tensor = Needs.NORMALS in recipe.needs and not normals_only
+    return {
+        "WIDE": int(wide),
+        "NEIGHBOURHOOD": int(Needs.NEIGHBOURHOOD in recipe.needs),
+        "SCALES": len(ks),
+        "KS": ", ".join(map(str, ks)),
+        "IN_REGISTERS": in_registers,
+        "NEAREST": int(ks[0] > 0),
+        "AUTO": int(recipe.auto),
+        "LISTS": int(lists),
+        "NORMALS_ONLY": int(normals_only),
+        "TENSOR": int(tensor),
+        "MIN_BLOCKS": 3 if in_registers > 64 else 4 if wide or tensor or recipe.auto else 5,  # sets the register budget
+    }

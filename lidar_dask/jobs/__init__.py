@@ -1,0 +1,1 @@
+"""Running a planned job on a cluster."""

@@ -1,0 +1,172 @@
+"""Feeds tasks to the cluster a few at a time, so that the scheduler holds a job's front and not the whole job."""
+
+import queue
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+from dask import delayed
+from distributed import Client, Future, KilledWorker
+
+from .tasks import Outcome
+
+POLL_SECONDS = 0.25
+FETCH_SECONDS = 3
+RESTART_SECONDS = 120  # for which a cluster of our own may have no worker
+TASKS_PER_THREAD = 3
+KILLED = (
+    "It killed its worker, also when run alone; most likely the machine ran out of memory. "
+    "Give the job more memory or fewer --workers, or split the tile."
+)
+Outcomes = dict[int, Outcome]  # by tile number
+
+
+class ClusterLost(Exception):
+    pass
+
+
+class Overseer(Protocol):
+    """Both are asked often."""
+
+    def may_start(self, alone: bool, busy: bool) -> bool:
+        """Whether tasks may start now. See `Isolation.ask`."""
+
+    def last_tiles(self) -> set[int] | None:
+        """Once the job has been stopped: the tiles in hand."""
+
+
+@dataclass(frozen=True)
+class Task:
+    kind: str
+    calls: dict[int, Callable[[], Outcome]]  # by tile number
+    stays: bool = False  # its result stays on the worker, for as long as the Future that stands for its value
+
+
+class Submitter:
+    def __init__(self, client: Client, job: str, overseer: Overseer) -> None:
+        self._client, self._job, self._overseer = client, job, overseer
+        self._submitted = self.threads = 0
+        self._counted, self._staffed = 0.0, time.monotonic()
+
+    def run(self, take: Callable[[], Task | None]) -> Iterator[tuple[str, int, Outcome]]:
+        """Runs what `take` gives, until it has nothing and nothing is running. Yields kind, tile and outcome.
+
+        When a worker dies, Dask blames every task on it. Those run again alone, once all others have drained.
+        """
+        running: dict[Future, Task] = {}
+        suspects: deque[Task] = deque()
+        finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        alone = False
+        try:
+            while True:
+                self._check([])
+                batch: list[Task] = []
+                trial = bool(suspects or (alone and running))
+                waits = not self._overseer.may_start(trial, bool(running))
+                if (in_hand := self._overseer.last_tiles()) is not None:
+                    self._withdraw(running, in_hand)
+                    waits = False
+                elif not waits and not trial:
+                    batch, alone = self._fill(take, len(running)), False
+                elif not waits and not running:
+                    batch, alone = [suspects.popleft()], True
+                for task, future in zip(batch, self._submit(batch), strict=True):
+                    running[future] = task
+                    future.add_done_callback(finished.put)
+                if not running and not waits:
+                    return
+                for future, result in self._collect(finished, running).items():
+                    task = running.pop(future)
+                    if isinstance(result, dict):
+                        yield from ((task.kind, number, outcome) for number, outcome in result.items())
+                    elif len(task.calls) > 1 or (result is None and not alone):
+                        suspects += [replace(task, calls={number: call}) for number, call in task.calls.items()]
+                    else:
+                        yield task.kind, next(iter(task.calls)), result or Outcome(error=KILLED)
+        finally:
+            if running and self._client.status == "running":
+                self._client.cancel(list(running))
+
+    def _fill(self, take: Callable[[], Task | None], running: int) -> list[Task]:
+        room, batch = TASKS_PER_THREAD * self.threads + 1 - running, list[Task]()
+        if room > self.threads // 4:  # each submission has a cost of its own
+            while len(batch) < room and (task := take()):
+                batch.append(task)
+        return batch
+
+    def _submit(self, batch: list[Task]) -> list[Future]:
+        lazy = []
+        for task in batch:
+            self._submitted += 1
+            key = (f"{task.kind}-{self._job}0", self._submitted)  # Dask takes a last word with a digit for an id
+            lazy.append(delayed(partial(_call, task.calls), name=task.kind, traverse=False)(dask_key_name=key))
+        return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
+
+    def _collect(
+        self, finished: "queue.SimpleQueue[Future]", running: dict[Future, Task]
+    ) -> dict[Future, Outcomes | Outcome | None]:
+        """For each task that has ended: its outcomes, or why it has none."""
+        try:
+            done = [finished.get(timeout=POLL_SECONDS)]
+        except queue.Empty:
+            return {}
+        done = [future for future in done + [finished.get() for _ in range(finished.qsize())] if future in running]
+        self._check(done)
+        results: dict[Future, Outcomes | Outcome | None] = {}
+        for future in done:
+            if future.status == "error":
+                results[future] = _failure(future)
+            elif running[future].stays:
+                results[future] = dict.fromkeys(running[future].calls, Outcome(future))
+        wanted = [future for future in done if future not in results]
+        try:
+            if wanted:
+                fetch = partial(self._client.gather, wanted, direct=False, asynchronous=True)
+                results.update(zip(wanted, self._client.sync(fetch, callback_timeout=FETCH_SECONDS), strict=True))
+        except (TimeoutError, KilledWorker):  # a worker died holding a result, which Dask makes again
+            for future in wanted:
+                future.add_done_callback(finished.put)
+        for future in results:
+            if future.status == "error" or not running[future].stays:
+                future.release()
+        return results
+
+    def _withdraw(self, running: dict[Future, Task], in_hand: set[int]) -> None:
+        """Cancels every task that cannot lead to an output any more."""
+        idle = [future for future, task in running.items() if task.stays or in_hand.isdisjoint(task.calls)]
+        for future in idle:
+            del running[future]
+        if idle:
+            self._client.cancel(idle)
+
+    def _check(self, done: list[Future]) -> None:
+        if self._client.status != "running" or any(future.cancelled() for future in done):
+            raise ClusterLost("the cluster went away.")
+        now = time.monotonic()
+        if now - self._counted > 1:
+            self.threads, self._counted = sum(self._client.nthreads().values()), now
+        if self.threads:
+            self._staffed = now
+        elif getattr(self._client, "owned", None) and now - self._staffed > RESTART_SECONDS:
+            raise ClusterLost("the workers died, and did not start again. See `lidar-dask doctor`.")
+
+
+def _call(calls: dict[int, Callable[[], Outcome]]) -> Outcomes:
+    return {number: call() for number, call in calls.items()}
+
+
+def _failure(future: Future) -> Outcome | None:
+    """None if its worker died. Anything else that a task raises is a fault of ours, or of the installation."""
+    error = future.exception()
+    if isinstance(error, KilledWorker):
+        return None
+    if isinstance(error, ImportError):
+        return Outcome(error=f"A worker lacks a package ({error}). Install lidar-dask on every worker.", stops_job=True)
+    where = traceback.extract_tb(future.traceback())[-1:]
+    place = f" at {where[0].filename.rpartition('/')[2]}:{where[0].lineno}" if where else ""
+    cause = str(error).partition("\n")[0]
+    return Outcome(error=f"Unexpected {type(error).__name__}{place}: {cause}. This is a bug; please report it.")

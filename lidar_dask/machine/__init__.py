@@ -1,0 +1,1 @@
+"""This machine: its cores, memory and GPUs, and what a call costs on them."""

@@ -1,0 +1,132 @@
+"""A job's report. docs/formats.md describes the file."""
+
+import html
+import json
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import text
+from ..errors import RequestError
+from ..machine.metrics import STAGES
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+FORMAT_VERSION = 1
+FILE_NAME = "_report.json"
+MOST_SHOWN = 20
+
+
+class Report:
+    """What a job did. `Job.wait` returns one, and `Report.load` reads one back."""
+
+    def __init__(self, data: dict[str, Any]) -> None:
+        self._data = data
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Report":
+        """From an output folder, or from the report's own file."""
+        file = Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)
+        try:
+            data = json.loads(file.read_bytes())
+            version = data["version"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise RequestError(
+                f"{file} is not a report that can be read ({error}). Run the job again to get one."
+            ) from None
+        if version != FORMAT_VERSION:
+            raise RequestError(f"{file} has format version {version}. Upgrade lidar-dask to read it.")
+        return cls(data)
+
+    @property
+    def ok(self) -> bool:
+        """Whether no tile failed or is left to do."""
+        return all(tile["status"] in ("done", "kept") for tile in self.tiles)
+
+    @property
+    def tiles(self) -> list[dict[str, Any]]:
+        return self._data["tiles"]
+
+    @property
+    def failed(self) -> list[dict[str, Any]]:
+        return self._having("failed")
+
+    @property
+    def outputs(self) -> list[Path]:
+        return [Path(tile["output"]) for tile in self._having("done", "kept")]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of `_report.json`."""
+        return self._data
+
+    def table(self) -> "pd.DataFrame":
+        """A row for each tile, with its seconds by stage."""
+        import pandas as pd
+
+        names = ("status", "points", "engine", "decoder", "encoder", "output", "error")
+        rows = [
+            {
+                "tile": text.printable(os.path.basename(tile["input"])),
+                **{name: text.printable(tile[name]) if isinstance(tile[name], str) else tile[name] for name in names},
+                **{stage: tile["seconds"].get(stage) for stage in STAGES},
+            }
+            for tile in self.tiles
+        ]
+        return pd.DataFrame(rows)
+
+    def plot(self, feature: str = "planarity") -> "Figure":
+        """A map of one column of all the outputs, from above."""
+        from ..plot import draw
+
+        return draw(list(map(str, self.outputs)), feature)
+
+    def _having(self, *statuses: str) -> list[dict[str, Any]]:
+        return [tile for tile in self.tiles if tile["status"] in statuses]
+
+    def _lines(self) -> list[str]:
+        data, done = self._data, self._having("done")
+        notes = defaultdict(list)
+        for tile in self.tiles:
+            for note in tile["notes"]:
+                notes[note].append(os.path.basename(tile["input"]))
+        lines = _shortened(
+            [f"Note: {note}" for note in data["notes"]]
+            + [f"Note on {text.some(names)}: {note}" for note, names in notes.items()]
+        )
+        lines += _shortened([f"Failed: {os.path.basename(tile['input'])}: {tile['error']}" for tile in self.failed])
+        points, seconds = sum(tile["points"] for tile in done), data["seconds"]
+        summary = f"{text.counted(len(done), 'tile')} done"
+        if done:
+            summary += (
+                f" ({text.points(points)} points in {text.duration(seconds)}, {text.points(points / seconds)} points/s)"
+            )
+        for status, words in (("kept", "already up to date"), ("failed", "failed"), ("pending", "not started")):
+            summary += f", {count:,} {words}" if (count := len(self._having(status))) else ""
+        lines += [f"Stopped: {data['stopped']}"] if data["stopped"] else []
+        where = "" if data["settings"]["dry_run"] else f" Outputs and {FILE_NAME} are in {data['folder']}"
+        return [text.printable(line) for line in [*lines, f"{summary}.{where}"]]
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def __repr__(self) -> str:
+        return f"<Report: {self._lines()[-1]}>"
+
+    def _repr_html_(self) -> str:
+        table = (
+            self.table()
+            .drop(columns=["output", "error"])
+            .to_html(max_rows=MOST_SHOWN, index=False, float_format="%.3f", na_rep="")
+        )
+        return "".join(f"<p>{html.escape(line)}</p>" for line in self._lines()) + table
+
+
+def _shortened(lines: list[str]) -> list[str]:
+    return (
+        lines
+        if len(lines) <= MOST_SHOWN
+        else [*lines[:MOST_SHOWN], f"... and {len(lines) - MOST_SHOWN:,} more, in {FILE_NAME}"]
+    )

@@ -1,1 +1,0 @@
-"""Clusters and jobs, and the only importer of Dask."""

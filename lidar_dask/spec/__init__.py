@@ -1,0 +1,1 @@
+"""What to compute: options, features, columns and integer grids. Every other layer follows these tables."""

@@ -1,0 +1,153 @@
+"""What to compute: the settings that decide the values, and the columns and halos that follow."""
+
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
+
+import numpy as np
+
+from ..errors import RequestError
+from . import features as table
+from .features import FEATURES, F, Feature, Needs
+
+MAX_NAME_BYTES = 32  # of a LAS extra dimension
+MAX_DIMENSIONS = 341  # 192-byte descriptors in one VLR
+
+# Bits of the one-byte tag that each point carries beside its coordinates.
+GROUND = 1
+IGNORED = 2
+CHANNEL_SHIFT = 4
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    feature: Feature
+    scale: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Built by `settings.Settings`, which checks each value; this checks how they combine."""
+
+    k: tuple[int, ...] | str
+    radius: tuple[float, ...]
+    features: tuple[str, ...]
+    ground_classes: tuple[int, ...]
+    ignore_classes: tuple[int, ...]
+    ignore_withheld: bool
+    precision: str
+    search: str
+    units: str | None
+
+    def __post_init__(self) -> None:
+        if len(self.ks) > 1 and len(self.radius) > 1:
+            raise RequestError("k and radius both give several scales. Give several of one of them only.")
+        if "optimal_k" in self.features and not self.auto:
+            raise RequestError("optimal_k exists only with k = auto. Set that, or leave the feature out.")
+        if self.search == "cuml" and not self.ks:
+            raise RequestError("cuML finds k nearest neighbours only. Give k, or leave out search = cuml.")
+        if len(self.columns) > MAX_DIMENSIONS:
+            raise RequestError(
+                f"That makes {len(self.columns)} columns, and a LAS record describes at most "
+                f"{MAX_DIMENSIONS}. Ask for fewer features or scales."
+            )
+        for column in self.columns:
+            if len(column.name) > MAX_NAME_BYTES:
+                raise RequestError(
+                    f"The column name {column.name} is longer than the {MAX_NAME_BYTES} characters "
+                    "that LAS allows. Use a rounder radius."
+                )
+
+    @property
+    def auto(self) -> bool:
+        return self.k == "auto"
+
+    @property
+    def ks(self) -> tuple[int, ...]:
+        return table.AUTO_KS if isinstance(self.k, str) else self.k
+
+    @cached_property
+    def scales(self) -> tuple[tuple[int, float], ...]:
+        """Each neighbourhood as (k, bound in metres). k is 0 for every point within the bound."""
+        return tuple((k, bound) for k in self.ks or (0,) for bound in self.radius or (table.SEARCH_BOUND,))
+
+    @property
+    def output_scales(self) -> int:
+        return 1 if self.auto else len(self.scales)
+
+    @cached_property
+    def needs(self) -> Needs:
+        return reduce(or_, (column.feature.needs for column in self.columns))
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        names = dict.fromkeys([*self.features, *(["optimal_k"] if self.auto else [])])
+        return tuple(
+            Column(
+                name + (self._suffix(scale) if Needs.NEIGHBOURHOOD in FEATURES[name].needs else ""),
+                FEATURES[name],
+                scale,
+            )
+            for scale in range(self.output_scales)
+            for name in names
+            if scale == 0 or Needs.NEIGHBOURHOOD in FEATURES[name].needs
+        )
+
+    def _suffix(self, scale: int) -> str:
+        if self.output_scales == 1:
+            return ""
+        k, radius = self.scales[scale]
+        if len(self.ks) > 1:
+            return f"_k{k}"
+        return "_r" + f"{radius * 100:.10g}".replace(".", "_") + "cm"
+
+    def slots(self) -> np.ndarray:
+        """For each scale and feature, its column, or -1 where it is not wanted."""
+        slots = np.full((self.output_scales, len(F)), -1, np.int32)
+        for place, column in enumerate(self.columns):
+            slots[column.scale, F[column.feature.name.upper()]] = place
+        return slots
+
+    @property
+    def bound(self) -> float:
+        return max(bound for _, bound in self.scales)
+
+    @property
+    def reach(self) -> float:
+        """How far from a point, in metres, another point can change its features."""
+        reaches = {
+            Needs.NEIGHBOURHOOD: self.bound,
+            Needs.NORMALS: 2 * self.bound,
+            Needs.COUNT: table.COUNT_RADIUS,
+            Needs.DROP: table.DROP_RADIUS,
+        }
+        return max((reach for need, reach in reaches.items() if need in self.needs), default=0.0)
+
+    @property
+    def ground_reach(self) -> float:
+        """The same for a ground point."""
+        return max(self.reach, table.GROUND_REACH if Needs.HEIGHT in self.needs else 0.0)
+
+    @property
+    def uses_classes(self) -> bool:
+        return Needs.HEIGHT in self.needs or bool(self.ignore_classes)
+
+    @property
+    def ignores_points(self) -> bool:
+        return self.ignore_withheld or bool(self.ignore_classes)
+
+    def class_tags(self) -> np.ndarray:
+        """The tag bits of each class."""
+        tags = np.zeros(256, np.uint8)
+        if Needs.HEIGHT in self.needs:
+            tags[list(self.ground_classes)] = GROUND
+        tags[list(self.ignore_classes)] = IGNORED
+        return tags
+
+    def no_ground(self) -> str:
+        classes = " or ".join(map(str, self.ground_classes)) or "none"
+        return (
+            f"Heights are NaN where no ground point (class {classes}) lies within {table.GROUND_REACH:g} m. "
+            "Classify the ground first, or name its classes with ground_classes."
+        )

@@ -1,0 +1,266 @@
+"""Every option, with its default and its check. Flags, config files and keywords all pass through here."""
+
+import codecs
+import difflib
+import numbers
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import RequestError
+from . import features as table
+from .recipe import Recipe
+
+CONFIG_VERSION = 1
+METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937}
+MIN_VRAM = 32_000_000
+Parser = Callable[[Any], Any]
+
+
+def _nearest(word: str, valid: Iterable[str]) -> str:
+    return difflib.get_close_matches(word, list(valid), n=1, cutoff=0)[0]
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [item for item in re.split(r"[,;\s]+", value) if item]
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, Mapping) else [value]
+
+
+def _choice(*valid: str) -> Parser:
+    def parse(value: Any) -> str:
+        word = str(value).strip().lower()
+        if word not in valid:
+            raise ValueError(f"choose from {', '.join(valid)}. The nearest is {_nearest(word, valid)}")
+        return word
+
+    return parse
+
+
+def _whole(least: int, most: int) -> Parser:
+    def parse(value: Any) -> int:
+        text = str(value).strip()
+        if not re.fullmatch(r"[+-]?[0-9][0-9_]*(\.0+)?", text):
+            raise ValueError(f"give a whole number from {least} to {most}")
+        number = int(text.partition(".")[0].replace("_", ""))
+        if not least <= number <= most:
+            raise ValueError(f"give {least} to {most}. The nearest is {min(max(number, least), most)}")
+        return number
+
+    return parse
+
+
+def _length(value: Any) -> float:
+    text = str(value).strip().lower().removesuffix("m").strip()
+    if not re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e-?[0-9]+)?", text) or not 0 < float(text) <= table.MAX_RADIUS:
+        raise ValueError(f"give metres, above 0 and at most {table.MAX_RADIUS:g}, with a decimal point")
+    return float(text)
+
+
+def _several(parse: Parser, least: int, most: int) -> Parser:
+    def parse_all(value: Any) -> tuple[Any, ...]:
+        items = tuple(sorted({parse(item) for item in _items(value)}))
+        if not least <= len(items) <= most:
+            raise ValueError(f"give {least} to {most} values")
+        return items
+
+    return parse_all
+
+
+def _k(value: Any) -> tuple[int, ...] | str:
+    if isinstance(value, str) and value.strip().isalpha():
+        return _choice("auto")(value)
+    return _several(_whole(3, table.MAX_K), 1, table.MAX_SCALES)(value)
+
+
+def _features(value: Any) -> tuple[str, ...]:
+    names: list[str] = []
+    for item in _items(value):
+        name = str(item).lower()
+        if name not in table.FEATURES and name not in table.SETS:
+            nearest = _nearest(name, [*table.FEATURES, *table.SETS])
+            raise ValueError(f"there is no {item!r}. The nearest is {nearest}; `lidar-dask features` lists them")
+        names += table.feature_set(name) if name in table.SETS else [name]
+    if not names:
+        raise ValueError("name a set or at least one feature")
+    return tuple(dict.fromkeys(names))
+
+
+def _switch(value: Any) -> bool:
+    return _choice("true", "false", "yes", "no", "on", "off", "1", "0")(value) in ("true", "yes", "on", "1")
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, numbers.Real) and float(value).is_integer():
+        value = int(float(value))
+    match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not match:
+        raise ValueError("give a size such as 2GB or 512MiB")
+    power = "kmgt".index(match[2]) + 1 if match[2] else 0
+    size = int(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    if size < MIN_VRAM:
+        raise ValueError(f"give a size with its unit, of {MIN_VRAM // 10**6}MB or more")
+    return size
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError("give a path")
+    return os.path.expanduser(value)
+
+
+def _paths(value: Any) -> tuple[str, ...]:
+    return tuple(_path(item) for item in ([value] if isinstance(value, str) else _items(value)))
+
+
+def _address(value: Any) -> str:
+    """To Dask, a port alone would mean every interface."""
+    host, _, port = str(value).strip().rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise ValueError("give HOST:PORT, or a port alone")
+    return f"{host or '127.0.0.1'}:{port}"
+
+
+def _dtype(value: Any) -> str:
+    """Also takes NumPy's types."""
+    return _choice("float32", "float16")(getattr(value, "__name__", value))
+
+
+def _option(default: Any, parse: Parser, metavar: str, text: str) -> Any:
+    """A field of Settings. An empty metavar marks a switch."""
+    return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": text})
+
+
+_CLASSES = _several(_whole(0, 255), 0, 256)
+
+
+@dataclass(frozen=True)
+class Settings:
+    output: str = _option("enriched", _path, "DIR", "folder for the outputs (default: enriched)")
+    features: tuple[str, ...] = _option(
+        table.feature_set("standard"), _features, "SET|a,b", "minimal, standard (default), full, or names"
+    )
+    k: tuple[int, ...] | str = _option((), _k, "N", "neighbours: 20 (default), 10,20,50 or auto")
+    radius: tuple[float, ...] = _option(
+        (), _several(_length, 1, table.MAX_SCALES), "M", "neighbourhood radius in metres: 1 or 0.5,1,2"
+    )
+    ground_classes: tuple[int, ...] = _option((2,), _CLASSES, "N,N", "classes that are ground (default: 2)")
+    ignore_classes: tuple[int, ...] = _option((), _CLASSES, "N,N", "classes that are nobody's neighbour")
+    ignore_withheld: bool = _option(False, _switch, "", "withheld points are nobody's neighbour")
+    units: str | None = _option(
+        None, _choice(*METRES_PER_UNIT), "m|ft|us-ft", "unit of the coordinates (default: from the file)"
+    )
+    precision: str = _option(
+        "full", _choice("full", "compact"), "full|compact", "compact keeps 10 mantissa bits, for smaller files"
+    )
+    search: str = _option("exact", _choice("exact", "cuml"), "exact|cuml", "who finds neighbours (default: exact)")
+    format: str | None = _option(
+        None, _choice("laz", "las", "parquet"), "laz|las|parquet", "output format (default: the input's)"
+    )
+    context: tuple[str, ...] = _option((), _paths, "PATH", "tiles that serve only as neighbours; repeatable")
+    halo: bool = _option(True, _switch, "", "take neighbours from adjacent tiles (default)")
+    overwrite: bool = _option(False, _switch, "", "compute every tile, replacing whatever has its output's name")
+    resume: bool = _option(False, _switch, "", "with --overwrite, still keep outputs that are up to date")
+    dry_run: bool = _option(False, _switch, "", "show tiles, columns and disk space, and stop")
+    cluster: str | None = _option(None, _path, "FILE", "the file of a running cluster")
+    detach: bool = _option(False, _switch, "", "leave the job to the cluster and return")
+    device: str = _option("auto", _choice("auto", "gpu", "cpu"), "auto|gpu|cpu", "engine (default: auto)")
+    workers: int | None = _option(None, _whole(1, 1024), "N", "worker processes (default: one per GPU, or one)")
+    tiles_in_flight: int | None = _option(
+        None, _whole(1, 64), "N", "tiles that a worker handles at once (default: from its cores and memory)"
+    )
+    vram_limit: int | None = _option(
+        None, _size, "SIZE", "GPU memory per worker, such as 2GB (default: 85% of what is free)"
+    )
+    chunk_size: int | None = _option(
+        None, _whole(1, 2**31 - 1), "N", "points per kernel launch (default: from free memory)"
+    )
+    batch_size: int = _option(4, _whole(1, 4096), "N", "chunks that come down from the GPU together (default: 4)")
+    streams: int = _option(3, _whole(1, 3), "N", "CUDA streams per tile: compute, download, upload (default: 3)")
+    dashboard_address: str = _option(
+        "127.0.0.1:8787", _address, "HOST:PORT", "where the dashboard listens (default: 127.0.0.1:8787)"
+    )
+    interface: str | None = _option(
+        None, str, "NAME", "network interface to listen on, such as ib0 (default: loopback)"
+    )
+    dtype: str = _option("float32", _dtype, "float32|float16", "of the arrays that Python callers get")
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> "Settings":
+        """Check `options`, which win over the config file. None means not given."""
+        from_file = _parse(_read_config(Path(config)), f"{config}: ") if config is not None else {}
+        settings = cls(**{**from_file, **_parse(options, "")})
+        settings.recipe()
+        return settings
+
+    def cluster_file(self) -> str:
+        if self.cluster is None:
+            raise RequestError("Name the cluster's file with --cluster FILE.")
+        return self.cluster
+
+    def recipe(self) -> Recipe:
+        values = {option.name: getattr(self, option.name) for option in fields(Recipe)}
+        return Recipe(**{**values, "k": self.k or (() if self.radius else (20,))})
+
+
+OPTIONS = {option.name: option.metadata for option in fields(Settings)}
+
+
+def _parse(options: Mapping[str, Any], where: str) -> dict[str, Any]:
+    parsed = {}
+    for name, value in options.items():
+        if name not in OPTIONS:
+            raise RequestError(f"{where}there is no option {name!r}. The nearest is {_nearest(name, OPTIONS)}.")
+        if value is not None:
+            try:
+                parsed[name] = OPTIONS[name]["parse"](value)
+            except ValueError as error:
+                raise RequestError(f"{where}{name} cannot be {value!r}: {error}.") from None
+    return parsed
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """The file's options as text: YAML's own typing would read 010 as 8, and a folder named 2024 as a number."""
+    try:
+        raw = path.read_bytes()
+        utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        root = yaml.compose(raw.decode("utf-16" if utf16 else "utf-8-sig").expandtabs(4), yaml.SafeLoader)
+    except OSError as error:
+        raise RequestError(f"{path}: cannot read the config file: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise RequestError(f"{path}: the config file is not UTF-8 text. Save it as UTF-8.") from None
+    except yaml.YAMLError as error:
+        cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
+        raise RequestError(f"{path}: not valid YAML ({cause}). Write one `option: value` a line.") from None
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise RequestError(f"{path}: the config file is not a list of options. Write one `option: value` a line.")
+
+    options: dict[str, Any] = {}
+    for key, node in root.value:
+        name = re.sub(r"[-\s]+", "_", str(key.value).strip().lstrip("-").lower())
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        if not all(isinstance(item, yaml.ScalarNode) for item in items):
+            raise RequestError(f"{path}: {name} has options nested in it. Write every option at the top level.")
+        value = [item.value for item in items] if isinstance(node, yaml.SequenceNode) else node.value
+        if node.tag.endswith(":null"):
+            value = None
+        elif name == "no_halo":
+            name, value = "halo", not _parse({"halo": value}, f"{path}: no_")["halo"]
+        elif name == "radius" and isinstance(value, str) and re.fullmatch(r"[0-9]+,[0-9]+", value):
+            raise RequestError(
+                f"{path}: radius {value} could be one radius or two. "
+                f"Write {value.replace(',', '.')} or [{value.replace(',', ', ')}]."
+            )
+        if name in options:
+            raise RequestError(f"{path}: {name} is given twice. Remove one of them.")
+        options[name] = value
+    if (version := options.pop("version", CONFIG_VERSION)) not in (CONFIG_VERSION, str(CONFIG_VERSION)):
+        raise RequestError(f"{path}: config version {version} is not {CONFIG_VERSION}. Upgrade lidar-dask.")
+    return options

@@ -1,0 +1,1 @@
+"""Where files live: finding and reading inputs, and committing outputs."""

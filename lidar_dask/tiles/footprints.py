@@ -1,0 +1,125 @@
+"""Where tiles lie, and who borders whom. A tile's place comes from its points, since headers can be wrong."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..spec.grid import Frame
+
+Footprint = list[list[float]]  # boxes that hold all of a tile's points: x0, y0, x1, y1 in metres
+CELL_METRES = 128
+MAX_BOXES = 32
+LOOSENESS = 1.3  # a box may be this much larger than the cells in it
+MARGIN = 1e-4  # metres, for rounding
+OVERLAP_WIDTH = 1.0  # tiles overlap if they share more than this width, and one of these two areas
+OVERLAP_SHARE, OVERLAP_AREA = 0.01, 200.0
+
+
+def cell_shifts(frame: Frame) -> list[int]:
+    return [min(max(math.ceil(math.log2(CELL_METRES / abs(step))), 0), 31) for step in frame.step[:2]]
+
+
+def footprint(cells: np.ndarray, frame: Frame) -> Footprint:
+    """From the integer boxes of the cells: one box for an ordinary tile, more for strays and odd shapes."""
+    corners = cells[cells[:, 0] <= cells[:, 2]].reshape(-1, 2, 2) * frame.step[:2] + frame.origin[:2]
+    groups = [np.sort(corners, axis=1).reshape(-1, 4)] if len(corners) else []
+    while 0 < len(groups) < MAX_BOXES:
+        waste = [_area(hull(group)) - LOOSENESS * _area(group).sum() if len(group) > 1 else 0 for group in groups]
+        if max(waste) <= 0:
+            break
+        group = groups.pop(int(np.argmax(waste)))
+        centres = group[:, :2] + group[:, 2:]
+        along = centres[:, np.argmax(np.ptp(centres, axis=0))]
+        lower = along < (along.min() + along.max()) / 2
+        lower[0] |= not lower.any()
+        groups += [group[lower], group[~lower]]
+    return [hull(group).tolist() for group in groups]
+
+
+def hull(boxes: np.ndarray) -> np.ndarray:
+    return np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
+
+
+def _area(boxes: np.ndarray) -> np.ndarray:
+    """With a metre added, so that lines and single points count."""
+    return (boxes[..., 2] - boxes[..., 0] + 1) * (boxes[..., 3] - boxes[..., 1] + 1)
+
+
+def widened(boxes: Footprint, reach: float, frame: Frame) -> np.ndarray:
+    """Boxes in a frame's integers that hold every point within reach of these."""
+    corners = np.reshape(boxes, (-1, 2, 2)) + np.array([[-1], [1]]) * (reach + MARGIN)
+    steps = np.sort((corners - frame.origin[:2]) / frame.step[:2], axis=1).clip(-(2.0**32), 2.0**32)
+    return np.hstack([np.floor(steps[:, 0]), np.ceil(steps[:, 1])]).astype(np.int64)
+
+
+def borders(footprints: Sequence[Footprint], reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of tiles that come within reach of each other, and for each pair whether the two overlap."""
+    owners = np.repeat(np.arange(len(footprints)), [len(boxes) for boxes in footprints])
+    boxes = np.array([box for boxes in footprints for box in boxes], float).reshape(-1, 4)
+    first, second = _touching(boxes + np.array([-1, -1, 1, 1]) * (reach + MARGIN) / 2)
+    apart = owners[first] != owners[second]
+    first, second = first[apart], second[apart]
+    sides = np.minimum(boxes[first, 2:], boxes[second, 2:]) - np.maximum(boxes[first, :2], boxes[second, :2])
+    shared = np.where(sides.min(axis=1) > OVERLAP_WIDTH, sides.prod(axis=1), 0)
+    codes, pair = np.unique(owners[first] * len(footprints) + owners[second], return_inverse=True)
+    pairs = np.column_stack(np.divmod(codes, max(len(footprints), 1)))
+    areas = np.bincount(owners, _area(boxes), len(footprints))
+    return pairs, np.bincount(pair, shared, len(pairs)) > np.minimum(
+        OVERLAP_SHARE * areas[pairs].min(axis=1), OVERLAP_AREA
+    )
+
+
+def _touching(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs of boxes that meet, lower number first: down a tree of their bounds, all pairs of a level at once."""
+    order = np.argsort(_z_order(boxes), kind="stable")
+    levels = [boxes[order]]
+    while len(levels[-1]) > 1:
+        starts = np.arange(0, len(levels[-1]), 2)
+        levels.append(
+            np.hstack([np.minimum.reduceat(levels[-1][:, :2], starts), np.maximum.reduceat(levels[-1][:, 2:], starts)])
+        )
+    first: np.ndarray = np.zeros(min(len(boxes), 1), np.int64)
+    second = first
+    for level in levels[-2::-1]:
+        first, second = (2 * first[:, None] + [0, 0, 1, 1]).ravel(), (2 * second[:, None] + [0, 1, 0, 1]).ravel()
+        valid = (first <= second) & (second < len(level))
+        first, second = first[valid], second[valid]
+        for axis in (0, 1):
+            meet = (level[first, axis] <= level[second, 2 + axis]) & (level[second, axis] <= level[first, 2 + axis])
+            first, second = first[meet], second[meet]
+    return np.minimum(order[first], order[second]), np.maximum(order[first], order[second])
+
+
+def _z_order(boxes: np.ndarray) -> np.ndarray:
+    """Of the centres' ranks, which a far stray cannot squeeze together."""
+    codes = np.zeros(len(boxes), np.int64)
+    for axis in (0, 1):
+        centres = boxes[:, axis] + boxes[:, 2 + axis]
+        ranks = np.searchsorted(np.sort(centres), centres)
+        for bit in range(len(boxes).bit_length()):
+            codes |= (ranks >> bit & 1) << (2 * bit + axis)
+    return codes
+
+
+def main_box(boxes: Footprint) -> list[float]:
+    """Where most of a tile is."""
+    return max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]), default=[0.0] * 4)
+
+
+def covers(boxes: Footprint, box: list[float]) -> bool:
+    """Whether they take up most of it."""
+    own = np.reshape(boxes, (-1, 4))
+    sides = (np.minimum(own[:, 2:], box[2:]) - np.maximum(own[:, :2], box[:2]) + 1).clip(0)
+    return bool(sides.prod(axis=1).sum() > 0.75 * _area(np.array(box)))
+
+
+def sweep(footprints: Sequence[Footprint]) -> list[int]:
+    """An order that crosses the survey's shorter side, so that few strips wait at any time."""
+    boxes = np.array([main_box(boxes) for boxes in footprints]).reshape(-1, 4)
+    if not len(boxes):
+        return []
+    centres, size = (boxes[:, :2] + boxes[:, 2:]) / 2, np.maximum(np.median(boxes[:, 2:] - boxes[:, :2], axis=0), 1)
+    steps = (centres - centres.min(axis=0)) / size
+    along = int(np.argmax(steps.max(axis=0)))
+    return np.lexsort([steps[:, 1 - along], np.rint(steps[:, along])]).tolist()

@@ -1,0 +1,115 @@
+"""The commands."""
+
+import os
+import pty
+import subprocess
+
+import laspy
+import matplotlib.image
+import numpy as np
+import pytest
+
+from lidar_dask import Report
+from lidar_dask.cli import main
+from lidar_dask.machine import devices
+from lidar_dask.spec.features import FEATURES
+
+from ..conftest import ENGINE
+from ..processes import COMMAND, cli, row_of_tiles
+
+
+def test_the_demo(tmp_path):
+    result = cli("demo", cwd=tmp_path)
+    assert (
+        result.returncode == 0
+        and f"{ENGINE.upper()} engine" in result.text
+        and "Dashboard: http://127.0.0.1:" in result.text
+    )
+    report = Report.load(tmp_path / "lidar-dask-demo" / "enriched")
+    assert report.ok and set(report.table()["engine"]) == {ENGINE} and (report.table()["features"] > 0).all()
+    las = laspy.read(report.outputs[0])
+    building, tree = (np.median(las.sphericity[las.classification == kind]) for kind in (6, 5))
+    assert building < 0.02 < 0.15 < tree and np.asarray(las.number_of_returns).max() > 2
+    assert matplotlib.image.imread(tmp_path / "lidar-dask-demo" / "planarity.png").std() > 0.1
+
+
+def test_a_progress_bar_on_a_terminal(tmp_path):
+    row_of_tiles(tmp_path / "in", 3, 60_000)
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(
+        [*COMMAND, "submit", "in", "--device", "cpu"], cwd=tmp_path, stdout=theirs, env=environment
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        while b"tiles done" not in shown:
+            shown += os.read(ours, 65536)
+    os.close(ours)
+    assert process.returncode == 0 and "━".encode() in shown and b"/3 tiles" in shown
+
+
+def test_a_dry_run(tmp_path, capsys):
+    row_of_tiles(tmp_path / "in", 2, 1000)
+    assert main(["submit", str(tmp_path / "in"), "--dry-run", "-o", str(tmp_path / "out"), "--k", "10,20"]) == 0
+    text = capsys.readouterr().out
+    assert (
+        "2 tiles, 2,000 points, 32 columns. About" in text
+        and "planarity_k10" in text
+        and "t01.laz: 1,000 points" in text
+    )
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["submit", "nowhere.laz"], "names no LAS or LAZ file"),
+        (["submit", "a.laz", "--k", "2"], "nearest is 3"),
+        (["submit", "a.laz", "--raduis", "2"], "nearest is --radius"),
+        (["submit", "a.laz", "--config", "none.yaml"], "cannot read the config file"),
+        (["plot", "none.laz"], "no such file"),
+        (["cluster"], "--cluster FILE"),
+    ],
+)
+def test_a_wrong_request_has_status_2(arguments, message, capsys):
+    try:
+        status = main(arguments)
+    except SystemExit as exit:
+        status = exit.code
+    assert status == 2 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("format", ["laz", "parquet"])
+def test_plot(run, tmp_path, capsys, format):
+    (output,) = run(row_of_tiles(tmp_path / "in", 1), format=format).outputs
+    assert main(["plot", str(output), "--feature", "verticality", "-o", str(tmp_path / "a.png")]) == 0
+    assert matplotlib.image.imread(tmp_path / "a.png").std() > 0.1
+    assert (
+        main(["plot", str(output), "--feature", "planarty"]) == 2 and "nearest is planarity" in capsys.readouterr().err
+    )
+
+
+def test_features(capsys):
+    assert main(["features"]) == 0
+    text = capsys.readouterr().out
+    assert all(name in text for name in FEATURES) and "(λ2 - λ3) / λ1" in text
+
+
+def test_doctor():
+    result = cli("doctor")
+    assert (
+        result.returncode == 0
+        and ("runs our kernels" if ENGINE == "gpu" else "Jobs run on the CPU engine") in result.text
+    )
+
+
+def test_a_gpu_without_its_packages_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(devices, "machine", lambda: devices.Machine((devices.Gpu("RTX 3070", "", 1, 1),), "550", 12))
+    engine, reason = devices.choose("auto", ("not_installed",))
+    assert engine == "cpu" and 'pip install ".[cuda12-slim]"' in reason and "RTX 3070" in reason
+
+
+def test_bench(tmp_path):
+    row_of_tiles(tmp_path / "in", 2)
+    result = cli("bench", tmp_path / "in", "--points", 20_000, "--block", 2, "--device", "cpu")
+    assert result.returncode == 0 and "24,000 points" in result.text and "block of 4 tiles" in result.text, result.text

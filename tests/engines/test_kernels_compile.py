@@ -1,0 +1,43 @@
+"""Every kernel compiles with NVRTC, which needs no GPU, for the oldest and a recent architecture."""
+
+from importlib.resources import files
+
+import pytest
+
+from lidar_dask.engines.gpu import sources
+from lidar_dask.spec.settings import Settings
+
+
+def describe(wide=False, lists=False, normals_only=False, **options):
+    return "describe", sources.describe_constants(Settings.of(options).recipe(), wide, lists, normals_only)
+
+
+VARIANTS = [
+    describe(),
+    describe(wide=True, k="10,200", features="full"),
+    describe(k="auto", features="full", normals_only=True),
+    describe(radius="1,2"),
+    describe(lists=True),
+    *((name, {"WIDE": wide}) for name in ("index", "surroundings") for wide in (0, 1)),
+    *(("points", {"VALUE": value}) for value in ("double", "int")),
+    ("decode", {}),
+    ("encode", {}),
+]
+
+
+def test_no_kernel_file_is_left_out():
+    found = {path.name for path in (files("lidar_dask.engines.gpu") / "cuda").iterdir() if path.name.endswith(".cu")}
+    assert found == {f"{name}.cu" for name, _ in VARIANTS}
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize(("name", "constants"), VARIANTS)
+def test_compiles(name, constants, architecture):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC: install the dev extra")
+    _, program = nvrtc.nvrtcCreateProgram(sources.source(name, constants).encode(), name.encode(), 0, [], [])
+    options = [option.encode() for option in (*sources.OPTIONS, f"-arch={architecture}")]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+    assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0

@@ -1,0 +1,162 @@
+"""How tasks and strips move through a cluster, and what happens when they go astray."""
+
+import os
+import socket
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import lazrs
+import pytest
+
+from lidar_dask import RequestError, start_cluster, submit
+from lidar_dask.bench import simulation
+from lidar_dask.cluster import isolation
+from lidar_dask.jobs import halo_exchange, schedule, submitter
+from lidar_dask.jobs.job import start
+from lidar_dask.planning.plan import make_plan
+from lidar_dask.spec.settings import Settings
+from lidar_dask.tiles import pipeline
+
+from ..clouds import street, write_las
+from ..processes import contents, row_of_tiles, until
+
+
+def test_strips_are_released_as_the_job_moves_on(client, tmp_path):
+    job = submit(row_of_tiles(tmp_path / "in", 60, 30), tmp_path / "out", client=client, device="cpu")
+    held = []
+    while not job.done():
+        held.append(sum(len(worker.data) for worker in list(client.cluster.workers.values())))
+        with suppress(TimeoutError):
+            job.wait(0.01)
+    assert job.wait().ok and 0 < max(held) < 25
+    until(lambda: not client.cluster.scheduler.tasks, 10)
+
+
+def test_lost_strips_are_cut_again(run, tmp_path, monkeypatch):
+    tiles = row_of_tiles(tmp_path / "in", 4, 300)
+    assert "cut again" not in str(run(tiles, tmp_path / "calm"))
+    monkeypatch.setattr(
+        halo_exchange,
+        "fetch",
+        lambda worker, holders, number, real=halo_exchange.fetch: real(worker, dict([*holders.items()][1:]), number),
+    )
+    report = run(tiles)
+    assert report.ok and "cut again" in str(report)
+    assert contents(tmp_path / "out") == contents(tmp_path / "calm")
+
+
+def test_a_worker_that_does_not_answer_is_not_waited_for(client, monkeypatch):
+    monkeypatch.setattr(halo_exchange, "ANSWER_SECONDS", 0.2)
+    (worker,) = client.cluster.workers.values()
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        assert halo_exchange.fetch(worker, {"strips": [f"tcp://127.0.0.1:{frozen.getsockname()[1]}"]}, 0) == {}
+
+
+def test_a_task_that_outlives_its_job_replaces_nothing(client, run, tmp_path, monkeypatch):
+    tiles, begun, go, ended = row_of_tiles(tmp_path / "in", 1, 30), *(threading.Event() for _ in range(3))
+
+    def late(*arguments, real=pipeline.enrich):
+        begun.set()
+        go.wait(60)
+        try:
+            return real(*arguments)
+        finally:
+            ended.set()
+
+    with monkeypatch.context() as own:
+        own.setattr(pipeline, "enrich", late)
+        job = submit(tiles, tmp_path / "out", client=client, device="cpu", k=5)
+        assert begun.wait(60)
+    job._driver.stop("interrupted.", at_once=True)
+    assert not job.wait().ok and run(tiles).ok
+    before = contents(tmp_path / "out")
+    go.set()
+    assert ended.wait(60) and contents(tmp_path / "out") == before
+
+
+def test_jobs_take_turns_to_run_their_suspects(monkeypatch):
+    own = isolation.Isolation()
+    steps = [  # job, alone, busy, and whether it may start tasks
+        ("a", False, False, True),
+        ("b", False, True, True),
+        ("a", True, False, False),
+        ("b", True, True, False),
+        ("a", True, False, False),
+        ("b", True, False, False),
+        ("a", True, False, True),
+        ("c", False, False, False),
+        ("a", False, False, False),
+        ("b", True, False, True),
+        ("b", False, False, True),
+        ("c", True, False, False),
+    ]
+    assert [(*step[:3], own.ask(*step[:3])) for step in steps] == steps
+    monkeypatch.setattr(isolation, "SILENT_SECONDS", 0)
+    assert own.ask("c", True, False)
+
+
+def test_a_fault_in_a_batch_fails_only_its_tile(run, tmp_path, monkeypatch):
+    calls = Counter()
+
+    def locate(executor, meter, path, known, real=pipeline.locate):
+        calls[os.path.basename(path)] += 1
+        if path.endswith("t01.laz"):
+            raise ZeroDivisionError("by zero")
+        return real(executor, meter, path, known)
+
+    monkeypatch.setattr(pipeline, "locate", locate)
+    monkeypatch.setattr(schedule, "THREADS_PER_LOCATED", 1)
+    report = run(row_of_tiles(tmp_path / "in", 16, 30))
+    assert calls["t00.laz"] == 2, "it should have shared a task with the faulty tile"
+    assert len(report.outputs) == 15 and "Unexpected ZeroDivisionError" in report.failed[0]["error"]
+
+
+def test_a_result_that_cannot_be_fetched_at_first(run, client, tmp_path, monkeypatch):
+    failures = [TimeoutError(), TimeoutError()]
+
+    def gather(*arguments, real=client.gather, **options):
+        if failures:
+            raise failures.pop()
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(client, "gather", gather)
+    assert len(run(row_of_tiles(tmp_path / "in", 3, 30)).outputs) == 3 and not failures
+
+
+def test_our_own_cluster_without_workers_ends_the_job(tmp_path, monkeypatch):
+    monkeypatch.setattr(submitter, "RESTART_SECONDS", 0.5)
+    with start_cluster(device="cpu", dashboard_address="127.0.0.1:0") as client:
+        client.cluster.scale(0)
+        until(lambda: not client.nthreads())
+        report = submit(row_of_tiles(tmp_path / "in", 2, 30), tmp_path / "out", client=client).wait(30)
+    assert not report.ok and "did not start again" in str(report)
+
+
+def test_outputs_that_appear_after_planning_are_not_replaced(run, client, tmp_path):
+    tiles = row_of_tiles(tmp_path / "in", 2, 30)
+    plan = make_plan(tiles, Settings.of({"output": tmp_path / "out", "k": 5}))
+    run(tiles)
+    with pytest.raises(RequestError, match="other settings"):
+        start(plan, client)
+    assert run(tiles).ok  # so the folder was released
+
+
+def test_a_tile_of_format_3_is_decoded_three_times_at_most(run, tmp_path, monkeypatch):
+    decoded = []
+
+    def decompress(data, settings, records, *rest, real=lazrs.decompress_points_with_chunk_table):
+        real(data, settings, records, *rest)
+        decoded.append(len(records) // 34)
+
+    monkeypatch.setattr(lazrs, "decompress_points_with_chunk_table", decompress)
+    steps = street(500)[0]
+    paths = [write_las(tmp_path / f"{i}.laz", steps + i * 3000, point_format=3) for i in (0, 1)]
+    assert run(paths).ok and 2 * 1000 <= sum(decoded) <= 3 * 1000
+
+
+def test_the_simulation(monkeypatch):
+    for name, value in {"SURVEY": (4, 3), "NODES": 2, "WORKERS_PER_NODE": 1, "ENRICH_SECONDS": 0.1}.items():
+        monkeypatch.setattr(simulation, name, value)
+    lines = list(simulation.simulate(None))
+    assert len(lines) == 2 and all("12 tiles" in line and "on 2 workers" in line for line in lines)
