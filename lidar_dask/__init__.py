@@ -12,7 +12,8 @@ from .errors import ClusterError, LidarDaskError, RequestError
 if TYPE_CHECKING:
     from .cluster.launch import connect, start_cluster
     from .compute.computer import FeatureComputer, compute_features
-    from .jobs.job import Job, submit
+    from .jobs.job import Job
+    from .jobs.submit import submit
     from .reporting.report import Report
 
 __all__ = [
@@ -30,21 +31,21 @@ __all__ = [
 ]
 
 # Loaded on first use, so that working on arrays does not wait for Dask to import.
-_HOMES = {
+_MODULES = {
     "FeatureComputer": "compute.computer",
     "compute_features": "compute.computer",
     "connect": "cluster.launch",
     "start_cluster": "cluster.launch",
     "Job": "jobs.job",
-    "submit": "jobs.job",
+    "submit": "jobs.submit",
     "Report": "reporting.report",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
 
 
 def __dir__() -> list[str]:

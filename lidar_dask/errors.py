@@ -13,11 +13,15 @@ class ClusterError(LidarDaskError):
     """A cluster could not be started or reached."""
 
 
+class ClusterLostError(ClusterError):
+    """A cluster that was in use no longer answers."""
+
+
 class TileError(LidarDaskError):
     """One tile cannot be processed, and trying again will not help."""
 
 
-class UnseenError(TileError):
+class FileNotVisibleError(TileError):
     """This machine has no such file. It may be gone, or only not mounted here."""
 
 

@@ -95,7 +95,7 @@ def meddle(task):
         return real(executor, meter, what, *rest)
     setattr(pipeline, task, meddled)
 
-for task in ("locate", "lend", "enrich"):
+for task in ("locate", "cut_strips", "enrich"):
     meddle(task)
 """
     )

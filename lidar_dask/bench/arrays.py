@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -49,7 +50,7 @@ def speed(bench: Bench) -> Iterator[str]:
 
 
 def _load(bench: Bench) -> tuple[Any, np.ndarray, np.ndarray]:
-    from ..engines.gpu.engine import cp
+    import cupy as cp
 
     stored = np.load(bench.tile.arrays)
     return cp, stored["xyz"], stored["classification"]
@@ -116,23 +117,21 @@ def ablation(bench: Bench) -> Iterator[str]:
 
 
 def _ablated(bench: Bench) -> list[str]:
-    from ..engines.gpu.memory import unpooled
+    from ..engines.gpu.engine import device
     from ..engines.gpu.transfer import BufferPool
 
-    xyz = _load(bench)[1]
+    cp, xyz, _ = _load(bench)
 
-    def seconds(engine: dict[str, Any] | None = None, **options: Any) -> float:
+    def seconds(**options: Any) -> float:
         computer = FeatureComputer(device="gpu", **{"chunk_size": 250_000, "batch_size": 8, **options})
-        vars(computer._executor.engine).update(engine or {})
         return median_time(partial(computer.compute, xyz))
 
     everything = seconds()
-    without = {
-        "one stream, so no overlap": seconds(streams=1),
-        "pageable buffers": seconds({"buffers": BufferPool(pinned=False)}),
-        "no batching": seconds(batch_size=1),
-        "no memory pool": seconds({"allocator": unpooled}),
-    }
+    without = {"one stream, so no overlap": seconds(streams=1), "no batching": seconds(batch_size=1)}
+    with patch.object(device(0), "buffers", BufferPool()), patch.object(cp.cuda, "alloc_pinned_memory", bytearray):
+        without["pageable buffers"] = seconds()
+    cp.cuda.set_allocator(None)
+    without["no memory pool"] = seconds()
     return [
         line("everything on", everything),
         *(line(name, own, f"{own / everything - 1:+.0%}") for name, own in without.items()),

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import laspy
 import numpy as np
@@ -23,11 +24,10 @@ import pynvml
 from .. import text
 from ..cluster.launch import Client, start_cluster
 from ..errors import LidarDaskError
-from ..jobs.driver import Driver
+from ..jobs.submit import submit
 from ..machine import devices
-from ..machine.metrics import STAGES, covered
-from ..planning.plan import make_plan
-from ..spec.settings import Settings
+from ..machine.metrics import STAGES, Meter, covered
+from ..reporting.records import TileRecord
 from . import peers
 from .common import Bench, isolated, line, timed
 from .octree import write_copc
@@ -89,23 +89,29 @@ def _utilisation(engine: str) -> Iterator[list[int]]:
         stop.set()
 
 
+@contextmanager
+def _recorded_spans() -> Iterator[list[tuple[str, float, float]]]:
+    """Every stage of every task, with its start and end. A report keeps only their sums."""
+    spans = []
+
+    def add_cost(record: TileRecord, meter: Meter, real: Any = TileRecord.add_cost) -> None:
+        spans.extend(meter.spans)
+        real(record, meter)
+
+    with patch.object(TileRecord, "add_cost", add_cost):
+        yield spans
+
+
 def run_job(bench: Bench, client: Client, paths: list[Path], where: Path | str | None = None, **options: Any) -> Run:
     """From before the first header is read until the report is written."""
     with tempfile.TemporaryDirectory(dir=where or bench.folder) as output:
-        with _utilisation(bench.engine) as samples:
+        with _utilisation(bench.engine) as samples, _recorded_spans() as spans:
             cores, start = _core_seconds(), time.perf_counter()
-            plan = make_plan(paths, Settings.of({"output": output, "device": bench.engine, **options}))
-            plan.check_space()
-            driver = Driver(plan)
-            driver.journal.spans = []
-            driver.start(client)
-            report = driver.result.result()
+            report = submit(paths, output, client=client, device=bench.engine, **options).wait()
             seconds, cores = time.perf_counter() - start, _core_seconds() - cores
         if not report.ok:
             raise LidarDaskError(f"The benchmark's job failed. {report}")
-        return Run(
-            seconds, cores, statistics.mean(samples) / 100 if samples else None, report.tiles, driver.journal.spans
-        )
+        return Run(seconds, cores, statistics.mean(samples) / 100 if samples else None, report.tiles, spans)
 
 
 def _median_run(bench: Bench, client: Client, paths: list[Path], **options: Any) -> Run:

@@ -10,10 +10,9 @@ import psutil
 
 from .. import text
 from ..cluster.launch import start_cluster
-from ..jobs.driver import Driver
+from ..jobs.schedule import CUT_STRIPS
+from ..jobs.submit import submit
 from ..planning.layout import lay_out
-from ..planning.plan import make_plan
-from ..spec.settings import Settings
 from .common import Bench, isolated, line
 from .simulation import survey
 from .tiles import build_block
@@ -29,11 +28,11 @@ def national(bench: Bench) -> Iterator[str]:
 
 
 def _planning() -> str:
-    plan, places = survey(COUNTRY, "/")
+    plan, locations = survey(COUNTRY, "/")
     start = time.perf_counter()
-    layout = lay_out(plan, dict(places))
-    borders = sum(map(len, layout.lenders.values())) // 2
-    return line(f"planning {len(places):,} extents", time.perf_counter() - start, f"{borders:,} borders")
+    layout = lay_out(plan, dict(locations))
+    borders = sum(map(len, layout.neighbours.values())) // 2
+    return line(f"planning {len(locations):,} extents", time.perf_counter() - start, f"{borders:,} borders")
 
 
 def _many_files(bench: Bench) -> list[str]:
@@ -48,18 +47,19 @@ def _many_files(bench: Bench) -> list[str]:
         start_cluster(device=bench.engine, dashboard_address="127.0.0.1:0") as client,
         tempfile.TemporaryDirectory(dir=bench.folder) as output,
     ):
-        driver = Driver(make_plan(paths, Settings.of({"output": output})))
+        job = submit(paths, output, client=client)
         scheduler, samples = client.cluster.scheduler, []
-        driver.start(client)
-        while not driver.result.done():
-            samples.append((len(scheduler.tasks), psutil.Process().memory_info().rss))
+        while not job.done():
+            tasks = list(scheduler.tasks.values())
+            strips = sum(task.state == "memory" and task.key[0].startswith(CUT_STRIPS) for task in tasks)
+            samples.append((len(tasks), psutil.Process().memory_info().rss, strips))
             time.sleep(0.1)
-        report = driver.result.result().to_dict()
+        report = job.wait().to_dict()
     done = sum(tile["status"] == "done" for tile in report["tiles"])
     memory = " then ".join(text.size(samples[len(samples) * quarter // 4 - 1][1]) for quarter in (2, 3, 4))
     return [
         line(f"{done:,} small files of {len(paths):,}", report["seconds"], f"{done / report['seconds']:.0f} tiles/s"),
-        f"      at most {max(count for count, _ in samples)} tasks in the scheduler, "
-        f"and the strips of {driver.graph.most_loans} tiles held",
+        f"      at most {max(sample[0] for sample in samples)} tasks in the scheduler, "
+        f"and the strips of {max(sample[2] for sample in samples)} tiles held",
         f"      scheduler and client at half time, three quarters and the end: {memory}",
     ]

@@ -18,7 +18,7 @@ NOISY_LOGGERS = ("distributed", "distributed.client", "tornado.application", "as
 
 
 def _load(module: str) -> ModuleType:
-    """Only once it is chosen, so that --help does not wait for Dask. Imports leave no garbage worth looking for."""
+    """Imports a command once it is chosen, so that --help does not wait for Dask. Collecting garbage slows it."""
     gc.disable()
     try:
         return importlib.import_module(f".{module}", __name__)

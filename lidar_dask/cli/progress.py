@@ -4,23 +4,24 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from concurrent.futures import wait
+from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+from rich.progress import BarColumn, TextColumn
+from rich.progress import Progress as ProgressBar
 
-from ..jobs.job import Job
-from ..reporting.progress import describe, finished
+from ..jobs.driver import Driver
+from ..reporting.progress import Progress
 from ..reporting.report import Report
 
-LINE_SECONDS = 5
+REFRESH_SECONDS, LINE_SECONDS = 0.2, 5
 TRY_AGAIN = 75  # EX_TEMPFAIL: stopped in good order, for a batch system to requeue
 
 
-def follow(job: Job) -> tuple[Report, int]:
+def follow(driver: Driver) -> tuple[Report, int]:
     """Returns the report and the exit status."""
-    assert job._driver is not None
-    driver, received = job._driver, []
+    received = []
 
     def on_signal(number: int, frame: object) -> None:
         received.append(number)
@@ -34,41 +35,38 @@ def follow(job: Job) -> tuple[Report, int]:
     before = [signal.signal(number, on_signal) for number in numbers]
     try:
         with _display() as show:
-            while not job.done():
-                show(job)
-                with suppress(TimeoutError):
-                    job.wait(0.2)
+            while not driver.result.done():
+                show(driver.state.progress())
+                wait([driver.result], REFRESH_SECONDS)
     finally:
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, signal.SIG_IGN if number == signal.SIGUSR1 else handler)
-    report = job.wait()
+    report = driver.result.result()
     if received and report.to_dict()["stopped"]:
         return report, TRY_AGAIN if received[-1] == signal.SIGUSR1 else 128 + received[-1]
     return report, 0 if report.ok else 1
 
 
 @contextmanager
-def _display() -> Iterator[Callable[[Job], None]]:
+def _display() -> Iterator[Callable[[Progress], None]]:
     if sys.stdout.isatty():
-        with Progress(
+        with ProgressBar(
             BarColumn(), TextColumn("{task.description}", markup=False), console=Console(), transient=True
         ) as bar:
             task = bar.add_task("")
 
-            def draw(job: Job) -> None:
-                progress = job.progress()
-                bar.update(task, description=describe(progress), completed=finished(progress), total=progress["tiles"])
+            def draw(progress: Progress) -> None:
+                bar.update(task, description=str(progress), completed=progress.finished, total=progress.tiles)
 
             yield draw
         return
     last_time, last_count = time.monotonic(), 0
 
-    def line(job: Job) -> None:
+    def line(progress: Progress) -> None:
         nonlocal last_time, last_count
-        progress = job.progress()
-        first = finished(progress) and not last_count
+        first = progress.finished and not last_count
         if first or time.monotonic() - last_time >= LINE_SECONDS:
-            last_time, last_count = time.monotonic(), finished(progress)
-            print(describe(progress))
+            last_time, last_count = time.monotonic(), progress.finished
+            print(progress)
 
     yield line

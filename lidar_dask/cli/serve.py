@@ -27,16 +27,16 @@ def cluster(config: str | None, **options: Any) -> int:
         signal.signal(number, lambda number, frame: stop.set())
     with clusters.launch(settings, settings.interface) as client:
         gc.freeze()  # else each full collection holds up the scheduler for tenths of a second
-        access = clusters.cluster_file_of(client)
-        access.write(path)
+        details = clusters.cluster_file_of(client)
+        details.write(path)
         written = os.stat(path)
         try:
-            dashboard = urlsplit(access.dashboard)
+            dashboard, login = urlsplit(details.dashboard), f"{getpass.getuser()}@{details.host}"
             print(
                 f"{client.worker_spec.describe()}.\n"
                 f"Ready. Send it tiles with: lidar-dask submit --cluster {shlex.quote(path)} PATH...\n"
-                f"Dashboard: {access.dashboard}\n"
-                f"From another machine: ssh -N -L {dashboard.port}:{dashboard.netloc} {getpass.getuser()}@{access.host}"
+                f"Dashboard: {details.dashboard}\n"
+                f"From another machine: ssh -N -L {dashboard.port}:{dashboard.netloc} {login}"
             )
             stop.wait()
         finally:

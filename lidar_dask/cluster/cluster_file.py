@@ -42,7 +42,7 @@ class ClusterFile:
             values = json.loads(Path(path).read_bytes())
             if isinstance(values, dict) and values.get("version", FORMAT_VERSION) != FORMAT_VERSION:
                 raise ClusterError(f"{path} was written by a newer lidar-dask. Upgrade this one.")
-            access = cls(**{name: values[name] for name in cls.__dataclass_fields__ if name in values})
+            found = cls(**{name: values[name] for name in cls.__dataclass_fields__ if name in values})
         except FileNotFoundError:
             raise ClusterError(
                 f"{path} does not exist, so no cluster is ready. Start one: lidar-dask cluster --cluster {path}"
@@ -50,12 +50,12 @@ class ClusterFile:
         except OSError as error:
             raise ClusterError(f"{path} cannot be read: {error.strerror}. Only a cluster's owner can use it.") from None
         except (ValueError, TypeError):
-            access = None
-        if access is None or not all(
-            isinstance(value, str) and value for value in (access.address, access.certificate, access.key)
+            found = None
+        if found is None or not all(
+            isinstance(value, str) and value for value in (found.address, found.certificate, found.key)
         ):
             raise ClusterError(
                 f"{path} is not a cluster file with credentials, and clusters refuse clients without them. "
                 "Give the file that `lidar-dask cluster` wrote."
             )
-        return access
+        return found

@@ -1,24 +1,18 @@
-"""The page /lidar of Dask's dashboard. It only shows.
-
-Mounting it uses Dask's internals, which is why Dask's version is pinned and the page is tested in a browser.
-"""
+"""The page /lidar of Dask's dashboard. It only shows."""
 
 import html
 import math
 import time
-from functools import partial
 from typing import Any
 
 from bokeh.layouts import column, row
 from bokeh.models import ColumnDataSource, Div, HoverTool, Legend, LegendItem
 from bokeh.palettes import Category10
 from bokeh.plotting import figure
-from distributed.dashboard.components.scheduler import BOKEH_THEME, env
-from distributed.dashboard.core import BokehApplication
-from tornado.ioloop import IOLoop
 
 from .. import text
-from ..reporting.progress import describe
+from ..reporting.records import Status, TileRecord
+from .monitor import JobView, Monitor
 
 PAGE = "lidar"
 REFRESH_MILLISECONDS = 500
@@ -36,44 +30,38 @@ BARS = {  # label: colour, and the stages that it adds up
 TRANSFERS = ("upload", "download")
 
 
-def mount(scheduler: Any, monitor: Any) -> None:
-    stock = next((app for app in scheduler.http_application.applications if hasattr(app, "app_paths")), None)
-    if stock is None:  # this scheduler has no dashboard
-        return
-    variables = stock._applications["/status"].application.handlers[0]._func.args[1]
-    variables["pages"].insert(0, PAGE)
-    variables["plots"][:] = [plot for plot in variables["plots"] if f"/{plot['url']}" in stock.app_paths]
-    page = BokehApplication({f"/{PAGE}": partial(_document, monitor)}, scheduler, variables["prefix"], variables)
-    scheduler.http_application.add_application(page)
-    page.initialize(IOLoop.current())
-    page.start()
-
-
-def bottleneck(recent: list[dict[str, Any]]) -> str:
+def bottleneck(recent: list[TileRecord]) -> str:
     """What the latest tiles spent most of their time on."""
     spent = dict.fromkeys(("the disk", "the host codec", "transfers", "the GPU", "the CPU's search and features"), 0.0)
     for tile in recent:
-        seconds = tile["seconds"]
+        seconds = tile.seconds
         spent["the disk"] += seconds["read"] + seconds["write"]
         spent["transfers"] += seconds["upload"] + seconds["download"]
-        spent["the GPU" if tile["engine"] == "gpu" else "the CPU's search and features"] += (
+        spent["the GPU" if tile.engine == "gpu" else "the CPU's search and features"] += (
             seconds["index"] + seconds["features"]
         )
-        for stage, codec in (("decode", tile["decoder"]), ("encode", tile["encoder"])):
-            spent["the GPU" if codec.startswith("gpu") else "the host codec"] += seconds[stage]
+        for stage, codec in (("decode", tile.decoder), ("encode", tile.encoder)):
+            spent["the GPU" if (codec or "").startswith("gpu") else "the host codec"] += seconds[stage]
     name = max(spent, key=spent.__getitem__)
     return (
         f"Limited by {name}: {spent[name] / sum(spent.values()):.0%} of the latest tiles' time." if spent[name] else ""
     )
 
 
-def _transfer(tiles: list[dict[str, Any]], stage: str) -> str:
-    size, seconds = sum(tile[f"{stage}_bytes"] for tile in tiles), sum(tile["seconds"][stage] for tile in tiles)
+def _transfer(tiles: list[TileRecord], stage: str) -> str:
+    size, seconds = sum(getattr(tile, f"{stage}_bytes") for tile in tiles), sum(tile.seconds[stage] for tile in tiles)
     return (
         f"{text.size(size / len(tiles))} at {size / seconds / 1e9:.1f} GB/s"
         if seconds
         else text.size(size / len(tiles))
     )
+
+
+def _state_shown(job: JobView, number: int) -> str:
+    status = job.map_tiles[number].status
+    if status == Status.PENDING:
+        return "running" if number in job.in_hand else "waiting"
+    return "failed" if status == Status.FAILED else "done"
 
 
 def _plot(title: str, height: int, **options: Any) -> Any:
@@ -83,7 +71,7 @@ def _plot(title: str, height: int, **options: Any) -> Any:
 
 
 class Page:
-    def __init__(self, monitor: Any) -> None:
+    def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._shown: tuple[str, int] | None = None
         self._summary = Div(
@@ -141,13 +129,13 @@ class Page:
         )
 
     def update(self) -> None:
-        jobs = sorted(self._monitor.jobs.values(), key=lambda job: job.active)[::-1]  # running and newest first
+        jobs = sorted(self._monitor.jobs.values(), key=lambda job: job.progress.active)[
+            ::-1
+        ]  # running and newest first
         job = jobs[0] if jobs else None
         recent = list(job.recent) if job else []
-        on_gpu = [tile for tile in recent if tile["engine"] == "gpu"]
-        lines = [
-            f"Job {own.progress['id']}: {describe(own.progress)}, in {own.folder}" for own in jobs[:MOST_JOBS_LISTED]
-        ]
+        on_gpu = [tile for tile in recent if tile.engine == "gpu"]
+        lines = [f"Job {own.progress.id}: {own.progress}, in {own.folder}" for own in jobs[:MOST_JOBS_LISTED]]
         lines.insert(1, bottleneck(recent) if jobs else "No job has run yet.")
         if on_gpu:
             lines[1] += f" A tile uploads {_transfer(on_gpu, 'upload')}, and downloads {_transfer(on_gpu, 'download')}."
@@ -156,41 +144,44 @@ class Page:
             self._keys[stage].visible = bool(on_gpu)
         self._gauges.visible = bool(self._monitor.samples)
         self._gpus.data = self._gpu_data()
-        if job is not None and self._shown != (job.progress["id"], job.revision):
-            self._shown = job.progress["id"], job.revision
+        if job is not None and self._shown != (job.progress.id, job.revision):
+            self._shown = job.progress.id, job.revision
             self._tiles.data, self._stages.data = self._map_data(job), self._stage_data(recent)
 
     @staticmethod
-    def _map_data(job: Any) -> dict[str, list[Any]]:
+    def _map_data(job: JobView | None) -> dict[str, list[Any]]:
         """Tiles whose place is unknown stand in a row below the others."""
-        tiles = list(job.tiles.values()) if job else []
-        placed = [tile["box"] for tile in tiles if tile["box"]]
+        tiles = list(job.map_tiles.values()) if job else []
+        states = [_state_shown(job, number) for number in job.map_tiles] if job else []
+        placed = [tile.box for tile in tiles if tile.box]
         left, bottom = (min((box[axis] for box in placed), default=0) for axis in (0, 1))
         side = max(placed[0][2] - placed[0][0], 1) if placed else 1
         spare = (
             [left + i * side, bottom - 0.5 * side, left + (i + 1) * side, bottom - 0.1 * side]
             for i in range(len(tiles))
         )
-        boxes = [tile["box"] or next(spare) for tile in tiles]
+        boxes = [tile.box or next(spare) for tile in tiles]
         return {
             **{name: [box[axis] for box in boxes] for axis, name in enumerate(("x0", "y0", "x1", "y1"))},
-            **{name: [tile[name] for tile in tiles] for name in ("name", "status", "error")},
-            "colour": [STATES[tile["status"]] for tile in tiles],
+            "name": [tile.name for tile in tiles],
+            "error": [tile.error for tile in tiles],
+            "status": states,
+            "colour": [STATES[state] for state in states],
         }
 
     @staticmethod
-    def _stage_data(recent: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    def _stage_data(recent: list[TileRecord]) -> dict[str, list[Any]]:
         return {
             "order": list(range(len(recent))),
-            "name": [tile["name"] for tile in recent],
+            "name": [text.printable(tile.name) for tile in recent],
             "transfers": [
                 ", ".join(f"{stage} {_transfer([tile], stage)}" for stage in TRANSFERS)
-                if tile["engine"] == "gpu"
+                if tile.engine == "gpu"
                 else "none"
                 for tile in recent
             ],
             **{
-                label: [sum(tile["seconds"][stage] for stage in stages) for tile in recent]
+                label: [sum(tile.seconds[stage] for stage in stages) for tile in recent]
                 for label, (_, stages) in BARS.items()
             },
         }
@@ -200,17 +191,16 @@ class Page:
         return {
             "worker": list(samples),
             "colour": [Category10[10][number % 10] for number in range(len(samples))],
-            "ago": [[now - when for when, _, _ in own] for own in samples.values()],
-            "busy": [[busy for _, busy, _ in own] for own in samples.values()],
-            "used": [[used / 1e9 for _, _, used in own] for own in samples.values()],
+            "ago": [[now - when for when, _ in own] for own in samples.values()],
+            "busy": [[gpu.utilization for _, gpu in own] for own in samples.values()],
+            "used": [[gpu.used_bytes / 1e9 for _, gpu in own] for own in samples.values()],
         }
 
 
-def _document(monitor: Any, scheduler: Any, variables: dict[str, Any], document: Any) -> None:
+def build(monitor: Monitor, document: Any) -> None:
+    """Fills one visitor's Bokeh document."""
     page = Page(monitor)
     page.update()
     document.title = "lidar-dask"
     document.add_root(page.root)
     document.add_periodic_callback(page.update, REFRESH_MILLISECONDS)
-    document.template, document.theme = env.get_template("simple.html"), BOKEH_THEME
-    document.template_variables.update(variables)

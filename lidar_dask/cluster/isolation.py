@@ -1,4 +1,4 @@
-"""Jobs share a cluster, except while one runs its suspects: a worker's death must then have only one possible cause."""
+"""Gives one job the whole cluster while it reruns the tasks of a dead worker, so that a second death has one cause."""
 
 import time
 
@@ -9,10 +9,13 @@ class Isolation:
     def __init__(self) -> None:
         self._heard: dict[str, float] = {}
         self._queue: list[str] = []  # the jobs that want the cluster to themselves
-        self._running: set[str] = set()  # those that have tasks, or may start some
+        self._running: set[str] = set()  # those that have tasks, or may submit some
 
     def ask(self, job: str, alone: bool, busy: bool) -> bool:
-        """Whether the job may start tasks, until it asks again. `busy` says that it has some now."""
+        """Whether the job may submit tasks, until it asks again.
+
+        `alone` says that it wants the cluster to itself, and `busy` that it has tasks running now.
+        """
         now = self._heard[job] = time.monotonic()
         for silent in [other for other, heard in self._heard.items() if now - heard > SILENT_SECONDS]:
             self.leave(silent)
@@ -20,12 +23,12 @@ class Isolation:
             self._queue.append(job)
         elif not alone and job in self._queue:
             self._queue.remove(job)
-        may = not self._queue or (self._queue[0] == job and self._running <= {job})
-        if may or busy:
+        may_submit = not self._queue or (self._queue[0] == job and self._running <= {job})
+        if may_submit or busy:
             self._running.add(job)
         else:
             self._running.discard(job)
-        return may
+        return may_submit
 
     def leave(self, job: str) -> None:
         self._heard.pop(job, None)

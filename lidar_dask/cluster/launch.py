@@ -9,18 +9,15 @@ import ssl
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
 import dask
 from distributed import Client, LocalCluster, Nanny, Security
-from distributed.deploy import Cluster
-from distributed.utils import get_ip_interface
 
 from ..errors import ClusterError, RequestError
 from ..spec.settings import Settings
-from . import preload, scheduler_plugin, workers
+from . import compat, preload, scheduler_plugin, workers
 from .cluster_file import ClusterFile
 from .workers import WorkerSpec
 
@@ -42,19 +39,7 @@ class OwningClient(Client):
             return super().close(*arguments, **options)
         finally:
             if owned is not None:
-                owned.sync(_stop_at_once, list(owned.workers.values()))
-                owned.close()
-
-
-async def _stop_at_once(nannies: list[Nanny]) -> None:
-    """Dask would wait for running tasks. An unfinished tile leaves only a hidden file, which the job removes."""
-    for nanny in nannies:
-        process = nanny.process and nanny.process.process
-        closing = asyncio.ensure_future(nanny.close(reason="cluster-closed"))
-        await asyncio.wait([closing], timeout=0.5)
-        if process and process.is_alive():
-            await process.kill()
-        await closing
+                compat.close_at_once(owned)
 
 
 def start_cluster(
@@ -82,13 +67,11 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
         )
     worker_spec = WorkerSpec.of(settings)
     logger.info("%s.", worker_spec.describe())
-    from distributed.dashboard.scheduler import applications as stock_pages  # Bokeh is slow to import
-
-    stock_pages.pop("/hardware", None)  # it would let any visitor start benchmarks on the workers
+    compat.remove_stock_page("/hardware")  # it would let any visitor start benchmarks on the workers
     kind = LocalCluster
     if worker_spec.engine == "gpu":
         from dask_cuda import LocalCUDACluster as kind  # type: ignore[no-redef]
-    with _making(worker_spec):
+    with _starting(worker_spec):
         cluster = kind(
             n_workers=worker_spec.count,
             threads_per_worker=worker_spec.tiles_in_flight,
@@ -101,8 +84,7 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
             **worker_spec.options(),
         )
         client = OwningClient(cluster, set_as_default=default)
-    # Else a nanny is closed for good if its worker is still restarting, or restarting again, 15 s after a death.
-    cluster._update_worker_status = partial(Cluster._update_worker_status, cluster)  # type: ignore[method-assign]
+    compat.keep_slow_nannies(cluster)
     client.worker_spec, client.owned = worker_spec, cluster
     try:
         client.register_plugin(workers.WorkerSetup())
@@ -115,8 +97,8 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
 
 
 @contextmanager
-def _making(worker_spec: WorkerSpec) -> Iterator[None]:
-    """Dask's settings for our workers. Dask also sets their variables in this process, which is undone."""
+def _starting(worker_spec: WorkerSpec) -> Iterator[None]:
+    """Applies Dask's settings for our workers while they start, and restores the variables that Dask sets here."""
     before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
     try:
         with dask.config.set(worker_spec.config()), warnings.catch_warnings():
@@ -134,7 +116,7 @@ def _making(worker_spec: WorkerSpec) -> Iterator[None]:
 
 def _address_of(interface: str | None) -> str:
     try:
-        return LOOPBACK if interface is None else get_ip_interface(interface)
+        return LOOPBACK if interface is None else compat.interface_address(interface)
     except ValueError as error:
         raise RequestError(f"{error}. Name one that has an IPv4 address.") from None
 
@@ -151,8 +133,7 @@ def cluster_file_of(client: OwningClient) -> ClusterFile:
 
 
 def dashboard_of(client: OwningClient) -> str:
-    """Dask's own link names the scheduler's interface, on which the dashboard need not listen."""
-    address, port = next(iter(client.owned.scheduler.http_server._sockets.values())).getsockname()[:2]
+    address, port = compat.dashboard_socket(client.owned)
     return f"http://{socket.gethostname() if address in ('0.0.0.0', '::') else address}:{port}/lidar"
 
 
@@ -163,15 +144,15 @@ def check_file_is_free(path: str) -> None:
     if not os.path.lexists(path):
         return
     try:
-        access = ClusterFile.read(path)
+        details = ClusterFile.read(path)
     except ClusterError:
         raise RequestError(f"{path} exists and is not a cluster file. Choose another name.") from None
-    if access.host != socket.gethostname():
+    if details.host != socket.gethostname():
         raise RequestError(
-            f"{path} belongs to a cluster on {access.host}. Remove it if that has ended, or choose another name."
+            f"{path} belongs to a cluster on {details.host}. Remove it if that has ended, or choose another name."
         )
     try:
-        _knock(access, path)
+        _check_reachable(details, path)
     except ClusterError:
         os.unlink(path)
     else:
@@ -184,19 +165,19 @@ def connect(cluster_file: str | os.PathLike[str]) -> Client:
 
 
 def open_client(path: str | os.PathLike[str], default: bool = False) -> Client:
-    access = ClusterFile.read(path)
-    _knock(access, path)
+    details = ClusterFile.read(path)
+    _check_reachable(details, path)
     try:
-        return Client(access.address, security=access.security(), timeout=CONNECT_SECONDS, set_as_default=default)
+        return Client(details.address, security=details.security(), timeout=CONNECT_SECONDS, set_as_default=default)
     except OSError as error:
         raise ClusterError(f"The cluster of {path} does not answer: {error}. Start it again.") from None
 
 
-def _knock(access: ClusterFile, path: str | os.PathLike[str]) -> None:
-    """Dask would keep trying, and then not say why."""
-    address = urlsplit(access.address)
+def _check_reachable(details: ClusterFile, path: str | os.PathLike[str]) -> None:
+    """Fails at once, and with the cause, where Dask would keep trying and then not say why."""
+    address = urlsplit(details.address)
     try:
-        context = access.security().get_connection_args("client")["ssl_context"]
+        context = details.security().get_connection_args("client")["ssl_context"]
         with (
             socket.create_connection((address.hostname, address.port or 0), CONNECT_SECONDS) as plain,
             context.wrap_socket(plain) as secure,
@@ -204,32 +185,32 @@ def _knock(access: ClusterFile, path: str | os.PathLike[str]) -> None:
             secure.recv(1)
     except ssl.SSLError as error:
         raise ClusterError(
-            f"The credentials in {path} are not those of the cluster at {access.address} ({error.reason}). "
+            f"The credentials in {path} are not those of the cluster at {details.address} ({error.reason}). "
             "Every cluster makes its own: use the file that this one wrote."
         ) from None
     except (OSError, ValueError) as error:
-        elsewhere = address.hostname == LOOPBACK and access.host != socket.gethostname()
+        elsewhere = address.hostname == LOOPBACK and details.host != socket.gethostname()
         cure = (
-            f"It listens only on {access.host}: work there, or start it with --interface"
+            f"It listens only on {details.host}: work there, or start it with --interface"
             if elsewhere
             else "It has stopped: start it again"
         )
-        raise ClusterError(f"The cluster of {path} does not answer at {access.address} ({error}). {cure}.") from None
+        raise ClusterError(f"The cluster of {path} does not answer at {details.address} ({error}). {cure}.") from None
 
 
 async def join(settings: Settings, path: str, ready: Any, stop: asyncio.Event) -> None:
-    """Lends this machine's workers to a cluster, until `stop` is set or the cluster ends."""
-    access, worker_spec, interface = ClusterFile.read(path), WorkerSpec.of(settings), settings.interface
-    if interface is None and urlsplit(access.address).hostname != LOOPBACK:
+    """Adds this machine's workers to a cluster, until `stop` is set or the cluster ends."""
+    details, worker_spec, interface = ClusterFile.read(path), WorkerSpec.of(settings), settings.interface
+    if interface is None and urlsplit(details.address).hostname != LOOPBACK:
         raise RequestError(
-            f"The cluster is on a network ({access.address}). Name this machine's interface to it with --interface."
+            f"The cluster is on a network ({details.address}). Name this machine's interface to it with --interface."
         )
-    _knock(access, path)
+    _check_reachable(details, path)
     address = _address_of(interface)
     options = {
         "nthreads": worker_spec.tiles_in_flight,
         "host": address,
-        "security": access.security(),
+        "security": details.security(),
         "dashboard": False,
         "dashboard_address": f"{LOOPBACK}:0",
         "death_timeout": 120,
@@ -237,14 +218,14 @@ async def join(settings: Settings, path: str, ready: Any, stop: asyncio.Event) -
         "preload": list(PRELOAD),
         **worker_spec.options(),
     }
-    with _making(worker_spec):
+    with _starting(worker_spec):
         if worker_spec.engine == "gpu":
             from dask_cuda import CUDAWorker
 
             os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in worker_spec.gpus)
-            nannies = CUDAWorker(access.address, **options).nannies
+            nannies = CUDAWorker(details.address, **options).nannies
         else:
-            nannies = [Nanny(access.address, **options) for _ in range(worker_spec.count)]
+            nannies = [Nanny(details.address, **options) for _ in range(worker_spec.count)]
         await asyncio.gather(*nannies)
 
     def check() -> None:
@@ -257,4 +238,4 @@ async def join(settings: Settings, path: str, ready: Any, stop: asyncio.Event) -
         ends = [asyncio.ensure_future(stop.wait()), asyncio.gather(*(nanny.finished() for nanny in nannies))]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
     finally:
-        await _stop_at_once(nannies)
+        await compat.stop_at_once(nannies)

@@ -13,20 +13,21 @@ from .. import text
 from ..errors import ClusterError, RequestError
 from ..machine import devices, host
 from ..spec.settings import Settings
+from . import compat
 
 DEVICE_VARIABLE = "LIDAR_DASK_WORKER_DEVICE"
 GPU_PACKAGES = ("cupy", "dask_cuda", "rmm")
 CONTEXT_BYTES = 600_000_000  # of GPU memory that CUDA takes for itself
 GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 3_000_000_000, 1_500_000_000
 CPU_BYTES_PER_TILE = 4_000_000_000
-FEW_GPU_TILES, MAX_GPU_TILES = 8, 16  # between the two, one for each core; the most nearly fill an H100
+FEW_GPU_TILES, MAX_GPU_TILES = 8, 16  # one for each core, within these; 16 nearly fill an H100
 SETTLING_SECONDS = 1.0
 GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
 
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """This machine's workers."""
+    """How many workers this machine gets, and of what size."""
 
     engine: str
     reason: str
@@ -106,7 +107,7 @@ class WorkerSetup(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self.safe_from = time.monotonic() + (0 if worker.status == Status.running else SETTLING_SECONDS)
-        worker.metrics["gpu_name"] = lambda worker: worker.monitor.gpu_name
+        compat.add_gpu_name_to_heartbeats(worker)
         if DEVICE_VARIABLE not in os.environ:
             return
         sys.setswitchinterval(GIL_SECONDS)
@@ -118,7 +119,7 @@ class WorkerSetup(WorkerPlugin):
 
 def wait_until_settled(worker: Any) -> None:
     """A nanny gives up on a worker that dies before it has reported its start, as a fatal tile could make it."""
-    if setup := worker.plugins.get(WorkerSetup.name):
+    if setup := compat.plugin_of(worker, WorkerSetup.name):
         time.sleep(max(0, setup.safe_from - time.monotonic()))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engines.base import Array, NeighbourTable, Points, Search, Session
+from ..engines.base import Array, NeighbourTable, Points, Session
 from ..errors import RequestError
 from ..machine import host
 from ..machine.metrics import Meter
@@ -15,10 +15,11 @@ from ..spec.features import Needs
 from ..spec.grid import DECIMALS, FINE_STEPS, MAX_COORDINATE, Metric
 from ..spec.recipe import GROUND, IGNORED, Column, Recipe
 from ..spec.settings import METRES_PER_UNIT
-from .executor import Executor, Workload
+from . import memory
+from .executor import Executor
+from .memory import Workload
 
 MAX_POINTS = 2**31 - 1
-HOST_BATCH_BYTES = 1 << 27  # small enough for a download to overlap the next batch
 HALF_MAX, HALF_MAX_COUNT = 65504, 2048
 UNBOUNDED = ("density", "height_above_ground")
 
@@ -86,9 +87,11 @@ def compute_columns(executor: Executor, given: Input, half: bool, meter: Meter) 
     bounded = given.neighbors is None
     results = [xp.empty(count, np.float16 if half and _always_fits_half(c, bounded) else np.float32) for c in columns]
     if count:
-        lists = 0 if given.neighbors is None else 8 * given.neighbors.shape[1]
-        load = Workload(count, lists + (0 if on_gpu(given.xyz) else 8 * len(columns)), wide=True)
-        executor.run(partial(_compute, executor, given, load, results), meter, *executor.demand(load))
+        row_bytes = 0 if on_gpu(given.xyz) else memory.DOWNLOAD_BYTES_PER_COLUMN * len(columns)
+        if given.neighbors is not None:
+            row_bytes += memory.TABLE_BYTES_PER_NEIGHBOUR * given.neighbors.shape[1]
+        workload = Workload(executor.recipe, count, True, row_bytes)  # wide, since the grid is not known yet
+        executor.run(partial(_compute, executor, given, workload, results), meter, workload.demand())
     if half:
         results = [_narrowed(column, values) for column, values in zip(columns, results, strict=True)]
     return {column.name: values for column, values in zip(columns, results, strict=True)}
@@ -104,27 +107,16 @@ def _narrowed(column: Column, values: Array) -> Array:
     return values if values.dtype == np.float16 or (abs(values) > limit).any() else values.astype(np.float16)
 
 
-def _compute(executor: Executor, given: Input, load: Workload, results: list[Array], session: Session) -> None:
-    narrow = replace(load, wide=False)
-    points, metric = _on_grid(executor, session, given, executor.fits(session, narrow))
-    load = load if points.xyz.dtype == np.int64 or executor.is_wide(metric) else narrow
-    search: Search
-    if executor.fits(session, load):
-        search = executor.search(
-            session, points, metric, None if given.neighbors is None else NeighbourTable(given.neighbors, False)
-        )
-    elif given.neighbors is None:
-        points = Points(session.to_host(points.xyz), session.to_host(points.tags))
-        search = executor.search_in_pieces(session, points, len(points), metric, None)
-    else:
-        raise RequestError(
-            f"With neighbors given, all {len(points):,} points must fit on the GPU at once. "
-            "Raise vram_limit, or choose the device cpu."
-        )
+def _compute(executor: Executor, given: Input, workload: Workload, results: list[Array], session: Session) -> None:
+    holder = executor.holder(session, replace(workload, wide=False))
+    points, metric = _on_grid(executor, session, holder, given)
+    workload = replace(workload, wide=points.xyz.dtype == np.int64 or executor.is_wide(metric))
+    table = None if given.neighbors is None else NeighbourTable(given.neighbors, bounded=False)
+    search = executor.index(session, workload, points, metric, len(points), table)
     direct = isinstance(results[0], session.xp.ndarray)
-    rows = executor.batch_rows(session, load, search)
+    rows = workload.batch_rows(session)
     if not direct and executor.settings.chunk_size is None:
-        rows = min(rows, max(HOST_BATCH_BYTES // (4 * len(results)), len(points) // 8))
+        rows = min(rows, memory.download_batch_rows(len(points), len(results)))
     for part in host.slices(len(points), rows):
         targets = [result[part] for result in results]
         if direct:
@@ -136,24 +128,19 @@ def _compute(executor: Executor, given: Input, load: Workload, results: list[Arr
         session.meter.notes.append(executor.recipe.no_ground())
 
 
-def _on_grid(executor: Executor, session: Session, given: Input, fits: bool) -> tuple[Points, Metric]:
-    """On the coarsest decimal grid that holds the points, else on the fine one; on the host if they do not fit."""
-    if fits:
-        worker, xyz = session, session.upload(given.xyz)
-    else:
-        worker, xyz = executor.on_host(session), given.xyz.get() if on_gpu(given.xyz) else given.xyz
-    extent = worker.inspect(xyz, find_grid=True)
+def _on_grid(executor: Executor, session: Session, holder: Session, given: Input) -> tuple[Points, Metric]:
+    """The points on the coarsest decimal grid that holds them, else on the fine one, in the holder's memory."""
+    move = session.upload if holder is session else session.to_host
+    xyz = move(given.xyz)
+    extent = holder.inspect(xyz, find_grid=True)
     if extent.misses >> DECIMALS or max(-extent.low.min(), extent.high.max()) > MAX_COORDINATE:
         raise RequestError("xyz holds NaN, infinite or absurdly large values. Remove those points first.")
     decimals = next((d for d in range(DECIMALS) if not extent.misses >> d & 1), None)
     per_unit = FINE_STEPS if decimals is None else 10.0**decimals
     origin = np.zeros(3) if decimals is None else extent.low
     wide = decimals is None or bool((extent.high - extent.low).max() * per_unit >= 2**31 - 1)
-    snapped = worker.snap(xyz, np.array([origin, np.full(3, per_unit), np.zeros(3)]), wide)
-    if given.tags is None:
-        tags = worker.xp.zeros(len(xyz), np.uint8)
-    else:
-        tags = session.upload(given.tags) if fits else session.to_host(given.tags)
+    snapped = holder.snap(xyz, np.array([origin, np.full(3, per_unit), np.zeros(3)]), wide)
+    tags = holder.xp.zeros(len(xyz), np.uint8) if given.tags is None else move(given.tags)
     return Points(snapped, tags), Metric.of(np.full(3, METRES_PER_UNIT[executor.recipe.units or "m"] / per_unit))
 
 

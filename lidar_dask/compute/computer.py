@@ -88,7 +88,7 @@ class FeatureComputer:
         return columns
 
     def _executor_for(self, xyz: Any, neighbors: Any) -> Executor:
-        """Our own, unless the array is on another GPU, or k follows from the width of `neighbors`."""
+        """The computer's usual executor, unless the array is on another GPU, or `neighbors` sets k."""
         gpu = xyz.device.id if on_gpu(xyz) and xyz.device.id != getattr(self._executor.engine, "number", None) else None
         k = None
         if neighbors is not None:

@@ -30,7 +30,7 @@ def require_cuml() -> None:
 
 
 def load_cuml() -> None:
-    """Before any session: importing cuML sets CuPy's allocator, which CuPy refuses while ours is in use."""
+    """Must precede any session: importing cuML sets CuPy's allocator, which CuPy refuses while ours is in use."""
     importlib.import_module("cuml.neighbors")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from ..spec.recipe import Recipe
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
 Consumer = Callable[[int, np.ndarray], None]
 CELL_TABLE_SIDE = 256
-POINT_BYTES, WIDE_POINT_BYTES = 13, 25  # in `Points`, with coordinates of 32 and of 64 bits
 
 
 @dataclass
@@ -29,6 +28,19 @@ class Points:
 
     def __len__(self) -> int:
         return len(self.xyz)
+
+    @staticmethod
+    def joined(xp: ModuleType, parts: Sequence["Points"]) -> "Points":
+        if len(parts) == 1:
+            return parts[0]
+        return Points(xp.concatenate([part.xyz for part in parts]), xp.concatenate([part.tags for part in parts]))
+
+
+class Demand(NamedTuple):
+    """Bytes of an engine's memory that a call asks for."""
+
+    least: int  # with less, its cloud is cut into pieces
+    most: int  # with this much, it takes one batch
 
 
 @dataclass(frozen=True)
@@ -88,7 +100,7 @@ class Session(ABC):
 
     @abstractmethod
     def turn(self) -> AbstractContextManager[Any]:
-        """Waits for a turn to compute. Tiles that shared the engine evenly would all end, and write, at once."""
+        """Limits how many tiles compute at once. If all did, they would all finish, and write, at the same time."""
 
     @abstractmethod
     def upload(self, array: Array) -> Array:
@@ -100,21 +112,19 @@ class Session(ABC):
 
     @abstractmethod
     def wait(self) -> None:
-        """Until every download is consumed."""
+        """Returns once every download has been consumed."""
 
     @abstractmethod
-    def to_host(self, array: Array) -> np.ndarray: ...
+    def to_host(self, array: Array) -> np.ndarray:
+        """The array on the host; itself if it is there already."""
 
     @abstractmethod
-    def inspect(self, xyz: Array, find_grid: bool = False) -> Extent: ...
+    def inspect(self, xyz: Array, find_grid: bool = False) -> Extent:
+        """The points' bounds and, with `find_grid`, which decimal grids they lie on."""
 
     @abstractmethod
     def snap(self, xyz: Array, terms: np.ndarray, wide: bool) -> Array:
         """`rint((xyz - terms[0]) * terms[1] + terms[2])`, as int64 if `wide`, else int32."""
-
-    @abstractmethod
-    def decode(self, source: Source, chunks: slice, recipe: Recipe, flat: bool = False) -> Points:
-        """The points of some chunks. With `flat`, only X and Y are meaningful."""
 
     @abstractmethod
     def cell_boxes(self, xyz: Array, shifts: Sequence[int], boxes: Array) -> None:
@@ -122,11 +132,11 @@ class Session(ABC):
 
     @abstractmethod
     def chunk_boxes(self, xyz: Array, starts: np.ndarray) -> np.ndarray:
-        """To the host, the XY box of each run of points. `starts` ends with the end of the last."""
+        """The XY box of each run of points, on the host. The last entry of `starts` is where the last run ends."""
 
     @abstractmethod
     def select(self, points: Points, boxes: np.ndarray) -> Points:
-        """To the host, the points that count and are in a box: x0, y0, x1, y1, and the tag bits needed."""
+        """The points in any box, on the host, less the ignored. A box is x0, y0, x1, y1 and the tag bits needed."""
 
     @abstractmethod
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search: ...
@@ -135,9 +145,23 @@ class Session(ABC):
     def split_columns(self, rows: Array, columns: Sequence[Array]) -> None:
         """Copies each column of `rows` into an array of float32 or float16."""
 
+
+class Codec(ABC):
+    """Turns a file's bytes into points, and features into compressed bytes."""
+
+    name: str  # where it runs, for the report: "gpu" or "host"
+
     @abstractmethod
-    def encode(self, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
-        """LAZ layers for each byte of `rows`, in chunks that begin at `starts` (the last is the end).
+    def supports(self, source: Source) -> bool:
+        """Whether it can decode this file."""
+
+    @abstractmethod
+    def decode(self, session: Session, source: Source, chunks: slice, recipe: Recipe, xy_only: bool = False) -> Points:
+        """The points of some chunks, on the session's engine. With `xy_only`, Z and the tags are meaningless."""
+
+    @abstractmethod
+    def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
+        """LAZ layers for each byte of `rows`, in chunks that begin at `starts` (whose last entry is the end).
 
         Returns their sizes, of shape (chunks, bytes), and the layers end to end.
         """
@@ -146,14 +170,14 @@ class Session(ABC):
 class Engine(ABC):
     name: str
     description: str
+    codecs: tuple[Codec, ...]  # the fastest first; the last supports every file
+
+    def codec_for(self, source: Source) -> Codec:
+        return next(codec for codec in self.codecs if codec.supports(source))
 
     @abstractmethod
-    def session(self, meter: Meter, least: int, most: int) -> AbstractContextManager[Session]:
-        """Waits for `least` bytes, or for all there is if that is less. More than `most` is of no use."""
-
-    @abstractmethod
-    def decodes(self, source: Source) -> bool:
-        """Whether it has a decoder of its own for this file."""
+    def session(self, meter: Meter, demand: Demand) -> AbstractContextManager[Session]:
+        """Waits until the least memory of the demand is free, or all there is if that is less."""
 
     @abstractmethod
     def is_ruined(self) -> bool:

@@ -23,7 +23,7 @@ class Container:
         self._hierarchy = source.hierarchy if compressed else None
         self._laszip = laz.Laszip.standard(header.point_format, schema.extra_length) if compressed else None
         if self._laszip is not None and source.laszip is not None:
-            chunk_size = source.laszip.chunk_size if source.is_layered else laz.CHUNK_POINTS
+            chunk_size = source.laszip.chunk_size if source.can_splice else laz.CHUNK_POINTS
             self._laszip = replace(
                 source.laszip, compressor=self._laszip.compressor, items=self._laszip.items, chunk_size=chunk_size
             )

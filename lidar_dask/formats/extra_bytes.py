@@ -132,7 +132,7 @@ class Schema:
         return self.base_length + self.extra_length
 
     def descriptors(self) -> bytes:
-        """They claim no minimum or maximum for our columns."""
+        """The output's Extra Bytes record. It gives no minimum or maximum for our columns."""
         if len(self.kept) + len(self.columns) > MAX_DIMENSIONS or self.record_length > MAX_RECORD_LENGTH:
             raise TileError(
                 f"Its {len(self.kept)} extra dimensions and {len(self.columns)} new ones are more than a LAS record "

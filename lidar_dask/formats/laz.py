@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import lazrs
 import numpy as np
@@ -78,6 +79,11 @@ class Laszip:
             version == (3 if layered else 2) or kind == _WAVE[0] for kind, _, version in self.items
         )
 
+    @property
+    def is_layered(self) -> bool:
+        """Whether each field is a stream of its own, in the item versions that we implement."""
+        return self.compressor == LAYERED and self.is_standard
+
     def pack(self) -> bytes:
         fixed = self.compressor, 0, self.software, self.chunk_size, self.index_count, self.index_offset, len(self.items)
         return _FIXED.pack(*fixed) + b"".join(struct.pack("<HHH", *item) for item in self.items)
@@ -98,10 +104,14 @@ class Chunks:
     def __len__(self) -> int:
         return len(self.counts)
 
-    @property
+    @cached_property
     def starts(self) -> np.ndarray:
         """Each one's first point, and then the number of points."""
         return np.concatenate([[0], np.cumsum(self.counts)])
+
+    def rows(self, part: slice) -> slice:
+        """The points of a run of chunks."""
+        return slice(*self.starts[[part.start, part.stop]].tolist())
 
     def batches(self, points: int, within: slice | None = None, overhead: int = 0) -> list[slice]:
         """Runs of about equal size, of at most that many points unless one chunk has more."""

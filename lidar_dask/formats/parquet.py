@@ -102,5 +102,7 @@ class ParquetWriter:
         with self._meter.stage("write"):
             self._writer.write_table(pa.Table.from_arrays(arrays, schema=self._table), ROW_GROUP)
 
-    def finish(self) -> None:
-        self._writer.close()
+    def close(self) -> None:
+        """Needed after an error too, or Arrow would write to a closed file later."""
+        with self._meter.stage("write"):
+            self._writer.close()

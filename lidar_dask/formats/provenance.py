@@ -5,16 +5,19 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypedDict
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .._version import VERSION
 from ..errors import TileError
+from ..storage import store_for
+from ..storage.store import InputFile
 from .header import Key, Record, read_header
-from .source import reading
 
 FORMAT_VERSION = 1
 KEY: Key = ("lidar-dask", 1)
 PARQUET_KEY = b"lidar-dask"
+PARQUET_MAGIC, MAX_FOOTER_BYTES = b"PAR1", 1 << 28
 SIZE_WIDTH = 20
 RECORD_BYTES = 0xFFFF
 
@@ -49,7 +52,7 @@ class Provenance:
             raise ValueError("a box is inside out")
 
     def text(self, size: int = 0) -> bytes:
-        """Its length does not depend on `size`, which is that of the whole file."""
+        """As JSON. `size` is the whole file's, padded so that room for the text can be kept before it is known."""
         return f'{{"size":{size:{SIZE_WIDTH}d},{json.dumps(asdict(self), separators=(",", ":"))[1:]}'.encode()
 
     def records(self, size: int = 0) -> list[Record]:
@@ -69,20 +72,36 @@ class Existing:
 
 
 def read_existing(path: str) -> Existing:
-    with reading(path) as (read, size):
-        parquet = read(0, 4) == b"PAR1"
-        try:
-            if parquet:
-                with open(path, "rb") as file:
-                    text = (pq.read_metadata(file).metadata or {}).get(PARQUET_KEY, b"")
-            else:
-                text = b"".join(record.data for record in read_header(read, size, tail=False).records(KEY))
-            values = json.loads(text)
-            whole = values.pop("size") == size or parquet  # a Parquet file's metadata is at its end
-            if values["version"] != FORMAT_VERSION:
-                return Existing(None)
-            provenance = Provenance(**{name: values[name] for name in Provenance.__dataclass_fields__})
-            provenance.check()
-        except (TileError, OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    """An OSError is raised, not taken for a foreign file: it says nothing about what the file is."""
+    with store_for(path).open(path) as file:
+        parquet = file.read(0, 4) == PARQUET_MAGIC
+        text = _parquet_text(file) if parquet else _las_text(file)
+    try:
+        values = json.loads(text)
+        whole = values.pop("size") == file.size or parquet  # a Parquet file's metadata is at its end
+        if values["version"] != FORMAT_VERSION:
             return Existing(None)
+        provenance = Provenance(**{name: values[name] for name in Provenance.__dataclass_fields__ if name in values})
+        provenance.check()
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        return Existing(None)
     return Existing(provenance, whole)
+
+
+def _las_text(file: InputFile) -> bytes:
+    try:
+        return b"".join(record.data for record in read_header(file.read, file.size, tail=False).records(KEY))
+    except TileError:
+        return b""
+
+
+def _parquet_text(file: InputFile) -> bytes:
+    """The footer is read first and parsed from memory, since Arrow raises OSError for damage too."""
+    size = int.from_bytes(file.read(max(file.size - 8, 0), 4), "little") + 8
+    if size > min(file.size, MAX_FOOTER_BYTES):
+        return b""
+    footer = file.read(file.size - size, size)
+    try:
+        return (pq.read_metadata(pa.BufferReader(PARQUET_MAGIC + footer)).metadata or {}).get(PARQUET_KEY, b"")
+    except (OSError, ValueError):
+        return b""

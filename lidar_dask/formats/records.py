@@ -32,7 +32,7 @@ def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECO
     """Some chunks' records, as bytes of shape (points, record length). Layers left out hold junk."""
     header, settings = source.header, source.laszip
     if source.records is not None:
-        return source.records[slice(*source.chunks.starts[[part.start, part.stop]])]
+        return source.records[source.chunks.rows(part)]
     offsets, counts = source.chunks.offsets[part.start : part.stop + 1], source.chunks.counts[part].tolist()
     data, sizes = source.data[offsets[0] : offsets[-1]], np.diff(offsets).tolist()
     if settings is None:
@@ -68,7 +68,7 @@ def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECO
 
 
 def with_records(source: Source, room: int) -> Source:
-    """Formats 0 to 5 have no layers, so their coordinates cost as much to decode as all. If it fits, that is kept."""
+    """Decodes and keeps the records of formats 0 to 5, if they fit in `room` bytes. Their XYZ alone costs as much."""
     header = source.header
     if source.laszip is None or source.layers or header.count * header.record_length > room:
         return source
@@ -79,7 +79,11 @@ def with_records(source: Source, room: int) -> Source:
 
 
 def check_count(source: Source) -> None:
-    """Chunks of formats 0 to 5 do not say how many points they hold. But the last should need all its bytes."""
+    """Refuses a file of formats 0 to 5 whose header counts too few points.
+
+    Their chunks do not say how many points they hold. But if the last one still decodes with its end cut off, it
+    has points beyond the count.
+    """
     settings, offsets = source.laszip, source.chunks.offsets
     if settings is None or settings.compressor != laz.POINTWISE or not source.header.count:
         return
@@ -93,10 +97,10 @@ def check_count(source: Source) -> None:
     raise damaged(f"The chunks hold more than the {source.header.count:,} points that the header counts")
 
 
-def read_points(source: Source, chunks: slice, recipe: Recipe, flat: bool) -> tuple[np.ndarray, np.ndarray]:
+def read_points(source: Source, chunks: slice, recipe: Recipe, xy_only: bool) -> tuple[np.ndarray, np.ndarray]:
     """Coordinates and tags, from only the layers that the recipe needs."""
     layers = lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL
-    if not flat:
+    if not xy_only:
         layers |= lazrs.SELECTIVE_DECOMPRESS_Z
         layers |= lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION * recipe.uses_classes
         layers |= lazrs.SELECTIVE_DECOMPRESS_FLAGS * recipe.ignore_withheld
@@ -140,7 +144,7 @@ def compress(records: np.ndarray, point_format: int) -> tuple[memoryview, list[i
 
 
 def _bare_header(format_byte: int, record_length: int, count: int, vlr: bytes) -> bytes:
-    """LASzip works on whole files. This keeps it from seeing, and judging, the real header."""
+    """A minimal header to wrap chunks in. LASzip works only on whole files, and refuses some real headers."""
     size = HEADER_SIZES[4]
     header = bytearray(b"LASF".ljust(size, b"\0"))
     header[24:26] = 1, 4

@@ -8,18 +8,20 @@ from typing import Any
 
 from distributed import Client
 
-from .. import text
-from ..cluster import launch, scheduler_plugin
+from ..cluster import scheduler_plugin
+from ..cluster.launch import open_client
 from ..errors import ClusterError, RequestError
 from ..planning.plan import Plan
-from ..reporting import progress
+from ..reporting.progress import Progress
 from ..reporting.report import Report
+from ..reporting.state import JobState
 from .driver import Driver
+from .job import Job
 
-_drivers: dict[str, Driver] = {}
+_drivers: dict[str, Driver] = {}  # in the scheduler's process
 
 
-class Detached:
+class DetachedJob(Job):
     """Without a client, it connects through the plan's cluster file for as long as each call takes."""
 
     def __init__(self, plan: Plan, client: Client | None) -> None:
@@ -27,17 +29,18 @@ class Detached:
             raise RequestError(
                 "A detached job needs a cluster that stays up. Start `lidar-dask cluster`, and give its file."
             )
-        self._plan, self._client, self._file = plan, client, os.path.abspath(plan.settings.cluster or "")
-        self._final: dict[str, Any] | None = None
-        with self.connected() as client:
-            scheduler_plugin.install(client)
+        super().__init__(plan.id)
+        self._folder, self._client, self._file = plan.folder, client, os.path.abspath(plan.settings.cluster or "")
+        self._final_progress: Progress | None = None
+        self._final_report: Report | None = None
+        with self._connected() as client:
             client.run_on_scheduler(_start, plan)
 
     @contextmanager
-    def connected(self) -> Iterator[Client]:
+    def _connected(self) -> Iterator[Client]:
         if self._client is None:
             try:
-                with launch.open_client(self._file) as self._client:
+                with open_client(self._file) as self._client:
                     yield self._client
             finally:
                 self._client = None
@@ -46,34 +49,46 @@ class Detached:
         else:
             raise ClusterError("The client is closed, or has lost its cluster.")
 
-    def progress(self) -> dict[str, Any]:
-        if self._final is not None:
-            return self._final
-        try:
-            with self.connected() as client:
-                known = {job["id"]: job for job in scheduler_plugin.status(client)["jobs"]}
-            if self._plan.id not in known:
-                raise ClusterError("The cluster no longer knows the job.")
-            state = {name: value for name, value in known[self._plan.id].items() if name != "folder"}
-        except (ClusterError, OSError) as error:
-            state = progress.at_end(self.report(f"{error} "))
-        if state["state"] not in scheduler_plugin.ACTIVE:
-            self._final = state
-        return state
+    def cancel(self) -> None:
+        if not self.done():
+            with self._connected() as client:
+                scheduler_plugin.halt(client, self.id)
 
-    def report(self, cause: str = "") -> Report:
+    def _follow(self, deadline: float) -> None:
+        with self._connected():
+            super()._follow(deadline)
+
+    def _progress(self) -> Progress:
+        progress = self._final_progress or self._ask_progress()
+        self._final_progress = None if progress.active else progress
+        return progress
+
+    def _ask_progress(self) -> Progress:
+        """From the scheduler, or else from the report."""
+        try:
+            with self._connected() as client:
+                jobs = scheduler_plugin.status(client).jobs
+            if self.id in jobs:
+                return jobs[self.id].progress
+            cause = "The cluster no longer knows the job."
+        except ClusterError as error:
+            cause = str(error)
+        return JobState.of_report(self._load_report(f"{cause[0].upper()}{cause[1:]} ")).progress()
+
+    def _report(self) -> Report:
+        report = self._final_report = self._final_report or self._load_report()
+        if traceback := report.to_dict().get("traceback"):
+            raise ClusterError(f"Job {self.id} was stopped by {report.to_dict()['stopped']}\n{traceback}")
+        return report
+
+    def _load_report(self, cause: str = "") -> Report:
         with suppress(RequestError):
-            if (report := Report.load(self._plan.folder)).to_dict()["job"] == self._plan.id:
+            if (report := Report.load(self._folder)).to_dict()["job"] == self.id:
                 return report
         raise ClusterError(
-            f"{cause}{self._plan.folder} has no report of job {self._plan.id}. If `lidar-dask status` still shows it "
+            f"{cause}{self._folder} has no report of job {self.id}. If `lidar-dask status` still shows it "
             "running, use Report.load once it ends. Otherwise submit it again, which resumes it."
         )
-
-    def cancel(self) -> None:
-        if self.progress()["state"] in scheduler_plugin.ACTIVE:
-            with self.connected() as client:
-                scheduler_plugin.cancel(client, self._plan.id)
 
 
 async def _start(plan: Plan, dask_scheduler: Any) -> None:
@@ -83,23 +98,10 @@ async def _start(plan: Plan, dask_scheduler: Any) -> None:
 def _start_here(plan: Plan, address: str, security: Any) -> None:
     """Called in the scheduler's process, off its event loop."""
     driver = Driver(plan)
-    try:
-        client = Client(address, security=security, set_as_default=False)
-    except BaseException:
-        driver.folder.release()
-        raise
+    driver.start(lambda: Client(address, security=security, set_as_default=False), close_client=True)
     _drivers[plan.id] = driver
     driver.result.add_done_callback(lambda _: _drivers.pop(plan.id))
-    scheduler_plugin.publish(
-        client,
-        {
-            "job": plan.id,
-            "client": client.id,
-            "folder": text.printable(plan.folder),
-            "progress": driver.journal.progress(),
-        },
-    )
-    driver.start(client, client.close)
+    driver.announced.wait()
 
 
 def stop_all() -> None:

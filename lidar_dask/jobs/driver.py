@@ -1,209 +1,253 @@
 """Runs one job from start to report, on a thread of the client or, when detached, of the scheduler."""
 
-import os
 import threading
 import time
+import traceback
 from collections.abc import Callable
-from concurrent.futures import CancelledError, Future
-from typing import Any
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 
 from distributed import Client
-from distributed.comm import CommClosedError
 
 from .. import text
 from ..cluster import scheduler_plugin
-from ..errors import OutputError
-from ..planning.layout import lay_out
+from ..cluster.launch import OwningClient
+from ..errors import ClusterLostError, OutputError
+from ..planning.layout import Layout, lay_out
+from ..planning.location_cache import LocationCache
 from ..planning.plan import Plan
-from ..reporting.report import Report
-from ..tiles.halo import Location
-from . import tasks
-from .folder import Folder
-from .journal import Journal
-from .schedule import Schedule
-from .submitter import ClusterLost
-from .tasks import Outcome
+from ..reporting.records import Status
+from ..reporting.report import Report, save_report
+from ..reporting.state import JobState, record_of
+from ..storage import store_for
+from ..tiles.footprints import main_box
+from ..tiles.location import Location
+from ..tiles.task import TileResult
+from .outcome import Outcome
+from .schedule import enrich_tiles, locate_tiles
+from .submitter import Submitter
+from .tasks import CANCELLED
 
-CHECK_IN_SECONDS = 1.0
+CHECK_IN_SECONDS = 1.0  # at the latest; also whenever a tile has changed
+TILES_WORTH_CACHING = 100  # with more, their locations are saved before the job goes on, in case it is killed
+NO_LOCKS = "The output folder's file system has no locks, so a second job there would not be refused."
 
 
 class Interrupted(Exception):
-    pass
+    """Leaves the job without waiting for the tiles in hand."""
 
 
 class Driver:
     def __init__(self, plan: Plan) -> None:
-        """Takes the output folder, or refuses."""
-        self.plan = plan
-        self.folder = Folder(plan.folder, plan.id)
-        try:
+        """Claims the output folder, or refuses."""
+        self._plan = plan
+        self._claim = store_for(plan.folder).claim(plan.folder, plan.id)
+        with ExitStack() as on_error:
+            on_error.callback(self._claim.release)
             plan.inspect_outputs()  # again, now that no other job can add any
-        except BaseException:
-            self.folder.release()
-            raise
-        self._cached = self.folder.read_places(plan.settings.units)
-        self.journal = Journal(plan, self._publish)
+            self._cache = LocationCache(plan)
+            self.state = JobState.of_plan(plan)
+            on_error.pop_all()
+        self.state.notes += [] if self._claim.exclusive else [NO_LOCKS]
         self.result: Future[Report] = Future()
-        self._at_once = False
-        self._checked_in, self._alone, self._may_start = 0.0, False, False
+        self.announced = threading.Event()  # set once the scheduler knows the job, or the job has ended
+        self._locations: dict[int, Location | None] = {}
+        self._failed_context: dict[int, Outcome] = {}
+        self._at_once = self._alone = self._may_submit = False
+        self._checked_in = 0.0
         self._in_hand: set[int] | None = None
-        self._bad_context: dict[int, Outcome] = {}
-        self._places: dict[int, Location | None] = {}
 
-    def start(self, client: Client, cleanup: Callable[[], Any] | None = None, work: Any = tasks) -> None:
-        """`cleanup` runs when the tasks are over, before the folder is tidied and released."""
-        self.client, self._cleanup = client, cleanup
-        self.graph = Schedule(client, self.plan, self, work)
-        threading.Thread(target=self._main, name=f"lidar-dask-job-{self.plan.id}", daemon=True).start()
+    def start(self, connect: Callable[[], Client], close_client: bool) -> None:
+        try:
+            self.client, self._close_client = connect(), close_client
+        except BaseException:
+            self._claim.release()
+            raise
+        threading.Thread(target=self._main, name=f"lidar-dask-job-{self.state.id}", daemon=True).start()
 
     def stop(self, reason: str, at_once: bool = False) -> None:
         """Starts no more tiles. Those in hand finish, unless `at_once`."""
-        self.journal.stopped = self.journal.stopped or reason
+        self.state.stop(reason)
         self._at_once |= at_once
+
+    # From start to end
 
     def _main(self) -> None:
         try:
             try:
-                report = self._run()
+                self._run()
             finally:
-                try:
-                    if self._cleanup is not None:
-                        self._cleanup()
-                finally:
-                    self.folder.release()
+                report = self._close()
         except BaseException as error:  # noqa: BLE001  (raised again in whoever waits for the job)
             self.result.set_exception(error)
         else:
             self.result.set_result(report)
+        self.announced.set()
 
-    def _run(self) -> Report:
-        journal = self.journal
-        if not self.folder.locked:
-            journal.notes.append(
-                "The output folder's file system has no locks, so a second job there would not be refused."
-            )
+    def _run(self) -> None:
+        """However it returns or raises, the state has ended."""
         try:
             scheduler_plugin.install(self.client)
-            self._locate()
-            if not journal.stopped:
-                self._enrich()
+            self._check_in()
+            self.announced.set()
+            submitter = Submitter(self.client, self.state.id, self)
+            self._locate(submitter)
+            if not self.state.stop_reason:
+                self._enrich(submitter)
         except Interrupted:
-            pass  # the reason is in the journal
-        except (ClusterLost, OutputError) as error:
+            pass  # whoever stopped the job gave the reason
+        except (ClusterLostError, OutputError) as error:
             self.stop(str(error))
-        except (CancelledError, CommClosedError, ConnectionError):
-            self.stop("the cluster went away.")
-        if not any(entry["status"] == "pending" for entry in journal.entries.values()):
-            journal.stopped = ""
-        report = journal.close()
-        try:
-            self._remember_places()
-            journal.save(report)
-        except OutputError as error:
-            journal.notes.append(f"The report could not be written. {error}")
-        if not getattr(self.client, "owned", None):  # whoever hears of the end may submit again at once
-            self.folder.release()
-        self._publish({"progress": journal.progress()})
-        return report
+        except BaseException as error:
+            if self.client.status == "running":
+                self.state.abort(f"an unexpected {error!r}. This is a bug; please report it.", traceback.format_exc())
+                raise
+            self.stop(scheduler_plugin.CLUSTER_GONE)  # a client that closes during a call raises errors of many kinds
+        self.state.end()
 
-    def _locate(self) -> None:
-        plan, journal = self.plan, self.journal
-        journal.announce(self.client.id, {})
+    def _close(self) -> Report:
+        """Saves the report, and gives up the folder and the client."""
+        with ExitStack() as last:  # its steps run in reverse, each even if the others fail
+            if self._close_client and isinstance(self.client, OwningClient):
+                last.callback(self._claim.release)  # once no worker is left to write there
+                last.callback(self.client.close)
+            else:
+                if self._close_client:
+                    last.callback(self.client.close)
+                last.callback(self._announce_end)
+                last.callback(self._claim.release)  # first, since whoever hears of the end may submit again at once
+            try:
+                self._cache.save(self._locations, unfinished=self.state.has_pending_tiles)
+                save_report(self.state.report())
+            except OutputError as error:
+                self.state.notes.append(f"The report could not be written. {error}")
+        return self.state.report()
+
+    def _announce_end(self) -> None:
+        with suppress(ClusterLostError):  # then nobody is left to tell
+            self._check_in()
+
+    # The two phases
+
+    def _locate(self, submitter: Submitter) -> None:
+        plan, state = self._plan, self.state
         known: dict[int, Location | None] = {}
-        alone = not plan.settings.halo or len(plan.tiles) == 1
         for number, tile in enumerate(plan.tiles):
             if tile.error:
                 self._fail_to_locate(number, Outcome(error=tile.error))
-            elif tile.existing is not None:
-                recorded = Location(tile.existing.input["digest"], tile.existing.footprint)
-                known[number] = self._cached.get(tile.path, recorded)
-            elif alone:
-                self._places[number] = None
+            elif plan.needs_locating(tile):
+                known[number] = self._cache.last_known(tile)
             else:
-                known[number] = self._cached.get(tile.path)
-        journal.to_locate = len(known)
-        for number, outcome in self.graph.locate(known):
-            journal.located += 1
+                self._locations[number] = None
+        state.to_locate = len(known)
+        for number, outcome in locate_tiles(submitter, plan, known):
+            state.located += 1
             if outcome.error:
                 self._fail_to_locate(number, outcome)
             else:
-                journal.prepared(number, outcome)
-                self._places[number] = outcome.value
-        if len(known) > 100:
-            self._remember_places()
+                self._add_cost(number, outcome)
+                self._locations[number] = outcome.value
+        if len(known) > TILES_WORTH_CACHING:
+            self._cache.save(self._locations, unfinished=True)
 
-    def _remember_places(self) -> None:
-        """Of context tiles, which have no output to keep them; and of all, while the job is unfinished."""
-        tiles = self.plan.tiles
-        places = self._cached | {tiles[number].path: place for number, place in self._places.items() if place}
-        if not any(entry["status"] == "pending" for entry in self.journal.entries.values()):
-            places = {tile.path: places[tile.path] for tile in tiles if tile.context and tile.path in places}
-        self.folder.write_places(self.plan.settings.units, places)
-
-    def _enrich(self) -> None:
-        plan, journal, places = self.plan, self.journal, self._places
-        layout = lay_out(plan, places)
-        journal.start_computing()
-        journal.announce(self.client.id, {number: place.footprint for number, place in places.items() if place})
-        for number, notes in layout.notes.items():
-            if number in journal.entries:
-                journal.entries[number]["notes"] += notes
-        lost = [tile.name for number, tile in enumerate(plan.tiles) if number not in places and tile.claimed is None]
-        if lost and plan.settings.halo and layout.orders:
-            journal.notes.append(f"Tiles next to {text.some(lost)} may lack a halo. Mend that, and run the job again.")
-        for number, outcome in self._bad_context.items():
-            if number in layout.missed or (layout.orders and plan.tiles[number].claimed is None):
-                journal.settle(number, "failed", outcome)
-            else:
-                journal.notes.append(f"The context tile {plan.tiles[number].name} was not needed. {outcome.error}")
-        for number, missing in layout.kept.items():
-            journal.settle(number, "kept", missing=missing)
-        for number, outcome in self.graph.enrich(layout, places):
-            missing = list(layout.orders[number].missing)
-            for lender, loan in outcome.lenders.items():
-                if not loan.error:
-                    journal.prepared(lender, loan)
-                    continue
-                missing.append(plan.tiles[lender].name)
-                self._fail(lender, loan)
+    def _enrich(self, submitter: Submitter) -> None:
+        plan, state = self._plan, self.state
+        layout = lay_out(plan, self._locations)
+        state.start_running()
+        self._record_layout(layout)
+        for number, outcome in enrich_tiles(submitter, plan, layout):
+            missing = list(layout.tasks[number].missing)
+            for neighbour, cut in outcome.neighbours.items():
+                if cut.error:
+                    missing.append(plan.tiles[neighbour].name)
+                    self._fail(neighbour, cut)
+                else:
+                    self._add_cost(neighbour, cut)
             if outcome.error:
                 self._fail(number, outcome)
             elif outcome.value is None:
-                journal.settle(number, "kept", outcome)
+                self._settle(number, Status.KEPT, outcome)
             else:
-                journal.settle(number, "done", outcome, missing)
+                self._settle(number, Status.DONE, outcome, missing)
+
+    # Recording what happened
+
+    def _record_layout(self, layout: Layout) -> None:
+        tiles, state = self._plan.tiles, self.state
+        for number, location in layout.locations.items():
+            if location.footprint:
+                state.place(number, main_box(location.footprint))
+        for number in layout.notes.keys() & state.tiles.keys():
+            state.tiles[number].notes += layout.notes[number]
+        unplaced = [t.name for number, t in enumerate(tiles) if number not in self._locations and not t.claimed_box]
+        if unplaced and self._plan.settings.halo and layout.tasks:
+            state.notes.append(
+                f"Tiles next to {text.some(unplaced)} may lack a halo. Mend that, and run the job again."
+            )
+        for number, outcome in self._failed_context.items():
+            if number in layout.missed or (layout.tasks and tiles[number].claimed_box is None):
+                self._settle(number, Status.FAILED, outcome)
+            else:
+                state.notes.append(f"The context tile {tiles[number].name} was not needed. {outcome.error}")
+        for number, missing in layout.kept.items():
+            state.settle(number, Status.KEPT, missing=missing)
 
     def _fail_to_locate(self, number: int, outcome: Outcome) -> None:
-        if self.plan.tiles[number].context and not self._stops(number, outcome):
-            self._bad_context[number] = outcome  # it fails the job only if a tile needs it
+        if self._plan.tiles[number].context and not self._stops_job(number, outcome):
+            self._failed_context[number] = outcome  # it fails the job only if a tile needs it
         else:
             self._fail(number, outcome)
 
     def _fail(self, number: int, outcome: Outcome) -> None:
-        if self._stops(number, outcome):
+        if self._stops_job(number, outcome):
             self.stop(outcome.error or "")
         else:
-            self.journal.settle(number, "failed", outcome)
+            self._settle(number, Status.FAILED, outcome)
 
-    def _stops(self, number: int, outcome: Outcome) -> bool:
-        """A worker that cannot see the files would fail tiles faster than the others can do them."""
-        return outcome.stops_job or (outcome.unseen and os.path.exists(self.plan.tiles[number].path))
+    def _stops_job(self, number: int, outcome: Outcome) -> bool:
+        """A worker that cannot see files which we can would fail tiles faster than the others can do them."""
+        if not outcome.not_visible:
+            return outcome.stops_job
+        path = self._plan.tiles[number].path
+        status = store_for(path).stat(path)
+        return status is not None and status.readable
 
-    def may_start(self, alone: bool, busy: bool) -> bool:
+    def _settle(self, number: int, status: Status, outcome: Outcome, missing: list[str] | None = None) -> None:
+        state = self.state
+        if number not in state.tiles:
+            state.add_tile(number, record_of(self._plan.tiles[number]))
+        record = state.tiles[number]
+        if record.status == Status.FAILED:
+            return
+        state.settle(number, status, outcome.error, missing)
+        self._add_cost(number, outcome)
+        record.engine, record.worker = outcome.engine, outcome.worker
+        if isinstance(result := outcome.value, TileResult):
+            record.halo_points, record.output_bytes = result.halo_points, result.output_bytes
+            record.decoder, record.encoder = result.decoder, result.encoder
+            if result.footprint:
+                state.place(number, main_box(result.footprint))
+
+    def _add_cost(self, number: int, outcome: Outcome) -> None:
+        if number in self.state.tiles:
+            self.state.tiles[number].add_cost(outcome.meter)
+
+    # What the submitter asks
+
+    def may_submit(self, alone: bool, busy: bool) -> bool:
         if self._at_once:
             raise Interrupted
-        if time.monotonic() - self._checked_in > CHECK_IN_SECONDS or alone != self._alone:
-            self._checked_in, self._alone = time.monotonic(), alone
-            stopped, self._may_start = scheduler_plugin.check_in(self.client, self.journal.progress(), alone, busy)
-            if stopped:
-                self.stop(stopped)
-        return self._may_start
+        if self.state.has_changed or alone != self._alone or time.monotonic() - self._checked_in > CHECK_IN_SECONDS:
+            self._check_in(alone, busy)
+        return self._may_submit
 
     def last_tiles(self) -> set[int] | None:
-        if self.journal.stopped and self._in_hand is None:
-            self._in_hand = scheduler_plugin.halt(self.client, self.plan.id, self.journal.stopped)
+        if self.state.stop_reason and self._in_hand is None:
+            self._in_hand = scheduler_plugin.halt(self.client, self.state.id) or set()
         return self._in_hand
 
-    def _publish(self, news: dict[str, Any]) -> None:
-        if self.client.status == "running":
-            scheduler_plugin.publish(self.client, {"job": self.plan.id, **news})
+    def _check_in(self, alone: bool = False, busy: bool = False) -> None:
+        permission = scheduler_plugin.check_in(self.client, self.state.take_update(), alone, busy)
+        self._checked_in, self._alone, self._may_submit = time.monotonic(), alone, permission.may_submit
+        if not permission.admits_tiles:
+            self.stop(CANCELLED)

@@ -1,47 +1,53 @@
-"""Hands parts of a task's result from worker to worker. As a Dask dependency, all of it would go to every reader."""
+"""Hands border strips from the worker that cut them to the worker that needs them.
 
-import asyncio
+One task cuts the strips for all of a tile's neighbours. As a Dask dependency, all of them would go to each neighbour.
+"""
+
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, replace
 
-from dask.typing import Key
 from distributed import Worker
-from distributed.protocol import to_serialize
-from distributed.utils import sync
 
-OPERATION = "lidar_dask_parts"
+from ..cluster import compat
+from ..cluster.compat import Key
+from ..cluster.scheduler_plugin import Holders
+from ..machine.metrics import Meter
+from .outcome import Outcome
+
+OPERATION = "lidar_dask_strips"
 ANSWER_SECONDS = 20
-Holders = dict[Key, list[str]]  # the workers that have each result
 
 
-def offer(worker: Worker, part_of: Callable[[Any, int], Any]) -> None:
-    """From now on, the worker answers `fetch` with `part_of(result, number)`."""
+@dataclass(frozen=True)
+class HeldStrips:
+    """The task whose result holds a tile's strips, and what it takes to cut them again if that is lost."""
 
-    def parts(keys: list[Key], number: int) -> Any:
-        return to_serialize({key: part_of(worker.data[key], number) for key in keys if key in worker.data})
-
-    worker.handlers[OPERATION] = parts
-
-
-def fetch(worker: Worker, holders: Holders, number: int) -> dict[Key, Any]:
-    """Called in a task. Leaves out the results that no worker can give now, as after a worker's death."""
-    return sync(worker.loop, _fetch, worker, holders, number) if holders else {}
+    key: Key
+    path: str
+    digest: str
 
 
-async def _fetch(worker: Worker, holders: Holders, number: int) -> dict[Key, Any]:
-    by_holder = defaultdict(list)
+def offer(worker: Worker) -> None:
+    """From now on, the worker answers `fetch`."""
+
+    def strips(keys: list[Key], number: int) -> dict[Key, Outcome]:
+        held = compat.held_results(worker, keys)
+        return {key: strip_for(number, cut) for key, outcomes in held.items() for cut in outcomes.values()}
+
+    compat.offer_on_worker(worker, OPERATION, strips)
+
+
+def strip_for(number: int, cut: Outcome) -> Outcome:
+    """One neighbour's strip, or None, out of all that a task cut. The task's cost travels with the first strip."""
+    strips = cut.value or {}
+    return replace(cut, value=strips.get(number), meter=cut.meter if next(iter(strips), None) == number else Meter())
+
+
+def fetch(worker: Worker, holders: Holders, number: int) -> dict[Key, Outcome]:
+    """From a task: the strips for tile `number`. Those that no worker can give now, as after a death, are left out."""
+    keys = defaultdict(list)
     for key, addresses in holders.items():
         if addresses:
-            by_holder[addresses[0]].append(key)
-
-    async def ask(holder: str) -> dict[Key, Any]:
-        if holder == worker.address and OPERATION in worker.handlers:
-            return worker.handlers[OPERATION](by_holder[holder], number).data
-        try:
-            async with asyncio.timeout(ANSWER_SECONDS):
-                return await getattr(worker.rpc(holder), OPERATION)(keys=by_holder[holder], number=number) or {}
-        except OSError:  # timeouts too
-            return {}
-
-    return {key: part for parts in await asyncio.gather(*map(ask, by_holder)) for key, part in parts.items()}
+            keys[addresses[0]].append(key)
+    answers = compat.call_workers(worker, OPERATION, {own: (keys[own], number) for own in keys}, ANSWER_SECONDS)
+    return {key: strip for answer in answers for key, strip in answer.items()}

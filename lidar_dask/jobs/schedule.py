@@ -7,87 +7,103 @@ last neighbour is done. Dask sees no dependencies, so it gives each task to the 
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
-from distributed import Client, Future
+from distributed import Future
 
 from ..planning.layout import Layout
 from ..planning.plan import Plan
-from ..tiles.halo import Location
+from ..tiles.location import Location
 from . import tasks
-from .submitter import Overseer, Submitter, Task
-from .tasks import HeldStrips, Outcome
+from .halo_exchange import HeldStrips
+from .outcome import Outcome
+from .submitter import Submitter, Task
 
 # Locating is so quick that on a large cluster a task for each tile would swamp the scheduler.
 THREADS_PER_LOCATED, MOST_LOCATED = 8, 8
+CUT_STRIPS = "cut_strips"
 
 
-class Schedule:
-    def __init__(self, client: Client, plan: Plan, overseer: Overseer, work: Any = tasks) -> None:
-        """`work` has the three tasks."""
-        self._window, self._plan, self._work = Submitter(client, plan.id, overseer), plan, work
-        self.most_loans = 0
+def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | None]) -> Iterator[tuple[int, Outcome]]:
+    """Yields each tile's outcome as it comes. `known` has the tiles to locate, with where each was last time."""
+    pending = deque(known)
 
-    def locate(self, known: dict[int, Location | None]) -> Iterator[tuple[int, Outcome]]:
-        plan, pending = self._plan, deque(known)
+    def next_task() -> Task | None:
+        threads = max(1, submitter.threads)
+        size = min(MOST_LOCATED, threads // THREADS_PER_LOCATED, len(pending) // (3 * threads))  # few at the end
+        numbers = [pending.popleft() for _ in range(min(max(1, size), len(pending)))]
+        calls = {n: partial(tasks.locate, plan.settings, plan.tiles[n].path, known[n]) for n in numbers}
+        return Task("locate", dict(calls)) if calls else None
 
-        def take() -> Task | None:
-            threads = max(1, self._window.threads)
-            size = min(MOST_LOCATED, threads // THREADS_PER_LOCATED, len(pending) // (3 * threads))  # few at the end
-            numbers = [pending.popleft() for _ in range(min(max(1, size), len(pending)))]
-            calls = {n: partial(self._work.locate, plan.settings, plan.tiles[n].path, known[n]) for n in numbers}
-            return Task("locate", dict(calls)) if calls else None
+    for _, number, outcome in submitter.run(next_task):
+        yield number, outcome
 
-        for _, number, outcome in self._window.run(take):
-            yield number, outcome
 
-    def enrich(self, layout: Layout, places: dict[int, Any]) -> Iterator[tuple[int, Outcome]]:
-        plan = self._plan
-        borrowers: dict[int, list[int]] = defaultdict(list)
-        for number, lenders in layout.lenders.items():
-            for lender in lenders:
-                borrowers[lender].append(number)
-        uncut = deque(borrowers)
-        lacking = {number: len(lenders) for number, lenders in layout.lenders.items()}
-        ready = deque(number for number, count in lacking.items() if not count)
-        owed = {lender: len(numbers) for lender, numbers in borrowers.items()}
-        held: dict[int, Future] = {}
-        failed: dict[int, Outcome] = {}
+def enrich_tiles(submitter: Submitter, plan: Plan, layout: Layout) -> Iterator[tuple[int, Outcome]]:
+    """Yields each tile's outcome as it comes."""
+    sweep = _Sweep(plan, layout)
+    try:
+        for kind, number, outcome in submitter.run(sweep.next_task):
+            if kind == CUT_STRIPS:
+                sweep.strips_cut(number, outcome)
+            else:
+                sweep.enriched(number)
+                yield number, outcome
+    finally:
+        sweep.release_strips()
 
-        def loan(lender: int) -> HeldStrips | Outcome:
-            return failed.get(lender) or HeldStrips(held[lender].key, plan.tiles[lender].path, places[lender].digest)
 
-        def take() -> Task | None:
-            if ready:
-                number = ready.popleft()
-                loans = {lender: loan(lender) for lender in layout.lenders[number]}
-                work = partial(self._work.enrich, plan.settings, plan.id, number, layout.orders[number], loans)
-                return Task("enrich", {number: work})
-            if uncut:
-                lender = uncut.popleft()
-                wants = {number: places[number].footprint for number in borrowers[lender]}
-                work = partial(self._work.lend, plan.settings, plan.tiles[lender].path, places[lender], wants)
-                return Task("lend", {lender: work}, stays=True)
-            return None
+class _Sweep:
+    """Which tiles have all their strips, and which strips are still needed."""
 
-        try:
-            for kind, number, outcome in self._window.run(take):
-                if kind == "enrich":
-                    for lender in layout.lenders[number]:
-                        owed[lender] -= 1
-                        if not owed[lender] and lender in held:
-                            held.pop(lender).release()
-                    yield number, outcome
-                    continue
-                if outcome.error:
-                    failed[number] = outcome
-                else:
-                    held[number] = outcome.value
-                    self.most_loans = max(self.most_loans, len(held))
-                for borrower in borrowers[number]:
-                    lacking[borrower] -= 1
-                    if not lacking[borrower]:
-                        ready.append(borrower)
-        finally:
-            for future in held.values():
-                future.release()
+    def __init__(self, plan: Plan, layout: Layout) -> None:
+        self._plan, self._layout = plan, layout
+        self._receivers: dict[int, list[int]] = defaultdict(list)  # for each tile, those that need its strips
+        for number, neighbours in layout.neighbours.items():
+            for neighbour in neighbours:
+                self._receivers[neighbour].append(number)
+        self._uncut = deque(self._receivers)
+        self._strips_awaited = {number: len(neighbours) for number, neighbours in layout.neighbours.items()}
+        self._receivers_left = {number: len(receivers) for number, receivers in self._receivers.items()}
+        self._ready = deque(number for number, count in self._strips_awaited.items() if not count)
+        self._held: dict[int, Future] = {}
+        self._failed: dict[int, Outcome] = {}
+
+    def next_task(self) -> Task | None:
+        plan, layout = self._plan, self._layout
+        if self._ready:
+            number = self._ready.popleft()
+            sources = {neighbour: self._source(neighbour) for neighbour in layout.neighbours[number]}
+            return Task("enrich", {number: partial(tasks.enrich, plan.settings, number, layout.tasks[number], sources)})
+        if self._uncut:
+            number = self._uncut.popleft()
+            footprints = {receiver: layout.locations[receiver].footprint for receiver in self._receivers[number]}
+            cut = partial(
+                tasks.cut_strips, plan.settings, plan.tiles[number].path, layout.locations[number], footprints
+            )
+            return Task(CUT_STRIPS, {number: cut}, stays_on_worker=True)
+        return None
+
+    def _source(self, number: int) -> HeldStrips | Outcome:
+        if number in self._failed:
+            return self._failed[number]
+        return HeldStrips(self._held[number].key, self._plan.tiles[number].path, self._layout.locations[number].digest)
+
+    def strips_cut(self, number: int, outcome: Outcome) -> None:
+        if outcome.error:
+            self._failed[number] = outcome
+        else:
+            self._held[number] = outcome.value
+        for receiver in self._receivers[number]:
+            self._strips_awaited[receiver] -= 1
+            if not self._strips_awaited[receiver]:
+                self._ready.append(receiver)
+
+    def enriched(self, number: int) -> None:
+        for neighbour in self._layout.neighbours[number]:
+            self._receivers_left[neighbour] -= 1
+            if not self._receivers_left[neighbour] and neighbour in self._held:
+                self._held.pop(neighbour).release()
+
+    def release_strips(self) -> None:
+        for future in self._held.values():
+            future.release()

@@ -1,4 +1,4 @@
-"""Feeds tasks to the cluster a few at a time, so that the scheduler holds a job's front and not the whole job."""
+"""Feeds tasks to the cluster a few at a time, so that the scheduler never holds the whole job."""
 
 import queue
 import time
@@ -12,7 +12,11 @@ from typing import Protocol
 from dask import delayed
 from distributed import Client, Future, KilledWorker
 
-from .tasks import Outcome
+from ..cluster import compat
+from ..cluster.launch import OwningClient
+from ..cluster.scheduler_plugin import CLUSTER_GONE, patiently
+from ..errors import ClusterLostError
+from .outcome import Outcome
 
 POLL_SECONDS = 0.25
 FETCH_SECONDS = 3
@@ -25,37 +29,33 @@ KILLED = (
 Outcomes = dict[int, Outcome]  # by tile number
 
 
-class ClusterLost(Exception):
-    pass
+class Supervisor(Protocol):
+    """What the submitter asks of its job, in every round of its loop."""
 
-
-class Overseer(Protocol):
-    """Both are asked often."""
-
-    def may_start(self, alone: bool, busy: bool) -> bool:
-        """Whether tasks may start now. See `Isolation.ask`."""
+    def may_submit(self, alone: bool, busy: bool) -> bool:
+        """Whether tasks may be submitted now. The arguments are those of `Isolation.ask`."""
 
     def last_tiles(self) -> set[int] | None:
-        """Once the job has been stopped: the tiles in hand."""
+        """None while the job goes on. Once it is stopped, the tiles in hand, which may finish."""
 
 
 @dataclass(frozen=True)
 class Task:
     kind: str
     calls: dict[int, Callable[[], Outcome]]  # by tile number
-    stays: bool = False  # its result stays on the worker, for as long as the Future that stands for its value
+    stays_on_worker: bool = False  # if so, its outcome's value is a Future, which keeps the result there
 
 
 class Submitter:
-    def __init__(self, client: Client, job: str, overseer: Overseer) -> None:
-        self._client, self._job, self._overseer = client, job, overseer
+    def __init__(self, client: Client, job: str, supervisor: Supervisor) -> None:
+        self._client, self._job, self._supervisor = client, job, supervisor
         self._submitted = self.threads = 0
-        self._counted, self._staffed = 0.0, time.monotonic()
+        self._counted_threads, self._had_workers = 0.0, time.monotonic()
 
-    def run(self, take: Callable[[], Task | None]) -> Iterator[tuple[str, int, Outcome]]:
-        """Runs what `take` gives, until it has nothing and nothing is running. Yields kind, tile and outcome.
+    def run(self, next_task: Callable[[], Task | None]) -> Iterator[tuple[str, int, Outcome]]:
+        """Runs tasks until `next_task` has none and none is running. Yields each one's kind, tile and outcome.
 
-        When a worker dies, Dask blames every task on it. Those run again alone, once all others have drained.
+        When a worker dies, Dask blames every task on it. These suspects run again one by one, with nothing else.
         """
         running: dict[Future, Task] = {}
         suspects: deque[Task] = deque()
@@ -65,13 +65,13 @@ class Submitter:
             while True:
                 self._check([])
                 batch: list[Task] = []
-                trial = bool(suspects or (alone and running))
-                waits = not self._overseer.may_start(trial, bool(running))
-                if (in_hand := self._overseer.last_tiles()) is not None:
+                isolating = bool(suspects or (alone and running))
+                waits = not self._supervisor.may_submit(isolating, bool(running))
+                if (in_hand := self._supervisor.last_tiles()) is not None:
                     self._withdraw(running, in_hand)
                     waits = False
-                elif not waits and not trial:
-                    batch, alone = self._fill(take, len(running)), False
+                elif not waits and not isolating:
+                    batch, alone = self._fill(next_task, len(running)), False
                 elif not waits and not running:
                     batch, alone = [suspects.popleft()], True
                 for task, future in zip(batch, self._submit(batch), strict=True):
@@ -91,10 +91,10 @@ class Submitter:
             if running and self._client.status == "running":
                 self._client.cancel(list(running))
 
-    def _fill(self, take: Callable[[], Task | None], running: int) -> list[Task]:
+    def _fill(self, next_task: Callable[[], Task | None], running: int) -> list[Task]:
         room, batch = TASKS_PER_THREAD * self.threads + 1 - running, list[Task]()
         if room > self.threads // 4:  # each submission has a cost of its own
-            while len(batch) < room and (task := take()):
+            while len(batch) < room and (task := next_task()):
                 batch.append(task)
         return batch
 
@@ -102,7 +102,7 @@ class Submitter:
         lazy = []
         for task in batch:
             self._submitted += 1
-            key = (f"{task.kind}-{self._job}0", self._submitted)  # Dask takes a last word with a digit for an id
+            key = (f"{task.kind}-{self._job}0", self._submitted)  # the digit makes Dask group tasks by their kind
             lazy.append(delayed(partial(_call, task.calls), name=task.kind, traverse=False)(dask_key_name=key))
         return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
 
@@ -120,24 +120,23 @@ class Submitter:
         for future in done:
             if future.status == "error":
                 results[future] = _failure(future)
-            elif running[future].stays:
+            elif running[future].stays_on_worker:
                 results[future] = dict.fromkeys(running[future].calls, Outcome(future))
         wanted = [future for future in done if future not in results]
         try:
             if wanted:
-                fetch = partial(self._client.gather, wanted, direct=False, asynchronous=True)
-                results.update(zip(wanted, self._client.sync(fetch, callback_timeout=FETCH_SECONDS), strict=True))
-        except (TimeoutError, KilledWorker):  # a worker died holding a result, which Dask makes again
+                results.update(zip(wanted, compat.gather_within(self._client, wanted, FETCH_SECONDS), strict=True))
+        except (OSError, KilledWorker):  # the scheduler is stalled, or a worker died and Dask makes its results again
             for future in wanted:
                 future.add_done_callback(finished.put)
         for future in results:
-            if future.status == "error" or not running[future].stays:
+            if future.status == "error" or not running[future].stays_on_worker:
                 future.release()
         return results
 
     def _withdraw(self, running: dict[Future, Task], in_hand: set[int]) -> None:
         """Cancels every task that cannot lead to an output any more."""
-        idle = [future for future, task in running.items() if task.stays or in_hand.isdisjoint(task.calls)]
+        idle = [future for future, task in running.items() if task.stays_on_worker or in_hand.isdisjoint(task.calls)]
         for future in idle:
             del running[future]
         if idle:
@@ -145,14 +144,14 @@ class Submitter:
 
     def _check(self, done: list[Future]) -> None:
         if self._client.status != "running" or any(future.cancelled() for future in done):
-            raise ClusterLost("the cluster went away.")
+            raise ClusterLostError(CLUSTER_GONE)
         now = time.monotonic()
-        if now - self._counted > 1:
-            self.threads, self._counted = sum(self._client.nthreads().values()), now
+        if now - self._counted_threads > 1:
+            self.threads, self._counted_threads = sum(patiently(self._client, self._client.nthreads).values()), now
         if self.threads:
-            self._staffed = now
-        elif getattr(self._client, "owned", None) and now - self._staffed > RESTART_SECONDS:
-            raise ClusterLost("the workers died, and did not start again. See `lidar-dask doctor`.")
+            self._had_workers = now
+        elif isinstance(self._client, OwningClient) and now - self._had_workers > RESTART_SECONDS:
+            raise ClusterLostError("the workers died, and did not start again. See `lidar-dask doctor`.")
 
 
 def _call(calls: dict[int, Callable[[], Outcome]]) -> Outcomes:
@@ -164,6 +163,8 @@ def _failure(future: Future) -> Outcome | None:
     error = future.exception()
     if isinstance(error, KilledWorker):
         return None
+    if isinstance(error, ClusterLostError):
+        return Outcome(error=str(error), stops_job=True)
     if isinstance(error, ImportError):
         return Outcome(error=f"A worker lacks a package ({error}). Install lidar-dask on every worker.", stops_job=True)
     where = traceback.extract_tb(future.traceback())[-1:]

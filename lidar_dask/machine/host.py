@@ -65,7 +65,7 @@ _idle: deque[mmap.mmap] = deque(maxlen=16)
 
 
 def recycled_bytes(size: int) -> np.ndarray:
-    """Memory that an earlier tile has touched. Fresh pages cost more than reading a file into them."""
+    """A buffer that reuses an earlier tile's pages. Faulting in fresh ones takes longer than reading a file does."""
     if size not in RECYCLED_SIZES:
         return np.empty(size, np.uint8)
     try:

@@ -37,8 +37,11 @@ class Meter:
         yield
         self.spans.append((name, start, time.time()))
 
+    def seconds(self) -> dict[str, float]:
+        """By stage. Time in which several threads were in one stage counts once."""
+        return {stage: round(covered([span[1:] for span in self.spans if span[0] == stage]), 6) for stage in STAGES}
+
     def stats(self) -> dict[str, Any]:
-        """The public form. A stage's time counts once where several threads are in it."""
-        seconds = {stage: covered([span[1:] for span in self.spans if span[0] == stage]) for stage in STAGES}
+        """The public form."""
         counters = {name: value for name, value in vars(self).items() if name != "spans"}
-        return {"seconds": {stage: round(value, 6) for stage, value in seconds.items()}, **counters}
+        return {"seconds": self.seconds(), **counters}

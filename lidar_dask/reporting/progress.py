@@ -1,41 +1,58 @@
-"""A job's progress in words, alike on the terminal, in notebooks and on the dashboard."""
+"""A job's progress, alike on the terminal, in notebooks, in `status` and on the dashboard."""
 
+from dataclasses import asdict, dataclass
+from enum import StrEnum
 from typing import Any
 
 from .. import text
-from .report import Report
 
 
-def at_end(report: Report) -> dict[str, Any]:
-    """The progress of a job of which only the report is left."""
-    data = report.to_dict()
-    points = {
-        status: [0 if tile["context"] else tile["points"] for tile in report.tiles if tile["status"] == status]
-        for status in ("done", "kept", "failed", "pending")
-    }
-    return {
-        "id": data["job"],
-        "state": "stopped" if data["stopped"] else "failed" if points["failed"] else "done",
-        "tiles": len(report.tiles),
-        **{status: len(points[status]) for status in ("done", "kept", "failed")},
-        "points_done": sum(points["done"]),
-        "points_left": sum(points["pending"]),
-        "points_per_second": sum(points["done"]) / data["seconds"] or None,
-        "seconds": data["seconds"],
-        "seconds_left": 0.0,
-    }
+class Phase(StrEnum):
+    LOCATING = "locating"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"  # it ran to its end, and some tiles failed
+    STOPPED = "stopped"
 
 
-def finished(progress: dict[str, Any]) -> int:
-    return progress["done"] + progress["kept"] + progress["failed"]
+@dataclass(frozen=True)
+class Progress:
+    """A job at one moment. The fields are the keys of `Job.progress()`, which docs/formats.md describes."""
 
+    id: str
+    state: Phase
+    tiles: int
+    done: int
+    kept: int
+    failed: int
+    located: int
+    to_locate: int
+    points_done: int
+    points_left: int
+    points_per_second: float | None
+    seconds: float
+    seconds_left: float | None
 
-def describe(progress: dict[str, Any]) -> str:
-    if progress["state"] == "locating":
-        return f"locating tiles, {progress['located']:,}/{progress['to_locate']:,}"
-    parts = [progress["state"], f"{finished(progress):,}/{progress['tiles']:,} tiles"]
-    parts += [f"{progress['failed']:,} failed"] if progress["failed"] else []
-    if progress["points_per_second"]:
-        parts.append(f"{text.points(progress['points_per_second'])} points/s")
-        parts += [f"{text.duration(progress['seconds_left'])} left"] if progress["state"] == "running" else []
-    return ", ".join(parts)
+    @property
+    def active(self) -> bool:
+        return self.state in (Phase.LOCATING, Phase.RUNNING)
+
+    @property
+    def finished(self) -> int:
+        return self.done + self.kept + self.failed
+
+    def to_dict(self) -> dict[str, Any]:
+        values = asdict(self) | {"state": self.state.value}
+        if self.state != Phase.LOCATING:
+            del values["located"], values["to_locate"]
+        return values
+
+    def __str__(self) -> str:
+        if self.state == Phase.LOCATING:
+            return f"locating tiles, {self.located:,}/{self.to_locate:,}"
+        parts = [self.state.value, f"{self.finished:,}/{self.tiles:,} tiles"]
+        parts += [f"{self.failed:,} failed"] if self.failed else []
+        if self.points_per_second:
+            parts.append(f"{text.points(self.points_per_second)} points/s")
+            parts += [f"{text.duration(self.seconds_left)} left"] if self.state == Phase.RUNNING else []
+        return ", ".join(parts)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .. import text
 from ..errors import RequestError
 from ..machine.metrics import STAGES
+from ..storage import store_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +29,7 @@ class Report:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":
-        """From an output folder, or from the report's own file."""
+        """Reads the report in an output folder, or a report's file."""
         file = Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)
         try:
             data = json.loads(file.read_bytes())
@@ -122,6 +123,12 @@ class Report:
             .to_html(max_rows=MOST_SHOWN, index=False, float_format="%.3f", na_rep="")
         )
         return "".join(f"<p>{html.escape(line)}</p>" for line in self._lines()) + table
+
+
+def save_report(report: Report) -> None:
+    path = os.path.join(report.to_dict()["folder"], FILE_NAME)
+    with store_for(path).create(path) as file:
+        file.write(0, [json.dumps(report.to_dict(), indent=1).encode()])
 
 
 def _shortened(lines: list[str]) -> list[str]:

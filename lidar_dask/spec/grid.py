@@ -69,7 +69,7 @@ class Frame:
 
 
 def common_frame(frames: Sequence[Frame], unit: Triple) -> Frame:
-    """The coarsest grid that holds every frame's points exactly, else the fine grid. The first frame leads."""
+    """The coarsest grid that holds every frame's points exactly, else the fine grid, at the first frame's origin."""
     steps, origins = np.array([frame.step for frame in frames]), np.array([frame.origin for frame in frames])
     chosen = []
     for axis in range(3):

@@ -126,7 +126,7 @@ class Recipe:
 
     @property
     def ground_reach(self) -> float:
-        """The same for a ground point."""
+        """How far from a point a ground point can change its features."""
         return max(self.reach, table.GROUND_REACH if Needs.HEIGHT in self.needs else 0.0)
 
     @property

@@ -119,7 +119,7 @@ def _paths(value: Any) -> tuple[str, ...]:
 
 
 def _address(value: Any) -> str:
-    """To Dask, a port alone would mean every interface."""
+    """A port alone is put on loopback. Dask would take it to mean every interface."""
     host, _, port = str(value).strip().rpartition(":")
     if not (port.isascii() and port.isdigit() and int(port) < 65536):
         raise ValueError("give HOST:PORT, or a port alone")
@@ -150,8 +150,10 @@ class Settings:
         (), _several(_length, 1, table.MAX_SCALES), "M", "neighbourhood radius in metres: 1 or 0.5,1,2"
     )
     ground_classes: tuple[int, ...] = _option((2,), _CLASSES, "N,N", "classes that are ground (default: 2)")
-    ignore_classes: tuple[int, ...] = _option((), _CLASSES, "N,N", "classes that are nobody's neighbour")
-    ignore_withheld: bool = _option(False, _switch, "", "withheld points are nobody's neighbour")
+    ignore_classes: tuple[int, ...] = _option(
+        (), _CLASSES, "N,N", "classes that get NaN, and are left out of neighbourhoods"
+    )
+    ignore_withheld: bool = _option(False, _switch, "", "withheld points get NaN, and are left out of neighbourhoods")
     units: str | None = _option(
         None, _choice(*METRES_PER_UNIT), "m|ft|us-ft", "unit of the coordinates (default: from the file)"
     )

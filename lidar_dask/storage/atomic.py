@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..errors import OutputError
 
@@ -30,17 +30,21 @@ def _file_system(device: int) -> str | None:
 
 
 class PartialFile:
-    def __init__(self, path: Path, descriptor: int) -> None:
-        self.path, self.descriptor = path, descriptor
+    def __init__(self, folder: Path, descriptor: int) -> None:
+        self.folder, self._descriptor = str(folder), descriptor
         serial = _file_system(os.fstat(descriptor).st_dev) in SERIAL_FILE_SYSTEMS
         self._turn = threading.Lock() if serial else nullcontext()
 
     def clear(self) -> None:
-        os.ftruncate(self.descriptor, 0)
-        os.lseek(self.descriptor, 0, os.SEEK_SET)
+        os.ftruncate(self._descriptor, 0)
+        os.lseek(self._descriptor, 0, os.SEEK_SET)
+
+    def stream(self) -> BinaryIO:
+        """For a library that writes the file from start to end."""
+        return open(self._descriptor, "wb", closefd=False)
 
     def size(self) -> int:
-        return os.fstat(self.descriptor).st_size
+        return os.fstat(self._descriptor).st_size
 
     def write(self, offset: int, buffers: Sequence[Any]) -> int:
         """Writes byte buffers end to end, and returns where they stop. Safe from several threads."""
@@ -48,7 +52,7 @@ class PartialFile:
         first = 0
         while first < len(views):
             with self._turn:
-                written = os.pwritev(self.descriptor, views[first : first + MAX_BUFFERS], offset)
+                written = os.pwritev(self._descriptor, views[first : first + MAX_BUFFERS], offset)
             offset += written
             while first < len(views) and written >= len(views[first]):
                 written -= len(views[first])
@@ -68,12 +72,12 @@ def partial_file(final: str | Path, job: str | None = None) -> Iterator[PartialF
     path = folder / PATTERN.replace("*", secrets.token_hex(8))
     try:
         with open(path, "xb+", buffering=0) as file:
-            yield PartialFile(path, file.fileno())
+            yield PartialFile(folder, file.fileno())
             os.fsync(file.fileno())
-        if job is not None and not claim(folder, job).exists():
+        if job is not None and not claim_file(folder, job).exists():
             raise OutputError(
-                f"On {os.uname().nodename}, {folder} is not in this job's hands. Every worker must see the same "
-                "folder there, and nothing else may clear it or write to it."
+                f"On {os.uname().nodename}, {folder} lacks this job's claim file. Every worker must see the same "
+                "folder at that path, and nothing else may clear it or write to it."
             )
         os.replace(path, final)
     except OSError as error:
@@ -90,11 +94,11 @@ def partial_file(final: str | Path, job: str | None = None) -> Iterator[PartialF
             path.unlink()
 
 
-def claim(folder: Path, job: str) -> Path:
+def claim_file(folder: Path, job: str) -> Path:
     return folder / CLAIMS.replace("*", job)
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Claims go first, so that a task that has just found its own then loses its file."""
+    """Claims go first: a task that saw its claim a moment ago then finds its partial file gone, and fails."""
     for path in chain(folder.glob(CLAIMS), folder.glob(PATTERN)):
         path.unlink(missing_ok=True)

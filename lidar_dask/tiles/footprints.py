@@ -1,4 +1,4 @@
-"""Where tiles lie, and who borders whom. A tile's place comes from its points, since headers can be wrong."""
+"""Footprints: the boxes that hold a tile's points, and which tiles come near each other."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ def cell_shifts(frame: Frame) -> list[int]:
     return [min(max(math.ceil(math.log2(CELL_METRES / abs(step))), 0), 31) for step in frame.step[:2]]
 
 
-def footprint(cells: np.ndarray, frame: Frame) -> Footprint:
+def from_cells(cells: np.ndarray, frame: Frame) -> Footprint:
     """From the integer boxes of the cells: one box for an ordinary tile, more for strays and odd shapes."""
     corners = cells[cells[:, 0] <= cells[:, 2]].reshape(-1, 2, 2) * frame.step[:2] + frame.origin[:2]
     groups = [np.sort(corners, axis=1).reshape(-1, 4)] if len(corners) else []
@@ -42,7 +42,7 @@ def hull(boxes: np.ndarray) -> np.ndarray:
 
 
 def _area(boxes: np.ndarray) -> np.ndarray:
-    """With a metre added, so that lines and single points count."""
+    """With a metre added to each side, so that lines and single points have an area too."""
     return (boxes[..., 2] - boxes[..., 0] + 1) * (boxes[..., 3] - boxes[..., 1] + 1)
 
 
@@ -92,7 +92,7 @@ def _touching(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _z_order(boxes: np.ndarray) -> np.ndarray:
-    """Of the centres' ranks, which a far stray cannot squeeze together."""
+    """Morton codes of the centres' ranks. With coordinates, one far stray would give all other boxes one code."""
     codes = np.zeros(len(boxes), np.int64)
     for axis in (0, 1):
         centres = boxes[:, axis] + boxes[:, 2 + axis]
@@ -103,12 +103,12 @@ def _z_order(boxes: np.ndarray) -> np.ndarray:
 
 
 def main_box(boxes: Footprint) -> list[float]:
-    """Where most of a tile is."""
+    """The largest box, which holds most of the tile."""
     return max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]), default=[0.0] * 4)
 
 
 def covers(boxes: Footprint, box: list[float]) -> bool:
-    """Whether they take up most of it."""
+    """Whether the boxes take up most of `box`."""
     own = np.reshape(boxes, (-1, 4))
     sides = (np.minimum(own[:, 2:], box[2:]) - np.maximum(own[:, :2], box[:2]) + 1).clip(0)
     return bool(sides.prod(axis=1).sum() > 0.75 * _area(np.array(box)))

@@ -1,149 +1,89 @@
-"""The three things done to a tile: locate it, lend its borders, and give it its features."""
+"""The three things done to a tile: locate it, cut strips for its neighbours' halos, and enrich it."""
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from ..compute.executor import Executor, Workload
-from ..engines.base import POINT_BYTES, Array, Points, Search, Session
-from ..formats import copc
-from ..formats.crs import read_crs
+from ..compute.executor import Executor
+from ..compute.memory import Workload, decoding_demand
+from ..engines.base import Array, Session
 from ..formats.extra_bytes import Schema
-from ..formats.provenance import Neighbour, Provenance
-from ..formats.records import check_count, with_records
-from ..formats.source import Source, read_source, stamp_of
 from ..machine.metrics import Meter
-from ..storage.atomic import PartialFile, partial_file
-from . import halo, sinks
+from ..storage import store_for
 from .footprints import Footprint
-from .halo import Halo, Location, Strip
-from .undefined import UndefinedCounter
-
-OUTSIDE = "Points lie outside the header's bounds: the header is wrong, which is harmless, or the file is damaged."
-
-
-@dataclass(frozen=True)
-class TileTask:
-    """One output to make."""
-
-    path: str
-    name: str
-    output: str
-    format: str
-    settings: dict[str, Any]  # as recorded in the output
-    place: Location | None = None
-    neighbours: list[Neighbour] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
-    fields: list[list[str]] = field(default_factory=list)
-    relies_on: list[str] = field(default_factory=list)  # neighbours without which the present output is better
-    job: str | None = None
+from .halo import Halo, Strip, select_strips
+from .location import Location, find_location
+from .reader import InputTile
+from .sinks import Output, Sink
+from .stages import Batch, Stage, stages_for
+from .task import TileResult, TileTask
 
 
-def _read(path: str, digest: str | None, meter: Meter) -> Source:
-    with meter.stage("read"):
-        return read_source(path, digest)
+def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[Strip]) -> TileResult:
+    """The path of a tile: read, add the halo, index, run the stages over batches, and write to a sink."""
+    digest = task.location.digest if task.location else None
+    tile = InputTile.read(executor, meter, task.path, digest).ready_to_copy(executor, meter)
+    halo = Halo(tile, strips)
+    output = Output(tile, task.format, Schema.of(tile.source.header, tile.recipe.columns))
+    wide = halo.wide or executor.is_wide(halo.metric)
+    workload = Workload(tile.recipe, len(tile) + len(halo), wide, output.row_bytes, tile.source)
+
+    def index(session: Session) -> tuple[Footprint, Array, list[Stage]]:
+        holder = executor.holder(session, workload)
+        points = tile.decode(session, holder)
+        location = task.location or find_location(holder, tile, [(tile.all_chunks, points)])
+        points = halo.add_to(holder, points)
+        search = executor.index(session, workload, points, halo.metric, len(tile), spill_folder=file.folder)
+        tags = points.tags[: len(tile)]
+        return location.footprint, tags, stages_for(session, tile.recipe, search, tags)
+
+    def compute(session: Session) -> tuple[Footprint, list[str]]:
+        footprint, tags, stages = index(session) if len(tile) else ([], np.empty(0, np.uint8), [])
+        with output.sink(session, file, task.provenance(tile, footprint, executor.engine.name)) as sink:
+            for rows in sink.batches(workload.batch_rows(session)):
+                _run_batch(session, Batch(rows, tags[rows]), stages, sink)
+        return footprint, [note for stage in stages for note in stage.notes()]
+
+    with store_for(task.output).create(task.output, task.job) as file:
+        footprint, notes = executor.run(compute, meter, workload.demand())
+        size, flushing = file.size(), time.time()
+    meter.spans.append(("write", flushing, time.time()))
+    meter.notes += [*tile.notes, *output.schema.notes, *notes]
+    return TileResult(len(halo), size, tile.codec.name, output.encoder(executor.engine.name), footprint)
+
+
+def _run_batch(session: Session, batch: Batch, stages: list[Stage], sink: Sink) -> None:
+    with session.turn():
+        for stage in stages:
+            stage.apply(batch)
+        write = sink.encode(batch)
+    write()
+    session.meter.batches += 1
 
 
 def locate(executor: Executor, meter: Meter, path: str, known: Location | None) -> Location:
-    """Decodes nothing if the file is still the one that was `known`."""
-    stamp = stamp_of(path)
+    """Decodes nothing if the file is still the one that was `known`, and reads nothing if its stamp shows that."""
+    with store_for(path).open(path) as file:
+        stamp = file.stamp
     if known is not None and stamp and stamp == known.stamp:
         return known
-    source = _read(path, None, meter)
-    if known is not None and known.digest == source.digest:
-        return replace(known, stamp=stamp)
-    crs = read_crs(source.header, executor.recipe.units)
-
-    def work(session: Session) -> Location:
-        return halo.locate(session, source, crs, halo.stream(session, source, executor.recipe, flat=True))
-
-    return replace(executor.run(work, meter, *halo.streaming_demand(source)), stamp=stamp)
-
-
-def lend(executor: Executor, meter: Meter, path: str, place: Location, wants: dict[int, Footprint]) -> dict[int, Strip]:
-    source = _read(path, place.digest, meter)
-    crs = read_crs(source.header, executor.recipe.units)
-    work = partial(halo.cut_strips, source=source, place=place, crs=crs, recipe=executor.recipe, wants=wants)
-    return executor.run(work, meter, *halo.streaming_demand(source))
-
-
-def enrich(executor: Executor, meter: Meter, order: TileTask, strips: Sequence[Strip]) -> dict[str, Any]:
-    """Writes the output, and returns its part of the report."""
-    recipe = executor.recipe
-    source = _read(order.path, order.place.digest if order.place else None, meter)
-    check_count(source)
-    count, crs = source.header.count, read_crs(source.header, recipe.units)
-    schema = Schema.of(source.header, recipe.columns)
-    with meter.stage("decode"):
-        source = with_records(source, executor.host_share)
-    around = Halo(halo.frame_of(source, crs), crs, strips)
-    wide = around.wide or executor.is_wide(around.metric)
-    load = Workload(count + len(around), sinks.row_bytes(source, order.format, len(recipe.columns)), wide)
-
-    def work(file: PartialFile, session: Session) -> tuple[Footprint, list[str]]:
-        file.clear()
-        search, tags, footprint = _index(executor, session, source, order, around, load, str(file.path.parent))
-        rows = UndefinedCounter(session, recipe, search, tags)
-        identity = {"name": order.name, "digest": source.digest}
-        made = Provenance(
-            order.settings, identity, footprint, order.neighbours, order.missing, executor.engine.name, order.fields
+    tile = InputTile.read(executor, meter, path, None)
+    if known is None or known.digest != tile.source.digest:
+        known = executor.run(
+            lambda session: find_location(session, tile, tile.decode_in_parts(session, xy_only=True)),
+            meter,
+            decoding_demand(tile.source),
         )
-        output = sinks.Output(source, crs, schema, order.format, made)
-        sinks.write(session, file, output, rows, tags, executor.batch_rows(session, load, search))
-        return footprint, rows.notes()
-
-    with partial_file(order.output, order.job) as file:
-        least, most = executor.demand(load)
-        decoding = 2 * len(source.data) + POINT_BYTES * count
-        footprint, notes = executor.run(
-            partial(work, file), meter, max(least, decoding), most + halo.streaming_demand(source)[1]
-        )
-        size, flushing = file.size(), time.time()
-    meter.spans.append(("write", flushing, time.time()))
-    meter.notes += [
-        *source.header.notes,
-        *crs.notes,
-        *schema.notes,
-        *copc.notes(source.header, source.hierarchy),
-        *notes,
-    ]
-    spliced = sinks.splices(source, order.format)
-    return {
-        "halo_points": len(around),
-        "output_bytes": size,
-        "decoder": "gpu" if executor.engine.decodes(source) else "host",
-        "encoder": f"{executor.engine.name} splice" if spliced else "host",
-        "footprint": footprint,
-    }
+    return replace(known, stamp=stamp)
 
 
-def _index(
-    executor: Executor, session: Session, source: Source, order: TileTask, around: Halo, load: Workload, folder: str
-) -> tuple[Search | None, Array, Footprint]:
-    """Decodes the tile and indexes it with its halo: on the engine if it fits, else piece by piece from the host."""
-    recipe, crs, count = executor.recipe, read_crs(source.header, executor.recipe.units), source.header.count
-    if not count:
-        return None, np.empty(0, np.uint8), []
-    fits = executor.fits(session, load) and (
-        not session.splits or len(source.data) + POINT_BYTES * count < 0.7 * session.memory
+def cut_strips(
+    executor: Executor, meter: Meter, path: str, location: Location, neighbours: dict[int, Footprint]
+) -> dict[int, Strip]:
+    """The tile's part of each neighbour's halo."""
+    tile = InputTile.read(executor, meter, path, location.digest)
+    return executor.run(
+        lambda session: select_strips(session, tile, location, neighbours), meter, decoding_demand(tile.source)
     )
-    whole = slice(0, len(source.chunks))
-    if fits:
-        worker, points = session, session.decode(source, whole, recipe)
-    else:
-        parts = (
-            Points(session.to_host(p.xyz), session.to_host(p.tags)) for _, p in halo.stream(session, source, recipe)
-        )
-        worker, points = executor.on_host(session), halo.joined(np, list(parts))
-    footprint = (order.place or halo.locate(worker, source, crs, [(whole, points)])).footprint
-    extent = worker.inspect(points.xyz)
-    if not source.header.holds(extent.low, extent.high):
-        session.meter.notes.append(OUTSIDE)
-    points = around.around(worker, points)
-    if fits:
-        return executor.search(session, points, around.metric), points.tags[:count], footprint
-    return executor.search_in_pieces(session, points, count, around.metric, folder), points.tags[:count], footprint

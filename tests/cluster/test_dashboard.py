@@ -4,18 +4,23 @@ import json
 import os
 import shutil
 import time
+from dataclasses import replace
 
 import pytest
 
 from lidar_dask import connect, start_cluster, submit
-from lidar_dask.cluster import scheduler_plugin
+from lidar_dask.cluster import monitor, scheduler_plugin
 from lidar_dask.cluster.dashboard import Page, bottleneck
 from lidar_dask.machine.metrics import STAGES
+from lidar_dask.reporting.records import Status, TileRecord
+from lidar_dask.reporting.state import JobState
+from lidar_dask.reporting.update import Update
 
 from ..lasfiles import Raw, patch
 from ..processes import meddling, row_of_tiles, serving, until
 
 MODEL = "Bokeh.documents[0].get_model_by_name"
+DONE = TileRecord(input="a.laz", output="b.laz", context=False, points=1, status=Status.DONE)
 HOSTILE = "<img src=x onerror=document.title=1>"
 
 
@@ -100,26 +105,27 @@ while task == "enrich" and len(list(here.parent.glob("<*/*.laz"))) > 1 and not (
     ],
 )
 def test_the_limit_in_words(slow, codec, words):
-    tile = {"seconds": dict.fromkeys(STAGES, 0.01) | {slow: 1}, "engine": "gpu", "decoder": codec, "encoder": codec}
+    seconds = dict.fromkeys(STAGES, 0.01) | {slow: 1}
+    tile = replace(DONE, seconds=seconds, engine="gpu", decoder=codec, encoder=codec)
     assert bottleneck([tile]).startswith(f"Limited by {words}")
 
 
 def test_the_history_is_bounded(client):
     scheduler_plugin.install(client)
-    progress = {"id": "", "state": "done", "tiles": 1, "done": 1, "kept": 0, "failed": 0, "points_per_second": 1}
     for job in range(30):
-        scheduler_plugin.publish(client, {"job": str(job), "client": "", "folder": "", "progress": progress})
+        state = JobState(str(job), "", {}, [], 0, {0: DONE}, ended=time.time())
+        scheduler_plugin.check_in(client, state.take_update())
     for tile in range(100):
-        scheduler_plugin.publish(client, {"job": "29", "tile": tile, "status": "done", "progress": progress})
-    jobs = client.cluster.scheduler.plugins[scheduler_plugin.NAME].jobs
-    assert len(jobs) == scheduler_plugin.MAX_ENDED_JOBS and len(jobs["29"].recent) == scheduler_plugin.MAX_RECENT_TILES
+        scheduler_plugin.check_in(client, Update("", state.progress(), settled={tile: DONE}))
+    jobs = client.cluster.scheduler.plugins[scheduler_plugin.NAME].monitor.jobs
+    assert len(jobs) == monitor.MAX_ENDED_JOBS and len(jobs["29"].recent) == monitor.MAX_RECENT_TILES
 
 
 @pytest.mark.gpu
 def test_real_gpu_figures_reach_the_page(tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 4, 500_000)
     with start_cluster(vram_limit="4GB", dashboard_address="127.0.0.1:0") as client:
-        page, end = Page(client.cluster.scheduler.plugins[scheduler_plugin.NAME]), time.monotonic() + 60
+        page, end = Page(client.cluster.scheduler.plugins[scheduler_plugin.NAME].monitor), time.monotonic() + 60
         while time.monotonic() < end and not (page._summary.text and max(page._gpus.data["busy"][0]) > 0):
             assert submit(tiles, tmp_path / "out", client=client, k=100, overwrite=True).wait().ok
             client.sync(_updated, page)

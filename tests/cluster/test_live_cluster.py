@@ -14,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster, Security
 
 from lidar_dask import ClusterError, Report, connect, start_cluster, submit
-from lidar_dask.reporting.progress import at_end
+from lidar_dask.reporting.state import JobState
 
 from ..processes import SLOWLY, cli, contents, group_of, meddling, row_of_tiles, serving, started, until
 
@@ -82,7 +82,11 @@ def test_detached_jobs_share_a_cluster_and_can_be_cancelled(run, tmp_path):
         with connect(cluster.file) as client:
             job = submit(tiles, tmp_path / "short", client=client, detach=True)
             report = job.wait(120)
-        assert job.done() and job.wait() is report and job.progress().keys() == at_end(report).keys()
+        assert (
+            job.done()
+            and job.wait() is report
+            and job.progress().keys() == JobState.of_report(report).progress().to_dict().keys()
+        )
         assert report.ok and contents(tmp_path / "short") == contents(tmp_path / "calm")
 
         long, short = status(cluster.file)["jobs"]

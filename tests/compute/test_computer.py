@@ -10,8 +10,9 @@ import pytest
 from scipy.spatial import cKDTree
 
 from lidar_dask import FeatureComputer, RequestError, compute_features
-from lidar_dask.compute import executor, partition
+from lidar_dask.compute import memory, partition
 from lidar_dask.machine import host
+from lidar_dask.tiles.task import TileTask
 
 from ..clouds import street, write_las
 from ..conftest import HAS_GPU, WHY_NO_GPU
@@ -25,7 +26,7 @@ def on_host(columns):
 @pytest.fixture
 def tight(monkeypatch):
     """Makes a few thousand points as much of a load on 32 MB as millions are on a real card."""
-    monkeypatch.setattr(executor, "SORT_BYTES", 14_000)
+    monkeypatch.setattr(memory, "SORT_BYTES", 14_000)
     monkeypatch.setattr(partition, "BLOCK_ROWS", 700)
     monkeypatch.setattr(partition, "COPIED_ROWS", 100)
 
@@ -100,7 +101,7 @@ def test_out_of_memory_is_retried_and_noted(gpu):
             raise MemoryError("somebody else took it")
         return allocate(size)
 
-    computer._executor.engine.allocator = flaky
+    computer._executor.engine._allocator = flaky
     assert_identical(computer.compute(xyz), compute_features(xyz, device=gpu))
     assert "retried with smaller pieces" in computer.stats["notes"][0]
 
@@ -117,11 +118,14 @@ def test_use_stays_flat_over_hundreds_of_tiles(tmp_path):
 
     def use_after(tiles):
         for number in range(tiles):
-            pipeline.enrich(
-                own, Meter(), pipeline.TileTask(str(paths[number % 3]), "a", str(tmp_path / "out"), "laz", {}), []
-            )
+            pipeline.enrich(own, Meter(), TileTask(str(paths[number % 3]), "a", str(tmp_path / "out"), "laz", {}), [])
         pool = cupy.get_default_memory_pool()
-        return pool.used_bytes(), pool.total_bytes(), own.engine.buffers.size, psutil.Process().memory_info().rss
+        return (
+            pool.used_bytes(),
+            pool.total_bytes(),
+            own.engine._device.buffers.size,
+            psutil.Process().memory_info().rss,
+        )
 
     before, after = use_after(15), use_after(200)
     assert after[:3] == before[:3] and after[3] < before[3] + 30e6

@@ -6,11 +6,13 @@ import pytest
 
 from lidar_dask.bench.octree import write_copc
 from lidar_dask.compute.executor import Executor
+from lidar_dask.engines.base import Demand
 from lidar_dask.errors import TileError
 from lidar_dask.formats.source import read_outline, read_source
 from lidar_dask.machine.metrics import Meter
 from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
+from lidar_dask.tiles.task import TileTask
 
 from ..clouds import make_las, street, write_las
 from ..conftest import DATA, HAS_GPU
@@ -29,10 +31,12 @@ def decode(path, device):
     executor, source = Executor(Settings.of({"device": device, **options})), read_source(str(path))
 
     def work(session):
-        points = session.decode(source, slice(0, len(source.chunks)), executor.recipe)
+        points = executor.engine.codec_for(source).decode(
+            session, source, slice(0, len(source.chunks)), executor.recipe
+        )
         return session.to_host(points.xyz), session.to_host(points.tags)
 
-    return executor.run(work, Meter(), 1 << 26, 1 << 28)
+    return executor.run(work, Meter(), Demand(1 << 26, 1 << 28))
 
 
 def assert_decodes_like_laspy(path, device):
@@ -94,12 +98,17 @@ def test_encodes_like_lazrs(device, tmp_path, seed):
     counts = [count] if seed % 2 == 0 or count < 3 else [1, count // 2, count - count // 2 - 1]
     chunks = Raw(rechunk(tmp_path / "a.laz", counts)).chunks()[1]
 
+    executor = Executor(Settings.of({"device": device}))
+    codec = executor.engine.codec_for(read_source(str(tmp_path / "a.laz")))
+
     def work(session):
         tags = session.upload((channels << 4).astype(np.uint8))
-        sizes, layers = session.encode(session.upload(values.view(np.float32)), tags, np.cumsum([0, *counts]))
+        sizes, layers = codec.encode_layers(
+            session, session.upload(values.view(np.float32)), tags, np.cumsum([0, *counts])
+        )
         return sizes, session.to_host(layers)
 
-    sizes, layers = Executor(Settings.of({"device": device})).run(work, Meter(), 1 << 26, 1 << 26)
+    sizes, layers = executor.run(work, Meter(), Demand(1 << 26, 1 << 26))
     expected = [layer for _, chunk in chunks for layer in layers_of(chunk, 66, 45)[9:]]
     assert sizes.ravel().tolist() == list(map(len, expected))
     assert layers.tobytes() == b"".join(expected)
@@ -122,7 +131,7 @@ def _layered_samples():
             outline = read_outline(str(path))
         except TileError:
             continue
-        if outline.is_layered:
+        if outline.can_splice:
             found.append(pytest.param(path, outline.header.count, id=path.name))
     return found
 
@@ -186,7 +195,7 @@ def test_damaged_chunks_fail_only_their_tile(device, tmp_path, seed):
             pipeline.enrich(
                 executor,
                 Meter(),
-                pipeline.TileTask(str(tmp_path / "b.laz"), "b.laz", str(tmp_path / "c.laz"), "laz", {}),
+                TileTask(str(tmp_path / "b.laz"), "b.laz", str(tmp_path / "c.laz"), "laz", {}),
                 [],
             )
         except TileError as error:

@@ -19,6 +19,7 @@ from lidar_dask.formats.source import read_source
 from lidar_dask.machine.metrics import Meter
 from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
+from lidar_dask.tiles.task import TileTask
 
 from ..clouds import make_las, street, write_las
 from ..lasfiles import Raw, patch
@@ -29,7 +30,7 @@ SPARE_MEMORY, CPU_SECONDS = 1 << 30, 60
 def enrich(path, format="laz"):
     executor = Executor(Settings.of({"device": "cpu", "features": "normal_z"}))
     fields = [["x", "float64"]] if format == "parquet" else []
-    pipeline.enrich(executor, Meter(), pipeline.TileTask(str(path), "a", f"{path}.out", format, {}, fields=fields), [])
+    pipeline.enrich(executor, Meter(), TileTask(str(path), "a", f"{path}.out", format, {}, fields=fields), [])
 
 
 def capped(function, *arguments):

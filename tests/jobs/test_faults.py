@@ -36,7 +36,7 @@ if (task, name) == ("enrich", "t03.laz") and not (here / "died").exists():
     assert_tidy(tmp_path / "out", job[1])
 
 
-@pytest.mark.parametrize("tasks", [("enrich",), ("lend", "enrich"), ("locate",)])
+@pytest.mark.parametrize("tasks", [("enrich",), ("cut_strips", "enrich"), ("locate",)])
 def test_a_tile_that_always_kills_its_worker(job, tmp_path, tasks):
     result = cli(*job[0], env=meddling(tmp_path / "meddle", f"if name == 't03.laz' and task in {tasks}: {KILL}"))
     report = Report.load(tmp_path / "out")

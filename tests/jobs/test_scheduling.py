@@ -13,7 +13,7 @@ from lidar_dask import RequestError, start_cluster, submit
 from lidar_dask.bench import simulation
 from lidar_dask.cluster import isolation
 from lidar_dask.jobs import halo_exchange, schedule, submitter
-from lidar_dask.jobs.job import start
+from lidar_dask.jobs.submit import start
 from lidar_dask.planning.plan import make_plan
 from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
@@ -68,14 +68,14 @@ def test_a_task_that_outlives_its_job_replaces_nothing(client, run, tmp_path, mo
         own.setattr(pipeline, "enrich", late)
         job = submit(tiles, tmp_path / "out", client=client, device="cpu", k=5)
         assert begun.wait(60)
-    job._driver.stop("interrupted.", at_once=True)
+    job.driver.stop("interrupted.", at_once=True)
     assert not job.wait().ok and run(tiles).ok
     before = contents(tmp_path / "out")
     go.set()
     assert ended.wait(60) and contents(tmp_path / "out") == before
 
 
-def test_jobs_take_turns_to_run_their_suspects(monkeypatch):
+def test_jobs_are_isolated_in_turn_to_run_their_suspects(monkeypatch):
     own = isolation.Isolation()
     steps = [  # job, alone, busy, and whether it may start tasks
         ("a", False, False, True),

@@ -10,11 +10,13 @@ import numpy as np
 import pytest
 
 from lidar_dask import Report, RequestError, submit
+from lidar_dask.cli import main
 from lidar_dask.cluster import scheduler_plugin
-from lidar_dask.engines.cpu.engine import CpuSession
-from lidar_dask.formats import provenance, source
+from lidar_dask.engines.host_codec import HostCodec
+from lidar_dask.formats import provenance
 from lidar_dask.jobs import tasks
-from lidar_dask.tiles import halo, pipeline
+from lidar_dask.storage import local
+from lidar_dask.tiles import pipeline, reader
 
 from ..clouds import street, write_las
 from ..lasfiles import Raw, patch
@@ -34,7 +36,7 @@ def test_nothing_is_redone_or_decoded(run, tiles, tmp_path, monkeypatch):
     assert statuses(run(tiles[:3], context=tiles[3])) == "done done done"
     (tmp_path / "out" / "_report.json").unlink()
     moved = shutil.copytree(tmp_path / "in", tmp_path / "moved")
-    monkeypatch.setattr(CpuSession, "decode", None)
+    monkeypatch.setattr(HostCodec, "decode", None)
     report = run(sorted(moved.iterdir())[:3], context=tiles[3], chunk_size=5, vram_limit="1GB")
     assert statuses(report) == "kept kept kept" and report.ok and len(report.outputs) == 3
     assert Report.load(tmp_path / "out").to_dict() == report.to_dict()
@@ -109,18 +111,18 @@ def test_a_namesake_in_the_context_is_missed_too(run, tiles, tmp_path):
     assert statuses(run(tiles[0])) == "kept"
 
 
-def test_a_neighbour_that_can_no_longer_lend_brings_no_seam(run, tiles, tmp_path):
+def test_a_neighbour_that_can_no_longer_be_cut_brings_no_seam(run, tiles, tmp_path):
     run(tiles)
     before, raw = contents(tmp_path / "out"), Raw(tiles[1])
     patch(tiles[1], raw.start + 8 + raw.length + 8, "<I", 9)
     assert statuses(run(tiles)) == "kept failed kept kept" and contents(tmp_path / "out") == before
 
 
-def test_failing_to_lend_fails_the_job(run, tiles, monkeypatch):
-    def lend(*arguments):
+def test_failing_to_cut_strips_fails_the_job(run, tiles, monkeypatch):
+    def cut_strips(*arguments):
         raise MemoryError("none left")
 
-    monkeypatch.setattr(pipeline, "lend", lend)
+    monkeypatch.setattr(pipeline, "cut_strips", cut_strips)
     report = run(tiles[:2])
     assert not report.ok and "none left" in str(report)
 
@@ -143,14 +145,14 @@ def test_cancelling_starts_no_more_tiles(client, tmp_path, monkeypatch):
         return real(*arguments)
 
     monkeypatch.setattr(pipeline, "enrich", enrich)
-    monkeypatch.setattr(source, "SETTLING_SECONDS", -1)
+    monkeypatch.setattr(local, "SETTLING_SECONDS", -1)
     job = submit(tiles, tmp_path / "out", client=client, device="cpu")
     until(lambda: len(begun) == 2)
     job.cancel()
-    until(lambda: client.cluster.scheduler.plugins[scheduler_plugin.NAME].jobs[job.id].stopped)
+    until(lambda: not client.cluster.scheduler.plugins[scheduler_plugin.NAME].monitor.jobs[job.id].admits_tiles)
     go.set()
     assert len(job.wait().outputs) == len(begun) == 2
-    monkeypatch.setattr(halo, "locate", None)  # the footprints were kept
+    monkeypatch.setattr(pipeline, "find_location", None)  # the footprints were kept
     assert submit(tiles, tmp_path / "out", client=client, device="cpu").wait().ok
 
 
@@ -176,7 +178,7 @@ def test_other_settings_and_other_files_need_overwrite(run, tiles, tmp_path):
     assert statuses(run(tiles, overwrite=True)) == "done done done done"
 
 
-def test_a_neighbour_found_damaged_only_when_it_lends(run, tiles):
+def test_a_neighbour_found_damaged_only_when_its_strips_are_cut(run, tiles):
     whole, raw = tiles[1].read_bytes(), Raw(tiles[1])
     patch(tiles[1], raw.start + 8 + raw.length + 8, "<I", 9)  # the size of the Z layer
     report = run(tiles)
@@ -187,13 +189,13 @@ def test_a_neighbour_found_damaged_only_when_it_lends(run, tiles):
 
 
 def test_an_input_that_changes_during_the_job(run, tiles, monkeypatch):
-    def lend_and_change(*arguments, real=pipeline.lend):
+    def cut_and_change(*arguments, real=pipeline.cut_strips):
         if arguments[2].endswith("t02.laz"):
             patch(tiles[3], 26, "4s", b"edit")
         return real(*arguments)
 
     with monkeypatch.context() as own:
-        own.setattr(pipeline, "lend", lend_and_change)
+        own.setattr(pipeline, "cut_strips", cut_and_change)
         report = run(tiles)
     assert report.tiles[3]["status"] == "failed" and "changed while the job ran" in report.tiles[3]["error"]
     assert statuses(run(tiles)) == "kept kept done done"
@@ -202,14 +204,14 @@ def test_an_input_that_changes_during_the_job(run, tiles, monkeypatch):
 def test_passing_faults_are_retried_and_lasting_ones_are_not(run, tiles, monkeypatch):
     calls = []
 
-    def flaky(path, digest, real=pipeline.read_source):
+    def flaky(path, digest, real=reader.read_source):
         calls.append(os.path.basename(path))
         if calls[-1] == "t00.laz" and calls.count("t00.laz") < 3:
             raise OSError(errno.ESTALE, "Stale file handle")
         return real(path, digest)
 
-    monkeypatch.setattr(pipeline, "read_source", flaky)
-    monkeypatch.setattr(tasks, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(reader, "read_source", flaky)
+    monkeypatch.setattr(tasks, "RETRY_PAUSES", (0, 0, 0))
     raw = Raw(tiles[1])
     patch(tiles[1], raw.start + 8 + raw.length, "<I", 9)
     report = run(tiles[:2], halo=False)
@@ -246,7 +248,7 @@ def test_an_unwritable_folder(run, tiles):
 
 def test_a_worker_that_cannot_see_a_file_says_so(run, tiles, monkeypatch):
     monkeypatch.setattr(
-        pipeline, "read_source", lambda path, digest, real=pipeline.read_source: real(path + ".gone", digest)
+        reader, "read_source", lambda path, digest, real=reader.read_source: real(path + ".gone", digest)
     )
     report = run(tiles)
     assert "Every worker must see it" in report.to_dict()["stopped"] and not report.failed
@@ -256,6 +258,14 @@ def test_a_file_that_is_gone_fails_alone(run, tiles, tmp_path):
     tiles[3].unlink()
     tiles[3].symlink_to(tmp_path / "nowhere")
     assert statuses(run(tiles)) == "done done done failed"
+
+
+def test_both_dry_runs_check_the_disk_space(tiles, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1, 1, 1000))
+    with pytest.raises(RequestError, match="need about"):
+        submit(tiles, tmp_path / "out", dry_run=True)
+    assert main(["submit", *map(str, tiles), "-o", str(tmp_path / "out"), "--dry-run"]) == 2
+    assert "need about" in capsys.readouterr().err
 
 
 def test_a_dry_run_writes_nothing(tiles, tmp_path):

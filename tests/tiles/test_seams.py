@@ -54,7 +54,7 @@ def halves(folder, **options):
     return steps, *cut(folder, steps, classes, steps[:, 0] > 1400, **options)
 
 
-def test_context_lends_points_and_gets_no_output(run, tmp_path):
+def test_context_gives_a_halo_and_gets_no_output(run, tmp_path):
     steps, paths, rows = halves(tmp_path / "in")
     report = run(paths[0], context=tmp_path / "in")
     assert [path.name for path in (tmp_path / "out").glob("*.laz")] == [paths[0].name] and len(report.tiles) == 1

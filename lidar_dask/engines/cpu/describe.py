@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...spec.features import MAX_NEIGHBOURS, NORMAL_STEPS, F
-from .jit import helper, kernel
+from ..jit import helper, kernel
 from .neighbours import NO_ROOM, Scratch, collect, keep_nearest, list_leaves
 from .shape import UNDEFINED, Shape, Symmetric, eigenvalues, entropy_of, normal_of, put_features, put_tensor_features
 from .tree import Tree, Vector, distance, greater, lesser, point_at

@@ -5,19 +5,18 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 
-from ...formats.records import read_points
-from ...formats.source import Source
 from ...machine import host
 from ...machine.metrics import Meter
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
-from ..base import Array, Consumer, Engine, Extent, NeighbourTable, Points, Search, Session
+from ..base import Array, Consumer, Demand, Engine, Extent, NeighbourTable, Points, Search, Session
+from ..host_codec import HostCodec
 from . import points as passes
-from .encode import encode_layers
 from .search import CpuSearch
 
 BLOCK_BYTES = 1 << 24
 BATCH_ROWS = 1 << 21
+MEMORY_SHARE = 8  # a call plans with one part in this many of the host's memory
 
 
 class CpuSession(Session):
@@ -27,7 +26,7 @@ class CpuSession(Session):
 
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
-        self.memory = host.memory() // 8
+        self.memory = host.memory() // MEMORY_SHARE
 
     def stage(self, name: str) -> AbstractContextManager[None]:
         return self.meter.stage(name)
@@ -54,10 +53,6 @@ class CpuSession(Session):
     def snap(self, xyz: np.ndarray, terms: np.ndarray, wide: bool) -> np.ndarray:
         return passes.snap(xyz, terms, wide)
 
-    def decode(self, source: Source, chunks: slice, recipe: Recipe, flat: bool = False) -> Points:
-        with self.stage("decode"):
-            return Points(*read_points(source, chunks, recipe, flat))
-
     def cell_boxes(self, xyz: np.ndarray, shifts: Sequence[int], boxes: np.ndarray) -> None:
         passes.bound_cells(xyz, shifts[0], shifts[1], boxes)
 
@@ -75,23 +70,17 @@ class CpuSession(Session):
     def split_columns(self, rows: np.ndarray, columns: Sequence[np.ndarray]) -> None:
         passes.split_columns(rows, columns)
 
-    def encode(self, rows: np.ndarray, tags: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with self.stage("encode"):
-            return encode_layers(rows, tags, starts)
-
 
 class CpuEngine(Engine):
     name = "cpu"
+    codecs = (HostCodec(),)
 
     def __init__(self) -> None:
         self.description = f"CPU, {host.cores()} threads"
 
     @contextmanager
-    def session(self, meter: Meter, least: int, most: int) -> Iterator[Session]:
+    def session(self, meter: Meter, demand: Demand) -> Iterator[Session]:
         yield CpuSession(meter)
-
-    def decodes(self, source: Source) -> bool:
-        return False
 
     def is_ruined(self) -> bool:
         return False

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .jit import helper
+from ..jit import helper
 from .tree import Tree, Vector, after, distance, gap, is_one_spot, point_at
 
 BUCKETS = 64

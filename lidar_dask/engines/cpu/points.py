@@ -9,7 +9,7 @@ from ...machine import host
 from ...spec.grid import DECIMAL_TOLERANCE, DECIMALS
 from ...spec.recipe import IGNORED
 from ..base import CELL_TABLE_SIDE, Extent, Points
-from .jit import kernel
+from ..jit import kernel
 
 BLOCK = 1 << 16  # rows that stay in the cache
 

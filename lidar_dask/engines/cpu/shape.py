@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...spec.features import FULL_HEIGHT, LINE_RATIO, NORMAL_NOISE, F
-from .jit import helper
+from ..jit import helper
 from .tree import Vector, greater, lesser
 
 Symmetric = tuple[float, float, float, float, float, float]  # xx, xy, xz, yy, yz, zz

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ...spec.recipe import GROUND
-from .jit import helper, kernel
+from ..jit import helper, kernel
 from .tree import Tree, Vector, after, distance, gap, greater, is_one_spot, point_at, squared
 
 

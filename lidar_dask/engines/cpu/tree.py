@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...machine import host
-from .jit import helper, kernel
+from ..jit import helper, kernel
 
 LEAF_SIZE = 24
 

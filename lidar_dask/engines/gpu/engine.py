@@ -1,4 +1,4 @@
-"""The GPU engine: gives each call a lane and a share of the memory."""
+"""The GPU engine: gives each call its own streams and a share of the memory."""
 
 import queue
 import threading
@@ -9,10 +9,11 @@ from functools import cache
 import cupy as cp
 import numpy as np
 
-from ...formats.source import Source
 from ...machine.metrics import Meter
 from ...spec.settings import Settings
-from ..base import Engine, Session
+from ..base import Demand, Engine, Session
+from ..host_codec import HostCodec
+from .codec import GpuCodec
 from .kernels import Kernel
 from .memory import Allocator, Budget, LimitingAllocator, limited_pool, rmm_pool_size, usable_bytes
 from .session import GpuSession
@@ -20,6 +21,7 @@ from .timing import record
 from .transfer import BufferPool, StreamSet
 
 PLANNED_SHARE = 0.9  # of a reservation; the rest is for rounding and small arrays
+SMALL_ARRAY_BYTES = 1 << 24  # added to every reservation
 TILES_COMPUTING = 3  # the encoder alone leaves most of the GPU idle
 CudaErrors = (cp.cuda.runtime.CUDARuntimeError, cp.cuda.driver.CUDADriverError)
 
@@ -39,7 +41,7 @@ class Device:
 device = cache(Device)
 
 
-def absence() -> str | None:
+def why_no_gpu() -> str | None:
     """Why CUDA offers no GPU, if it does not."""
     try:
         return None if cp.cuda.runtime.getDeviceCount() else "CUDA sees no GPU"
@@ -64,6 +66,7 @@ def self_test() -> dict[str, str | int | None]:
 
 class GpuEngine(Engine):
     name = "gpu"
+    codecs = (GpuCodec(), HostCodec())
 
     def __init__(self, settings: Settings, number: int | None = None) -> None:
         self._settings = settings
@@ -72,20 +75,19 @@ class GpuEngine(Engine):
         self.description = self._device.name
         limit = settings.vram_limit
         self._budget = Budget(lambda: limit) if limit else None
-        self.buffers = self._device.buffers
-        self.allocator: Allocator | None = None  # the caller's, unless set
+        self._allocator: Allocator | None = None  # the caller's, unless set
         if rmm_pool_size():
             from rmm.allocators.cupy import rmm_cupy_allocator
 
-            self.allocator = rmm_cupy_allocator
+            self._allocator = rmm_cupy_allocator
         elif limit:  # a pool of our own, so that what it caches is under the limit too
             with cp.cuda.Device(self.number):
-                self.allocator = limited_pool(limit)
+                self._allocator = limited_pool(limit)
 
     @contextmanager
-    def session(self, meter: Meter, least: int, most: int) -> Iterator[Session]:
+    def session(self, meter: Meter, demand: Demand) -> Iterator[Session]:
         settings = self._settings
-        least, most = (int(size / PLANNED_SHARE) + (1 << 24) for size in (least, most))
+        least, most = (int(size / PLANNED_SHARE) + SMALL_ARRAY_BYTES for size in demand)
         sharers = settings.tiles_in_flight or 1
         with ExitStack() as stack:
             stack.enter_context(cp.cuda.Device(self.number))
@@ -96,10 +98,10 @@ class GpuEngine(Engine):
             streams = stack.enter_context(self._stream_set())
             stack.enter_context(streams.compute)
             stack.enter_context(
-                cp.cuda.using_allocator(LimitingAllocator(self.allocator or cp.cuda.get_allocator(), granted, meter))
+                cp.cuda.using_allocator(LimitingAllocator(self._allocator or cp.cuda.get_allocator(), granted, meter))
             )
             session = GpuSession(
-                meter, int(granted * PLANNED_SHARE), streams, self.buffers, self._device.turns, settings
+                meter, int(granted * PLANNED_SHARE), streams, self._device.buffers, self._device.turns, settings
             )
             try:
                 yield session
@@ -118,9 +120,6 @@ class GpuEngine(Engine):
             yield streams
         finally:
             idle.put(streams)
-
-    def decodes(self, source: Source) -> bool:
-        return source.is_layered
 
     def is_ruined(self) -> bool:
         try:

@@ -32,14 +32,10 @@ def usable_bytes() -> int:
 
 
 def limited_pool(limit: int) -> Allocator:
-    """Small arrays have a pool apart, where they cannot keep a large idle block from being returned."""
+    """An allocator under a limit. Small arrays get a second pool, or they would pin the large one's idle blocks."""
     large, small = cp.cuda.MemoryPool(), cp.cuda.MemoryPool()
     large.set_limit(size=limit)
     return lambda size: (small if size < SMALL_BYTES else large).malloc(size)
-
-
-def unpooled(size: int) -> Any:
-    return cp.cuda.MemoryPointer(cp.cuda.Memory(size), 0)
 
 
 class Budget:
@@ -93,11 +89,11 @@ class LimitingAllocator:
             return pointer
         self._used += size
         self._meter.peak_bytes = max(self._meter.peak_bytes, self._used)
-        owner = _Entry(pointer, size, self._freed)
+        owner = _Allocation(pointer, size, self._freed)
         return cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(pointer.ptr, size, owner, pointer.device_id), 0)
 
 
-class _Entry:
+class _Allocation:
     def __init__(self, pointer: Any, size: int, freed: deque[int]) -> None:
         self._pointer, self._size, self._freed = pointer, size, freed
 

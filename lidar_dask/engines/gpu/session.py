@@ -7,14 +7,11 @@ from threading import Semaphore
 import cupy as cp
 import numpy as np
 
-from ...formats.records import read_points
-from ...formats.source import Source
 from ...machine.metrics import Meter
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ...spec.settings import Settings
 from ..base import CELL_TABLE_SIDE, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
-from . import codec
 from .kernels import WARP, Kernel
 from .search import GpuSearch
 from .timing import Stopwatch, record
@@ -88,13 +85,6 @@ class GpuSession(Session):
             kernel(xyz.size, *_strided(xyz), self.upload(terms), wide, snapped)
         return snapped
 
-    def decode(self, source: Source, chunks: slice, recipe: Recipe, flat: bool = False) -> Points:
-        if source.is_layered:
-            return codec.decode(self, source, chunks, recipe, flat)
-        with self.meter.stage("decode"):
-            xyz, tags = read_points(source, chunks, recipe, flat)
-        return Points(self.upload(xyz), self.upload(tags))
-
     def cell_boxes(self, xyz: Array, shifts: Sequence[int], boxes: Array) -> None:
         _pass("bound_cells")(len(xyz), xyz, np.int64(len(xyz)), *shifts, CELL_TABLE_SIDE, boxes)
 
@@ -121,6 +111,3 @@ class GpuSession(Session):
         kernel = _pass("split_columns")
         with self.stage("features"):
             kernel(len(rows), rows, np.int64(len(rows)), len(columns), self.upload(targets))
-
-    def encode(self, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
-        return codec.encode(self, rows, tags, starts)

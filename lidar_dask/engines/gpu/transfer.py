@@ -27,8 +27,7 @@ SMALL_BYTES = 1 << 16  # not worth a pinned buffer
 class BufferPool:
     """Pinning takes about a second a gigabyte, so buffers are made when first needed, and kept."""
 
-    def __init__(self, pinned: bool = True) -> None:
-        self._pinned = pinned
+    def __init__(self) -> None:
         self._allowance = threading.Semaphore(MAX_BLOCKS)
         self._idle: queue.LifoQueue[np.ndarray] = queue.LifoQueue()
         self.size = 0
@@ -39,8 +38,7 @@ class BufferPool:
             try:
                 buffer = self._idle.get_nowait()
             except queue.Empty:
-                memory = cp.cuda.alloc_pinned_memory(BLOCK_BYTES) if self._pinned else bytearray(BLOCK_BYTES)
-                buffer = np.frombuffer(memory, np.uint8, BLOCK_BYTES)
+                buffer = np.frombuffer(cp.cuda.alloc_pinned_memory(BLOCK_BYTES), np.uint8, BLOCK_BYTES)
                 self.size += BLOCK_BYTES
             try:
                 yield buffer
@@ -49,7 +47,7 @@ class BufferPool:
 
 
 class StreamSet:
-    """The streams and copying threads of one tile in flight. Lanes are reused, since pools cache by stream."""
+    """The streams and copying threads of one tile in flight. They are reused, since pools cache by stream."""
 
     def __init__(self, streams: int) -> None:
         self.device = cp.cuda.runtime.getDevice()
@@ -61,7 +59,7 @@ class StreamSet:
 
 class Transfers:
     def __init__(self, streams: StreamSet, buffers: BufferPool, stopwatch: Stopwatch, meter: Meter) -> None:
-        self._stream_set, self._buffers, self._stopwatch, self._meter = streams, buffers, stopwatch, meter
+        self._streams, self._buffers, self._stopwatch, self._meter = streams, buffers, stopwatch, meter
         self._issuing = threading.Lock()  # keeps a copy between its own two events
         self._running: list[Future[None]] = []
         self._leaving: Any = None  # alive until it has been copied
@@ -75,16 +73,16 @@ class Transfers:
         self._meter.upload_bytes += array.nbytes
         if array.nbytes <= SMALL_BYTES:
             if array.size:
-                target[: len(array)].set(np.ascontiguousarray(array), self._stream_set.compute)
+                target[: len(array)].set(np.ascontiguousarray(array), self._streams.compute)
             return target
         row_bytes = array.nbytes // len(array)
-        record(self._stream_set.compute).synchronize()  # the new array's memory may be in use until then
+        record(self._streams.compute).synchronize()  # the new array's memory may be in use until then
 
         def send(part: slice, buffer: np.ndarray) -> None:
             staged = buffer[: array[part].nbytes]
             np.copyto(staged.view(array.dtype).reshape(array[part].shape), array[part])
             self._copy(
-                "upload", self._stream_set.up, target.data.ptr + part.start * row_bytes, staged.ctypes.data, len(staged)
+                "upload", self._streams.up, target.data.ptr + part.start * row_bytes, staged.ctypes.data, len(staged)
             )
 
         _finish(self._spread(send, host.slices(len(array), BLOCK_BYTES // row_bytes), None))
@@ -93,19 +91,19 @@ class Transfers:
     def download(self, array: Any, consume: Consumer, threads: int | None) -> None:
         """Returns once the array is computed and the download before it is consumed."""
         self.wait()
-        record(self._stream_set.compute).synchronize()
+        record(self._streams.compute).synchronize()
         self._meter.downloads += 1
         self._meter.download_bytes += array.nbytes
         address = array.data.ptr
 
         def fetch(part: slice, buffer: np.ndarray) -> None:
             block = buffer[: part.stop - part.start]
-            self._copy("download", self._stream_set.down, block.ctypes.data, address + part.start, len(block))
+            self._copy("download", self._streams.down, block.ctypes.data, address + part.start, len(block))
             consume(part.start, block)
 
         self._leaving = array
         self._running = self._spread(fetch, host.slices(array.nbytes, BLOCK_BYTES), threads)
-        if self._stream_set.down is self._stream_set.compute:
+        if self._streams.down is self._streams.compute:
             self.wait()
 
     def wait(self) -> None:
@@ -125,7 +123,7 @@ class Transfers:
                 with self._buffers.buffer() as buffer:
                     job(part, buffer)
 
-        return [self._stream_set.threads.submit(work) for _ in range(min(len(parts), threads or host.cores()))]
+        return [self._streams.threads.submit(work) for _ in range(min(len(parts), threads or host.cores()))]
 
     def _copy(self, stage: str, stream: Any, target: int, source: int, size: int) -> None:
         with self._issuing, self._stopwatch.span(stage, stream) as end:

@@ -1,9 +1,9 @@
-"""Encodes each byte of the new columns as a LAZ layer. docs/internals.md describes the contexts."""
+"""Encodes each byte of the new columns as a LAZ layer, on the host. docs/internals.md describes the contexts."""
 
 import numpy as np
 
-from ...machine import host
-from ...spec.recipe import CHANNEL_SHIFT
+from ..machine import host
+from ..spec.recipe import CHANNEL_SHIFT
 from .jit import helper, kernel
 
 SYMBOLS = 256

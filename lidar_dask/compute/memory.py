@@ -1,0 +1,130 @@
+"""How much of an engine's memory a call needs, and so how its work is cut. All of that arithmetic is here.
+
+A call holds three things in turn: a file while it is decoded, the points while they are sorted into an index,
+and the index with one batch of results. Its need is the largest of the three.
+"""
+
+from dataclasses import dataclass
+
+from ..engines.base import Demand, Session
+from ..formats.source import Source
+from ..machine import host
+from ..spec.features import Needs
+from ..spec.recipe import Recipe
+
+VALUE_BYTES = 4  # a float32 feature, or a row number
+
+# Bytes for each point of a cloud. "Wide" coordinates take 64 bits instead of 32.
+POINT_BYTES, WIDE_POINT_BYTES = 13, 25  # three coordinates and a tag
+CONVERSION_BYTES = 12  # 32-bit coordinates, which a wide cloud may hold beside their widened copy
+TREE_BYTES, WIDE_TREE_BYTES = 18, 35  # a search tree: its sorted copy of the point, and a share of its boxes
+SORT_BYTES = 44  # while the index is built: keys and order, and the sort's copies of both
+NORMAL_BYTES = 8  # a packed normal, at each scale, for the features that use the neighbours' normals
+
+# Bytes for each row of a batch, beyond its features.
+QUERY_BYTES = 24  # its place in the tree, the sort's copy of that, and its count, drop and height
+SPLICING_BYTES_PER_COLUMN = 16  # room for the encoder's worst case (8), and two batches' packed layers (4 each)
+DOWNLOAD_BYTES_PER_COLUMN = 8  # one batch's columns being laid out, and the last one's on their way to the host
+TABLE_BYTES_PER_NEIGHBOUR = 8  # the caller's row numbers, and their 32-bit copy
+ENCODER_MODEL_ROWS = 800  # a chunk's encoder models take as much memory as this many rows
+
+SMALLEST_BATCH = 100_000  # rows; a cloud that leaves room for fewer is cut into pieces instead
+
+# Decoding.
+DECODER_MODEL_BYTES = 800_000  # for each chunk, so that all of a tile's can be decoded at once
+SMALLEST_DECODING_BYTES = 1 << 26  # enough to decode a tile a few chunks at a time
+DECODING_SHARE = 0.7  # of the memory, for a file and its points; the rest is for the decoder's models
+SELECTING_FACTOR = 1.5  # a file and its points, with room for the models and for the strips cut from them
+PARTS_HELD = 3  # while decoding in parts: the one in use, the next, and as much again for models and strips
+
+# The host.
+HOST_SHARE = 4  # the calls in flight may keep one part in this many of its memory for records or results
+HOST_BATCH_BYTES = 1 << 28  # features that a sink on the host takes at once
+DOWNLOAD_BATCH_BYTES = 1 << 27  # small enough for a download to overlap the next batch
+MOST_DOWNLOADS = 8  # beyond this, more batches overlap no better
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The size of one call."""
+
+    recipe: Recipe
+    points: int  # the halo included
+    wide: bool
+    row_bytes: int = 0  # what the caller needs for each row of a batch
+    source: Source | None = None  # the file that the points have to be decoded from
+
+    def demand(self) -> Demand:
+        least, most = self._need(min(self.points, SMALLEST_BATCH)), self._need(self.points)
+        if self.source is None:
+            return Demand(least, most)
+        decoding = _decoded_bytes(self.source) + len(self.source.data)  # a second copy of the file covers the models
+        return Demand(max(least, decoding), most + decoding_demand(self.source).most)
+
+    def fits(self, session: Session) -> bool:
+        """Whether the whole cloud can be indexed at once."""
+        if not session.splits:
+            return True
+        decodable = self.source is None or _decoded_bytes(self.source) < DECODING_SHARE * session.memory
+        return decodable and self._need(min(self.points, SMALLEST_BATCH)) <= session.memory
+
+    def batch_rows(self, session: Session) -> int:
+        """How many rows fit beside the index. A cloud that was cut into pieces has left no index behind."""
+        index = self.points * self._indexed_bytes() if session.splits and self.fits(session) else 0
+        return max(1, min(session.batch_limit, (session.memory - index) // self._batch_bytes()))
+
+    def _need(self, batch_rows: int) -> int:
+        building = self.points * (self._held_bytes() + SORT_BYTES)
+        return max(building, self.points * self._indexed_bytes() + batch_rows * self._batch_bytes())
+
+    def _tree_bytes(self) -> int:
+        return WIDE_TREE_BYTES if self.wide else TREE_BYTES
+
+    def _held_bytes(self) -> int:
+        """For each point, throughout the call: itself, its place in the tree, and what the recipe adds."""
+        held = (WIDE_POINT_BYTES + CONVERSION_BYTES if self.wide else POINT_BYTES) + VALUE_BYTES
+        if Needs.HEIGHT in self.recipe.needs:
+            held += self._tree_bytes()  # the ground has a tree of its own
+        if self.recipe.search == "cuml":
+            held += VALUE_BYTES * self.recipe.ks[-1] + SORT_BYTES  # the table of neighbours, and cuML's index
+        return held
+
+    def _indexed_bytes(self) -> int:
+        normals = NORMAL_BYTES * self.recipe.output_scales if Needs.NORMALS in self.recipe.needs else 0
+        return self._held_bytes() + self._tree_bytes() + normals
+
+    def _batch_bytes(self) -> int:
+        return VALUE_BYTES * len(self.recipe.columns) + QUERY_BYTES + self.row_bytes
+
+
+def _decoded_bytes(source: Source) -> int:
+    return len(source.data) + POINT_BYTES * source.header.count
+
+
+def decoding_demand(source: Source) -> Demand:
+    """For one pass over a file's points, which can be made in parts."""
+    most = 2 * _decoded_bytes(source) + DECODER_MODEL_BYTES * len(source.chunks)
+    return Demand(min(most, SMALLEST_DECODING_BYTES), most)
+
+
+def decoding_rows(session: Session, source: Source) -> int:
+    """How many points to decode at once in such a pass."""
+    rows = max(source.header.count, 1)
+    if SELECTING_FACTOR * _decoded_bytes(source) > session.memory:
+        rows = rows * session.memory // (PARTS_HELD * _decoded_bytes(source))
+    return max(1, rows if session.splits else min(rows, session.batch_limit))
+
+
+def host_share(tiles_in_flight: int | None) -> int:
+    """Bytes of host memory that one call may keep for its records, or for its results."""
+    return host.memory() // HOST_SHARE // (tiles_in_flight or 1)
+
+
+def host_batch_rows(columns: int) -> int:
+    """The most rows that a sink on the host takes at once."""
+    return HOST_BATCH_BYTES // (VALUE_BYTES * columns)
+
+
+def download_batch_rows(points: int, columns: int) -> int:
+    """The most rows in a batch whose columns go back to NumPy arrays."""
+    return max(DOWNLOAD_BATCH_BYTES // (VALUE_BYTES * columns), points // MOST_DOWNLOADS)

@@ -1,0 +1,25 @@
+"""What a task returns. A tile's failure is a result, not an exception, so that it never takes other tiles with it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..machine.metrics import Meter
+
+OVERHEAD_BYTES = 1000
+
+
+@dataclass
+class Outcome:
+    value: Any = None
+    error: str | None = None
+    stops_job: bool = False  # every other tile would meet the same error
+    not_visible: bool = False  # the worker found no such file
+    meter: Meter = field(default_factory=Meter)
+    worker: str | None = None
+    engine: str | None = None
+    neighbours: dict[int, "Outcome"] = field(default_factory=dict)  # how their strips were cut, without the strips
+
+    def __sizeof__(self) -> int:
+        """For Dask, which counts it in a worker's memory."""
+        parts = self.value.values() if isinstance(self.value, dict) else [self.value]
+        return OVERHEAD_BYTES + sum(getattr(part, "nbytes", 0) for part in parts)

@@ -1,0 +1,52 @@
+"""From a request to a job."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from distributed import Client
+
+from ..cluster.launch import launch, open_client
+from ..errors import RequestError
+from ..planning.plan import Plan, make_plan
+from ..spec.settings import Settings
+from .detached import DetachedJob
+from .driver import Driver
+from .job import AttachedJob, DryRun, Job
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def submit(
+    paths: Paths,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    client: Client | None = None,
+    config: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Job:
+    """Starts a job on files, folders or patterns, and returns at once.
+
+    The options are those of `lidar-dask submit`, with underscores. Without a client or a `cluster` file,
+    the job starts a cluster of its own, and stops it at the end.
+    """
+    for name, owner in (("dtype", "arrays; files have `precision`"), ("interface", "`lidar-dask cluster`")):
+        if options.get(name) is not None:
+            raise RequestError(f"Leave {name} out: it is an option of {owner}.")
+    settings = Settings.of({**options, "output": output}, config)
+    return start(make_plan([paths] if isinstance(paths, str | os.PathLike) else paths, settings), client)
+
+
+def start(plan: Plan, client: Client | None = None) -> Job:
+    settings = plan.settings
+    plan.check_space()
+    if settings.dry_run:
+        return DryRun(plan)
+    if settings.detach:
+        return DetachedJob(plan, client)
+    driver = Driver(plan)
+    driver.start(
+        lambda: client or (open_client(settings.cluster) if settings.cluster else launch(settings)),
+        close_client=client is None,
+    )
+    return AttachedJob(driver)

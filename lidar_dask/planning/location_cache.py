@@ -1,0 +1,49 @@
+"""Where tiles were found to lie, kept in the output folder. Without it, they are read or decoded again."""
+
+import json
+import os
+
+from ..errors import TileError
+from ..storage import store_for
+from ..tiles.location import Location
+from .plan import Plan, PlannedTile
+
+FILE_NAME = ".lidar-dask-footprints.json"
+FORMAT_VERSION = 1
+
+
+class LocationCache:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._path = plan, os.path.join(plan.folder, FILE_NAME)
+        self._locations = self._read()
+
+    def _read(self) -> dict[str, Location]:
+        try:
+            with store_for(self._path).open(self._path) as file:
+                stored = json.loads(file.read(0, file.size))
+            if stored["version"] != FORMAT_VERSION or stored["units"] != self._plan.settings.units:
+                return {}
+            return {
+                path: Location(digest, boxes, stamp=stamp) for path, (digest, boxes, stamp) in stored["places"].items()
+            }
+        except (TileError, OSError, ValueError, KeyError, TypeError, AttributeError):
+            return {}
+
+    def last_known(self, tile: PlannedTile) -> Location | None:
+        """From the cache, or else from the tile's output."""
+        recorded = Location(tile.existing.input["digest"], tile.existing.footprint) if tile.existing else None
+        return self._locations.get(tile.path, recorded)
+
+    def save(self, found: dict[int, Location | None], unfinished: bool) -> None:
+        """Keeps the context tiles, which have no output to hold their locations; all, while the job is `unfinished`."""
+        tiles, store = self._plan.tiles, store_for(self._path)
+        locations = self._locations | {tiles[number].path: own for number, own in found.items() if own}
+        if not unfinished:
+            locations = {tile.path: locations[tile.path] for tile in tiles if tile.context and tile.path in locations}
+        if not locations:
+            store.remove(self._path)
+            return
+        places = {path: [own.digest, own.footprint, own.stamp] for path, own in locations.items()}
+        stored = {"version": FORMAT_VERSION, "units": self._plan.settings.units, "places": places}
+        with store.create(self._path) as file:
+            file.write(0, [json.dumps(stored).encode()])

@@ -1,0 +1,94 @@
+"""What already lies under an output's name, and whether a job may keep it, must refuse, or will replace it."""
+
+import time
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from ..errors import RequestError, TileError
+from ..formats.provenance import Existing, read_existing
+from ..formats.source import read_outline
+from ..spec.features import Needs
+from ..spec.settings import Settings
+from ..storage import RETRY_PAUSES, store_for
+from .tile import PlannedTile
+
+# An option beyond these is recorded only when it is not at its default, so that adding one changes no output.
+ALWAYS_RECORDED = ("k", "radius", "features", "ignore_classes", "ignore_withheld", "precision", "search", "units")
+
+
+class Finding(NamedTuple):
+    conflict: str | None  # why what is there may not be replaced
+    needed_bytes: int
+
+
+def _deciding_values(settings: Settings, format: str) -> dict[str, Any]:
+    """Every setting that can change an output, as JSON holds it."""
+    values = {name: list(own) if isinstance(own, tuple) else own for name, own in asdict(settings.recipe()).items()}
+    return {**values, "format": format, "halo": settings.halo}
+
+
+def recorded_settings(settings: Settings, format: str) -> dict[str, Any]:
+    """The settings in an output's provenance."""
+    values, defaults = _deciding_values(settings, format), _deciding_values(Settings(), format)
+    always = {*ALWAYS_RECORDED, "format", "halo"}
+    if Needs.HEIGHT in settings.recipe().needs:
+        always.add("ground_classes")
+    else:
+        del values["ground_classes"]
+    return {name: value for name, value in values.items() if name in always or value != defaults[name]}
+
+
+def changed_settings(recorded: dict[str, Any], settings: Settings, format: str) -> list[str]:
+    """The options in which a job differs from an output's provenance. One that is not recorded had its default."""
+    defaults = _deciding_values(Settings(), format)
+    before, now = defaults | recorded, defaults | recorded_settings(settings, format)
+    return [name for name in before if name not in now or before[name] != now[name]]
+
+
+def inspect_output(tile: PlannedTile, settings: Settings) -> Finding:
+    """Also notes in the tile what its present output was made from."""
+    assert tile.output is not None
+    tile.existing, tile.old_neighbours = None, []
+    status = store_for(tile.output).stat(tile.output)
+    if tile.error or status is None:
+        return Finding(None, 0 if tile.error else tile.estimate)
+    if not status.readable:
+        raise RequestError(
+            f"{tile.output} exists, and is not a file that can be read. Move it, or choose another folder."
+        )
+    existing, edited = _read_output(tile.output)
+    made, conflict = existing.provenance, None
+    tile.old_neighbours = made.neighbors if made else []
+    if made is None and status.size:
+        conflict = f"{tile.output} was not made by this version of lidar-dask"
+    elif made is not None and (changed := changed_settings(made.settings, settings, tile.format)):
+        conflict = f"{tile.output} was made with other settings ({', '.join(changed)})"
+    elif edited:
+        conflict = f"{tile.output} was edited after lidar-dask made it"
+    elif existing.whole and (settings.resume or not settings.overwrite):
+        tile.existing = made
+        return Finding(None, 0)
+    return Finding(None if settings.overwrite else conflict, max(0, tile.estimate - status.size))
+
+
+def _read_output(path: str) -> tuple[Existing, bool]:
+    """What is there, and whether it is ours but was edited: its size has changed, and yet it is sound."""
+    pauses = list(RETRY_PAUSES)
+    while True:
+        try:
+            existing = read_existing(path)
+            return existing, existing.provenance is not None and not existing.whole and _is_sound(path)
+        except OSError as error:
+            if not pauses:
+                raise RequestError(
+                    f"{path} cannot be read: {error.strerror}. Check the disk, and run the same command again."
+                ) from None
+            time.sleep(pauses.pop(0))
+
+
+def _is_sound(path: str) -> bool:
+    try:
+        read_outline(path)
+    except TileError:
+        return False
+    return True

@@ -1,0 +1,29 @@
+"""What a job's driver tells the scheduler, which shows it in `status` and on the dashboard."""
+
+from dataclasses import dataclass, field
+
+from .progress import Progress
+from .records import Status, TileRecord
+
+MAX_MAP_TILES = 20_000
+MAX_ERROR_LENGTH = 300
+
+
+@dataclass(frozen=True)
+class MapTile:
+    """A tile on the dashboard's map. Its texts are safe to print."""
+
+    name: str
+    box: list[float] | None
+    status: Status
+    error: str
+
+
+@dataclass(frozen=True)
+class Update:
+    """The job's progress, and what has changed since its last update."""
+
+    folder: str
+    progress: Progress
+    map_tiles: dict[int, MapTile] = field(default_factory=dict)
+    settled: dict[int, TileRecord] = field(default_factory=dict)  # tiles that a worker has ended

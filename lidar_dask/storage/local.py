@@ -1,0 +1,91 @@
+"""The store for files on a local or mounted file system."""
+
+import glob
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from ..errors import FileNotVisibleError, RequestError, TileError
+from .atomic import PartialFile, partial_file
+from .lock import FolderLock
+from .store import Claim, FileStatus, InputFile, Store
+
+SETTLING_SECONDS = 5  # a file younger than this could change again without getting a new time
+
+
+class LocalFile(InputFile):
+    def __init__(self, descriptor: int) -> None:
+        status = os.fstat(descriptor)
+        self._descriptor, self._modified, self.size = descriptor, status.st_mtime_ns, status.st_size
+        settled = time.time() - status.st_ctime > SETTLING_SECONDS
+        self.stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
+
+    def read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, offset)
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        return os.preadv(self._descriptor, [buffer], offset)
+
+    def has_changed(self) -> bool:
+        return os.fstat(self._descriptor).st_mtime_ns != self._modified
+
+
+class LocalStore(Store):
+    def find(self, pattern: str, suffixes: tuple[str, ...]) -> list[str]:
+        found = []
+        for match in [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True)):
+            if os.path.isdir(match):
+                try:
+                    names = sorted(os.listdir(match))
+                except OSError as error:
+                    raise RequestError(f"{match} cannot be listed: {error.strerror}. Check its permissions.") from None
+                found += [os.path.join(match, n) for n in names if n.lower().endswith(suffixes) and n[0] != "."]
+            elif match == pattern or match.lower().endswith(suffixes):
+                found.append(match)
+        return [os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in found]
+
+    def stat(self, path: str) -> FileStatus | None:
+        if not os.path.lexists(path):
+            return None
+        status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # a link may lead nowhere
+        readable = os.path.isfile(path) and os.access(path, os.R_OK)
+        return FileStatus((status.st_dev, status.st_ino), status.st_size, readable)
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[InputFile]:
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise TileError("This is not a regular file. Give LAS or LAZ files.")
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            raise FileNotVisibleError(
+                f"There is no such file on {os.uname().nodename}. Every worker must see it at {path}."
+            ) from None
+        except PermissionError:
+            raise TileError("There is no permission to read the file. Change its mode or owner.") from None
+        try:
+            yield LocalFile(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def create(self, path: str, job: str | None = None) -> AbstractContextManager[PartialFile]:
+        return partial_file(path, job)
+
+    def remove(self, path: str) -> None:
+        Path(path).unlink(missing_ok=True)
+
+    def free_bytes(self, folder: str) -> int:
+        nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.lexists(path))
+        if not nearest.is_dir():
+            raise RequestError(f"{nearest} is not a folder, so the outputs cannot go there. Choose another with -o.")
+        if not os.access(nearest, os.W_OK | os.X_OK):
+            raise RequestError(
+                f"{nearest} cannot be written. Change its permissions, or choose another folder with -o."
+            )
+        return shutil.disk_usage(nearest).free
+
+    def claim(self, folder: str, job: str) -> Claim:
+        return FolderLock(Path(folder), job)

@@ -1,0 +1,74 @@
+"""What a place that holds files has to offer. Everything above this layer reaches files through a `Store`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from .atomic import PartialFile
+
+
+@dataclass(frozen=True)
+class FileStatus:
+    identity: Hashable  # the same under every name that the file has
+    size: int
+    readable: bool  # whether it is a regular file that we may read
+
+
+class InputFile(ABC):
+    """An open file. Several threads may read it at once."""
+
+    size: int
+    stamp: str  # differs after any change to the file; empty while the file is too new for that to hold
+
+    @abstractmethod
+    def read(self, offset: int, size: int) -> bytes:
+        """Fewer bytes come back only at the end of the file."""
+
+    @abstractmethod
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        """Like `read`, without a copy. Returns the number of bytes read."""
+
+    @abstractmethod
+    def has_changed(self) -> bool:
+        """Whether the file was written to since it was opened."""
+
+
+class Claim(ABC):
+    """One job's right to write in a folder."""
+
+    exclusive: bool  # False where the store cannot keep a second job out
+
+    @abstractmethod
+    def release(self) -> None:
+        """Removes the job's unfinished files and gives the folder up. A second call does nothing."""
+
+
+class Store(ABC):
+    @abstractmethod
+    def find(self, pattern: str, suffixes: tuple[str, ...]) -> list[str]:
+        """The absolute paths that a file, folder or pattern names. Only a file named in full may lack the suffixes."""
+
+    @abstractmethod
+    def stat(self, path: str) -> FileStatus | None:
+        """None if nothing has that name."""
+
+    @abstractmethod
+    def open(self, path: str) -> AbstractContextManager[InputFile]:
+        """Raises TileError if trying again cannot help, and OSError if it may."""
+
+    @abstractmethod
+    def create(self, path: str, job: str | None = None) -> AbstractContextManager[PartialFile]:
+        """A new file, which gets its name when the block ends without an error and while `job` has its claim."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Does nothing if there is no such file."""
+
+    @abstractmethod
+    def free_bytes(self, folder: str) -> int:
+        """The room for outputs in a folder, which need not exist yet. Raises RequestError if it cannot be written."""
+
+    @abstractmethod
+    def claim(self, folder: str, job: str) -> Claim:
+        """Makes the folder if need be. Raises RequestError if another job has it, or it cannot be written."""

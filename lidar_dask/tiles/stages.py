@@ -1,0 +1,79 @@
+"""The stages that each batch of a tile passes through, in order, before it goes to a sink."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..engines.base import Array, Search, Session
+from ..spec.features import Needs
+from ..spec.recipe import IGNORED, Recipe
+
+MANY_UNDEFINED = 0.2  # the share of NaN above which a tile gets a note
+ALWAYS_DEFINED = ("density", "neighbor_count", "neighborhood_extent")  # even with too few neighbours for a shape
+
+
+@dataclass
+class Batch:
+    """A run of a tile's rows."""
+
+    rows: slice
+    tags: Array
+    values: Array = None  # float32 of shape (rows, columns); what the last stage leaves here is written
+
+
+class Stage(ABC):
+    @abstractmethod
+    def apply(self, batch: Batch) -> None: ...
+
+    def notes(self) -> list[str]:
+        """What the user should know, once every batch has passed."""
+        return []
+
+
+def stages_for(session: Session, recipe: Recipe, search: Search, tags: Array) -> list[Stage]:
+    return [ComputeFeatures(search), CountUndefined(session, recipe, tags)]
+
+
+class ComputeFeatures(Stage):
+    def __init__(self, search: Search) -> None:
+        self._search = search
+
+    def apply(self, batch: Batch) -> None:
+        batch.values = self._search.rows(batch.rows.start, batch.rows.stop)
+
+
+class CountUndefined(Stage):
+    """Counts NaN in one column that needs a shape and one that needs the ground, to warn when they are many."""
+
+    def __init__(self, session: Session, recipe: Recipe, tags: Array) -> None:
+        self._xp, self._recipe = session.xp, recipe
+        self._ignored = int((tags & np.uint8(IGNORED) != 0).sum()) if recipe.ignores_points else 0
+        self._counted = len(tags) - self._ignored
+        features = [column.feature for column in recipe.columns]
+        names = [feature.name for feature in features]
+        shapes = (f for f in features if f.needs == Needs.NEIGHBOURHOOD and f.name not in ALWAYS_DEFINED)
+        self._shape = next(map(features.index, shapes), None)
+        self._height = next((names.index(n) for n in ("height_above_ground", "roof_score") if n in names), None)
+        self._undefined: dict[int, Any] = {column: 0 for column in (self._shape, self._height) if column is not None}
+
+    def apply(self, batch: Batch) -> None:
+        for column in self._undefined:
+            self._undefined[column] += self._xp.count_nonzero(self._xp.isnan(batch.values[:, column]))
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._shape is not None and self._share(self._shape) > MANY_UNDEFINED:
+            notes.append(
+                f"Many points have NaN features: their neighbours within {self._recipe.scales[0][1]:g} m are fewer "
+                "than 3, or lie on one line or spot. Give a larger --radius or --k, and check --units."
+            )
+        if self._height is not None:
+            is_height = self._recipe.columns[self._height].feature.name == "height_above_ground"
+            if self._share(self._height) > (0 if is_height else MANY_UNDEFINED):
+                notes.append(self._recipe.no_ground())
+        return notes
+
+    def _share(self, column: int) -> float:
+        return (int(self._undefined[column]) - self._ignored) / max(self._counted, 1)

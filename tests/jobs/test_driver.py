@@ -1,0 +1,63 @@
+"""However a job ends, its state ends with it, and it leaves a report."""
+
+import signal
+import time
+
+import pytest
+
+from lidar_dask import ClusterError, Report, connect, submit
+from lidar_dask.cluster import scheduler_plugin
+from lidar_dask.errors import TileError
+from lidar_dask.jobs import driver
+from lidar_dask.tiles import pipeline
+
+from ..processes import SLOWLY, contents, meddling, row_of_tiles, serving, started, until
+
+
+@pytest.mark.parametrize(("detach", "raised"), [(False, ZeroDivisionError), (True, ClusterError)])
+def test_an_exception_in_the_driver(run, client, tmp_path, monkeypatch, detach, raised):
+    tiles = row_of_tiles(tmp_path / "in", 2, 30)
+    with monkeypatch.context() as own:
+        own.setattr(driver, "lay_out", lambda plan, found: 1 / 0)
+        job = submit(tiles, tmp_path / "out", client=client, device="cpu", detach=detach)
+        with pytest.raises(raised, match="division by zero"):
+            job.wait(60)
+    assert job.done() and job.progress()["state"] == "stopped"
+    assert scheduler_plugin.status(client).jobs[job.id].progress.state == "stopped"
+    report = Report.load(tmp_path / "out")
+    assert not report.ok and "ZeroDivisionError" in str(report) and "in _enrich" in report.to_dict()["traceback"]
+    assert run(tiles).ok
+
+
+def test_a_tile_that_is_done_and_then_fails_to_give_strips(client, tmp_path, monkeypatch):
+    tiles = row_of_tiles(tmp_path / "in", 2, 30)
+
+    def cut_strips(executor, meter, path, *rest, real=pipeline.cut_strips):
+        if path == str(tiles[0]):
+            until(lambda: job.progress()["done"])
+            raise TileError("It cannot be cut.")
+        return real(executor, meter, path, *rest)
+
+    monkeypatch.setattr(pipeline, "cut_strips", cut_strips)
+    job = submit(tiles, tmp_path / "out", client=client, device="cpu")
+    assert [tile["status"] for tile in job.wait(60).tiles] == ["failed", "done"]
+    assert job.progress()["points_done"] == scheduler_plugin.status(client).jobs[job.id].progress.points_done == 30
+
+
+def test_a_stalled_scheduler_is_ridden_out(run, tmp_path):
+    run(row_of_tiles(tmp_path / "in", 10, 30), tmp_path / "calm")
+    command = ["submit", tmp_path / "in", "-o", tmp_path / "out", "--cluster", tmp_path / "cluster.json"]
+    with (
+        serving(tmp_path, "--device", "cpu", env=meddling(tmp_path / "meddle", SLOWLY)) as cluster,
+        started(*command, log=tmp_path / "log") as job,
+        connect(cluster.file) as client,
+    ):
+        until(lambda: contents(tmp_path / "out"), process=job)
+        detached = submit(tmp_path / "in", tmp_path / "detached", client=client, detach=True)
+        cluster.send_signal(signal.SIGSTOP)
+        time.sleep(15)  # longer than a connection may take
+        assert job.poll() is None, job.output()
+        cluster.send_signal(signal.SIGCONT)
+        assert job.wait(120) == 0 and "Traceback" not in job.output(), job.output()
+        assert detached.wait(120).ok
+    assert contents(tmp_path / "out") == contents(tmp_path / "detached") == contents(tmp_path / "calm")
