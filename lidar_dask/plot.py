@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from . import text
 from .errors import RequestError, TileError
 from .formats.extra_bytes import Schema
-from .formats.parquet import own_fields
+from .formats.fields import own_fields
 from .formats.records import points_per_call, read_records
 from .formats.source import read_source
 from .spec.features import FEATURES

@@ -1,24 +1,13 @@
-"""The command line. The flags of options come from the table in settings.py."""
+"""The commands and their arguments."""
 
 import argparse
 import difflib
-from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from .._version import VERSION
-from ..spec.settings import OPTIONS
 from ..text import printable
+from .options import GROUPS, WORKER_OPTIONS, add_options
 
-WORKER_OPTIONS = ("device", "workers", "tiles_in_flight", "vram_limit")
-GROUPS = {
-    "what to compute": (
-        *("features", "k", "radius", "ground_classes", "ignore_classes", "ignore_withheld", "units", "search"),
-        *("context", "halo"),
-    ),
-    "outputs": ("output", "format", "precision", "overwrite", "resume", "dry_run"),
-    "where it runs": ("cluster", "detach", *WORKER_OPTIONS, "dashboard_address"),
-    "GPU tuning, which never changes a result": ("chunk_size", "batch_size", "streams"),
-}
 SUITES = ("arrays", "files", "variants", "memory", "scale", "simulation")
 
 
@@ -38,23 +27,6 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {printable(message)}. See `{self.prog} --help`.\n")
-
-
-def _add_options(parser: Any, names: Iterable[str]) -> None:
-    for name in names:
-        option, flags = OPTIONS[name], [f"--{name.replace('_', '-')}"]
-        text = option["help"].replace("%", "%%")
-        if option["metavar"]:
-            action = "append" if name == "context" else "store"
-            parser.add_argument(
-                *(["-o"] if name == "output" else []),
-                *flags,
-                action=action,
-                metavar=option["metavar"],
-                help=text,
-            )
-        else:
-            parser.add_argument(*flags, action=argparse.BooleanOptionalAction, help=text)
 
 
 def build_parser() -> Parser:
@@ -82,12 +54,12 @@ def build_parser() -> Parser:
     submit.add_argument("paths", nargs="+", metavar="PATH", help="LAS, LAZ or COPC files, folders or patterns")
     add_config(submit)
     for title, names in GROUPS.items():
-        _add_options(submit.add_argument_group(title), names)
+        add_options(submit.add_argument_group(title), names)
 
     demo = command("tools.demo", "generate a small town, add its features, and draw them")
     demo.add_argument("-o", "--output", default="lidar-dask-demo", metavar="DIR", help="default: %(default)s")
     demo.add_argument("--tiles-only", action="store_true", help="only generate the input tiles, in DIR/tiles")
-    _add_options(demo, ["device"])
+    add_options(demo, ["device"])
 
     plot = command("tools.plot", "draw a feature of some outputs, from above, as a PNG")
     plot.add_argument("paths", nargs="+", metavar="FILE", help="LAS, LAZ or Parquet files, or folders of them")
@@ -102,17 +74,17 @@ def build_parser() -> Parser:
         ("serve.worker", "add this machine's workers to a running cluster"),
     ):
         own = command(target, text)
-        _add_options(own, ["cluster", "interface", *WORKER_OPTIONS])
-        _add_options(own, ["dashboard_address"] if target == "serve.cluster" else [])
+        add_options(own, ["cluster", "interface", *WORKER_OPTIONS])
+        add_options(own, ["dashboard_address"] if target == "serve.cluster" else [])
         add_config(own)
 
     status = command("jobs.status", "show a running cluster's jobs and workers")
-    _add_options(status, ["cluster"])
+    add_options(status, ["cluster"])
     add_config(status)
     status.add_argument("--json", action="store_true", dest="as_json", help="as JSON")
     cancel = command("jobs.cancel", "stop a job once the tiles in hand are done")
     cancel.add_argument("job", nargs="?", metavar="JOB", help="its id, unless only one is running")
-    _add_options(cancel, ["cluster"])
+    add_options(cancel, ["cluster"])
     add_config(cancel)
 
     bench = command("tools.bench", "time lidar-dask beside the peers that are installed")
@@ -132,5 +104,5 @@ def build_parser() -> Parser:
     )
     bench.add_argument("--disk", metavar="DIR", help="a folder on a real disk, for the suite variants")
     bench.add_argument("--no-peers", action="store_false", dest="peers", help="time only lidar-dask")
-    _add_options(bench, ["device"])
+    add_options(bench, ["device"])
     return parser

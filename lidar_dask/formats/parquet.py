@@ -2,10 +2,8 @@
 
 import base64
 import json
-from collections.abc import Iterable
 from typing import Any, BinaryIO
 
-import laspy
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,50 +11,12 @@ import pyarrow.parquet as pq
 from ..machine.metrics import Meter
 from .crs import Crs
 from .extra_bytes import Schema
-from .header import Header
+from .fields import column_values, own_fields
 from .provenance import PARQUET_KEY, Provenance
 from .source import Source
 
 ROW_GROUP = 1_000_000
 MAX_RECORD_BYTES = 1 << 23  # readers refuse a large footer, in which Arrow stores the metadata twice
-Fields = list[list[str]]  # name and NumPy type
-
-
-def own_fields(header: Header, schema: Schema, records: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """The input's fields, under names that differ even where letter case is ignored, as in SQL."""
-    records = np.empty((0, header.record_length), np.uint8) if records is None else records
-    layout = laspy.PointFormat(header.point_format)
-    standard = np.ascontiguousarray(records[:, : schema.base_length]).reshape(-1).view(layout.dtype())
-    points = laspy.PackedPointRecord(standard, layout)
-    fields = {
-        axis: standard[axis.upper()] * scale + offset
-        for axis, scale, offset in zip("xyz", header.scale, header.offset, strict=True)
-    }
-    fields |= {name: np.asarray(points[name]) for name in list(layout.dimension_names)[3:]}
-    taken = {*fields, *(column.name for column in schema.columns)}
-    for dimension in schema.kept:
-        values = dimension.values(records[:, schema.base_length :])
-        for element in range(values.shape[1]):
-            name = (dimension.name or "unnamed") + (f"_{element}" if values.shape[1] > 1 else "")
-            while name.lower() in taken:
-                name += "_extra"
-            taken.add(name.lower())
-            fields[name] = values[:, element]
-    return fields
-
-
-def field_types(header: Header, schema: Schema) -> Fields:
-    return [[name, values.dtype.name] for name, values in own_fields(header, schema).items()]
-
-
-def union(each: Iterable[Fields]) -> Fields:
-    """One list for a whole job, so that its files open as one table. A tile's missing fields are null."""
-    merged: dict[str, list[str]] = {}
-    for fields in each:
-        for name, kind in fields:
-            entry = merged.setdefault(name.lower(), [name, kind])
-            entry[1] = kind if kind == entry[1] else np.promote_types(entry[1], kind).name
-    return list(merged.values())
 
 
 class ParquetWriter:
@@ -64,7 +24,7 @@ class ParquetWriter:
         self, file: BinaryIO, source: Source, schema: Schema, crs: Crs, provenance: Provenance, meter: Meter
     ) -> None:
         self._header, self._schema, self._meter = source.header, schema, meter
-        header = source.header
+        header, self._fields = source.header, provenance.fields
         types = [*provenance.fields, *([column.name, "float32"] for column in schema.columns)]
         tail = header.data_end if header.compressed else source.chunks.offsets[-1]
         las: dict[str, Any] = {"scale": header.scale, "offset": header.offset}
@@ -91,11 +51,11 @@ class ParquetWriter:
 
     def add(self, records: np.ndarray, rows: np.ndarray) -> None:
         with self._meter.stage("encode"):
-            values = {name.lower(): own for name, own in own_fields(self._header, self._schema, records).items()}
+            values = column_values(own_fields(self._header, self._schema, records), self._fields)
             values |= {column.name: rows[:, place] for place, column in enumerate(self._schema.columns)}
             arrays = [
-                pa.array(values[f.name.lower()].astype(f.type.to_pandas_dtype()))
-                if f.name.lower() in values
+                pa.array(values[f.name].astype(f.type.to_pandas_dtype()))
+                if f.name in values
                 else pa.nulls(len(rows), f.type)
                 for f in self._table
             ]

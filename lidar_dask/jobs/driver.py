@@ -9,7 +9,6 @@ from contextlib import ExitStack, suppress
 
 from distributed import Client
 
-from .. import text
 from ..cluster import scheduler_plugin
 from ..cluster.launch import OwningClient
 from ..errors import ClusterLostError, OutputError
@@ -179,13 +178,9 @@ class Driver:
                 state.place(number, main_box(location.footprint))
         for number in layout.notes.keys() & state.tiles.keys():
             state.tiles[number].notes += layout.notes[number]
-        unplaced = [t.name for number, t in enumerate(tiles) if number not in self._locations and not t.claimed_box]
-        if unplaced and self._plan.settings.halo and layout.tasks:
-            state.notes.append(
-                f"Tiles next to {text.some(unplaced)} may lack a halo. Mend that, and run the job again."
-            )
+        state.notes += layout.job_notes
         for number, outcome in self._failed_context.items():
-            if number in layout.missed or (layout.tasks and tiles[number].claimed_box is None):
+            if number in layout.missed:
                 self._settle(number, Status.FAILED, outcome)
             else:
                 state.notes.append(f"The context tile {tiles[number].name} was not needed. {outcome.error}")

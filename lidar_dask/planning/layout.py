@@ -24,6 +24,7 @@ class Layout:
     neighbours: dict[int, list[int]] = field(default_factory=dict)  # of the tiles that have a task
     kept: dict[int, list[str]] = field(default_factory=dict)  # with the neighbours that each one's output lacks
     missed: set[int] = field(default_factory=set)  # unreadable tiles beside one that is to have an output
+    job_notes: list[str] = field(default_factory=list)
     notes: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
 
 
@@ -72,6 +73,11 @@ def lay_out(plan: Plan, found: dict[int, Location | None]) -> Layout:
             lacking = [old["name"] for old in absent if len(borders([own, [old["box"]]], reach)[0])]
             needed = replace(needed, missing=list(dict.fromkeys(needed.missing + lacking)))
         layout.tasks[number], layout.neighbours[number] = needed, neighbours
+    unplaced = [number for number, tile in enumerate(tiles) if number not in found and tile.claimed_box is None]
+    if unplaced and plan.settings.halo and layout.tasks:
+        names = text.some([tiles[number].name for number in unplaced])
+        layout.job_notes.append(f"Tiles next to {names} may lack a halo. Mend that, and run the job again.")
+        layout.missed.update(unplaced)
     return layout
 
 

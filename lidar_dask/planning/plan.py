@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from .. import text
 from ..compute import cuml_search
 from ..errors import RequestError
-from ..formats import parquet
+from ..formats.fields import Fields, union
 from ..machine import host
 from ..spec.settings import Settings
 from ..storage import store_for
@@ -22,7 +22,7 @@ class Plan:
     folder: str
     tiles: list[PlannedTile]
     free_bytes: int
-    fields: parquet.Fields = field(default_factory=list)
+    fields: Fields = field(default_factory=list)
     needed_bytes: int = 0
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
@@ -37,7 +37,7 @@ class Plan:
         self.needed_bytes = sum(needed for _, needed in found)
         # A job on some of a folder's tiles keeps the columns that the others have.
         kept = [tile.existing.fields for tile in self.tiles if tile.existing]
-        self.fields = parquet.union([*kept, *(tile.fields for tile in self.tiles)])
+        self.fields = union([*kept, *(tile.fields for tile in self.tiles)])
 
     def needs_locating(self, tile: PlannedTile) -> bool:
         """Not if it can have no neighbours, and has no output to be compared with."""

@@ -4,9 +4,9 @@ import os
 from dataclasses import dataclass, field
 
 from ..errors import TileError
-from ..formats import parquet
 from ..formats.crs import Identity, read_crs
 from ..formats.extra_bytes import Schema
+from ..formats.fields import Fields, field_types
 from ..formats.header import read_header
 from ..formats.provenance import Neighbour, Provenance
 from ..formats.source import Outline
@@ -29,7 +29,7 @@ class PlannedTile:
     estimate: int = 0  # bytes of output
     claimed_box: list[float] | None = None  # the header's, in metres
     crs: Identity = field(default_factory=Identity)
-    fields: parquet.Fields = field(default_factory=list)
+    fields: Fields = field(default_factory=list)
     existing: Provenance | None = None  # of a whole output, made with these settings, that may be kept
     old_neighbours: list[Neighbour] = field(default_factory=list)  # of its present output, kept or not
     error: str | None = None
@@ -57,7 +57,7 @@ def describe(tile: PlannedTile, settings: Settings, recipe: Recipe, folder: str)
         tile.output = os.path.join(folder, _output_name(tile.name, outline, tile.format))
         tile.estimate = _estimate(outline, tile.format, recipe)
         if tile.format == "parquet":
-            tile.fields = parquet.field_types(header, schema)
+            tile.fields = field_types(header, schema)
         else:
             schema.descriptors()
     except (TileError, OSError) as error:

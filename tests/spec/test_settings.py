@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lidar_dask import FeatureComputer, RequestError, submit
-from lidar_dask.cli.parser import GROUPS
+from lidar_dask.cli.options import GROUPS
 from lidar_dask.spec.settings import OPTIONS, Settings
 
 PLAIN = "k: 12\nfeatures: minimal\nvram_limit: 2GB\nhalo: false\nignore_classes: [7, 65]\noutput: 2024\n"

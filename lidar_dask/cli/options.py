@@ -1,0 +1,35 @@
+"""The flags of the options in `spec/settings.py`."""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any
+
+from ..spec.settings import OPTIONS
+
+WORKER_OPTIONS = ("device", "workers", "tiles_in_flight", "vram_limit")
+GROUPS = {
+    "what to compute": (
+        *("features", "k", "radius", "ground_classes", "ignore_classes", "ignore_withheld", "units", "search"),
+        *("context", "halo"),
+    ),
+    "outputs": ("output", "format", "precision", "overwrite", "resume", "dry_run"),
+    "where it runs": ("cluster", "detach", *WORKER_OPTIONS, "dashboard_address"),
+    "GPU tuning, which never changes a result": ("chunk_size", "batch_size", "streams"),
+}
+
+
+def add_options(parser: Any, names: Iterable[str]) -> None:
+    for name in names:
+        option, flags = OPTIONS[name], [f"--{name.replace('_', '-')}"]
+        text = option["help"].replace("%", "%%")
+        if option["metavar"]:
+            action = "append" if name == "context" else "store"
+            parser.add_argument(
+                *(["-o"] if name == "output" else []),
+                *flags,
+                action=action,
+                metavar=option["metavar"],
+                help=text,
+            )
+        else:
+            parser.add_argument(*flags, action=argparse.BooleanOptionalAction, help=text)
