@@ -24,6 +24,7 @@ class Plan:
     free_bytes: int
     fields: Fields = field(default_factory=list)
     needed_bytes: int = 0
+    notes: list[str] = field(default_factory=list)  # on the job as a whole
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def inspect_outputs(self) -> None:

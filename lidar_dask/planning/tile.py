@@ -2,6 +2,9 @@
 
 import os
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from ..errors import TileError
 from ..formats.crs import Identity, read_crs
@@ -15,7 +18,7 @@ from ..spec.settings import Settings
 from ..storage import store_for
 
 INPUT_SUFFIXES = (".copc.laz", ".laz", ".las")
-COLUMN_BYTES = {"full": 3.3, "compact": 2.2}  # a compressed value, on real surveys
+MANTISSA_BITS, VALUE_BYTES = (1, 10, 23), (1.0, 2.2, 3.3)  # a compressed value at most, on real surveys
 LAZ_SHARE = 0.25  # of the plain size
 
 
@@ -29,6 +32,7 @@ class PlannedTile:
     estimate: int = 0  # bytes of output
     claimed_box: list[float] | None = None  # the header's, in metres
     crs: Identity = field(default_factory=Identity)
+    frame: dict[str, Any] | None = None  # for the report: how its coordinates become metres
     fields: Fields = field(default_factory=list)
     existing: Provenance | None = None  # of a whole output, made with these settings, that may be kept
     old_neighbours: list[Neighbour] = field(default_factory=list)  # of its present output, kept or not
@@ -77,4 +81,4 @@ def _estimate(outline: Outline, format: str, recipe: Recipe) -> int:
     if format == "las":
         return plain + 4 * values
     old = 2 * LAZ_SHARE * plain if format == "parquet" else header.file_size if header.compressed else LAZ_SHARE * plain
-    return int(old + values * COLUMN_BYTES[recipe.precision])
+    return int(old + values * np.interp(recipe.mantissa_bits, MANTISSA_BITS, VALUE_BYTES))

@@ -27,6 +27,7 @@ class TileRecord:
     context: bool
     status: Status = Status.PENDING
     points: int
+    frame: dict[str, Any] | None = None
     error: str | None = None
     engine: str | None = None
     worker: str | None = None

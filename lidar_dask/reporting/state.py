@@ -18,7 +18,7 @@ from .update import MAX_ERROR_LENGTH, MAX_MAP_TILES, MapTile, Update
 
 
 def record_of(tile: PlannedTile) -> TileRecord:
-    return TileRecord(input=tile.path, output=tile.output, context=tile.context, points=tile.points)
+    return TileRecord(input=tile.path, output=tile.output, context=tile.context, points=tile.points, frame=tile.frame)
 
 
 @dataclass
@@ -55,6 +55,7 @@ class JobState:
         settings = json.loads(json.dumps({**asdict(plan.settings), "k": recipe.k}))
         tiles = {number: record_of(tile) for number, tile in enumerate(plan.tiles) if not tile.context}
         state = cls(plan.id, plan.folder, settings, [c.name for c in recipe.columns], plan.needed_bytes, tiles)
+        state.notes += plan.notes
         state._boxes = {number: plan.tiles[number].claimed_box for number in list(tiles)[:MAX_MAP_TILES]}
         state._moved = set(state._boxes)
         return state

@@ -11,6 +11,7 @@ from . import features as table
 from .features import FEATURES, F, Feature, Needs
 
 MAX_NAME_BYTES = 32  # of a LAS extra dimension
+NAMED_PRECISIONS = {"full": 23, "compact": 10}  # mantissa bits
 MAX_DIMENSIONS = 341  # 192-byte descriptors in one VLR
 
 # Bits of the one-byte tag that each point carries beside its coordinates.
@@ -62,6 +63,15 @@ class Recipe:
     @property
     def auto(self) -> bool:
         return self.k == "auto"
+
+    @property
+    def mantissa_bits(self) -> int:
+        """How many a value keeps, unless it is a count."""
+        return NAMED_PRECISIONS.get(self.precision) or int(self.precision)
+
+    @property
+    def dropped_bits(self) -> int:
+        return NAMED_PRECISIONS["full"] - self.mantissa_bits
 
     @property
     def ks(self) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ import yaml
 
 from ..errors import RequestError
 from . import features as table
-from .recipe import Recipe
+from .recipe import NAMED_PRECISIONS, Recipe
 
 CONFIG_VERSION = 1
 METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937}
@@ -91,6 +91,14 @@ def _features(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def _precision(value: Any) -> str:
+    """A number that has a name becomes that name, so that both make the same output."""
+    if str(value).strip().isalpha():
+        return _choice(*NAMED_PRECISIONS)(value)
+    bits = _whole(1, NAMED_PRECISIONS["full"])(value)
+    return next((name for name, own in NAMED_PRECISIONS.items() if own == bits), str(bits))
+
+
 def _switch(value: Any) -> bool:
     return _choice("true", "false", "yes", "no", "on", "off", "1", "0")(value) in ("true", "yes", "on", "1")
 
@@ -158,7 +166,10 @@ class Settings:
         None, _choice(*METRES_PER_UNIT), "m|ft|us-ft", "unit of the coordinates (default: from the file)"
     )
     precision: str = _option(
-        "full", _choice("full", "compact"), "full|compact", "compact keeps 10 mantissa bits, for smaller files"
+        "full",
+        _precision,
+        "full|compact|N",
+        "mantissa bits to keep, for smaller files: 23 (full), 10 (compact) or 1 to 23",
     )
     search: str = _option("exact", _choice("exact", "cuml"), "exact|cuml", "who finds neighbours (default: exact)")
     format: str | None = _option(

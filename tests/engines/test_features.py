@@ -148,6 +148,17 @@ def test_compact_keeps_ten_mantissa_bits(device):
         assert name in ("neighbor_count", "num_points_2m") or not (values.view(np.uint32) & 0x1FFF).any()
 
 
+@pytest.mark.parametrize("bits", [1, 7, 22])
+def test_any_precision_rounds_to_the_nearest(device, bits):
+    xyz, options = street(1000)[0] * 0.01, {"features": "standard,neighbor_count", "k": 21, "device": device}
+    full, rounded = compute_features(xyz, **options), compute_features(xyz, precision=bits, **options)
+    np.testing.assert_array_equal(rounded.pop("neighbor_count"), full["neighbor_count"])
+    for name, values in rounded.items():
+        mantissa, exponent = np.frexp(np.abs(full[name]).astype(float))
+        nearest = np.ldexp(np.floor(mantissa * 2 ** (bits + 1) + 0.5), exponent - bits - 1)
+        np.testing.assert_array_equal(values, np.copysign(nearest, full[name]))
+
+
 def surface(u, v):
     return np.stack(np.meshgrid(np.arange(*u, 0.1), np.arange(*v, 0.1)), axis=-1).reshape(-1, 2).T
 

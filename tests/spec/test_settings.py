@@ -113,6 +113,15 @@ def test_halos_follow_from_the_features(options, reach, ground):
     assert (recipe.reach, recipe.ground_reach) == (reach, ground)
 
 
+def test_a_precision_that_has_a_name_is_the_same_setting():
+    assert [Settings.of({"precision": own}).precision for own in (10, "23", " 7", "Compact")] == [
+        "compact",
+        "full",
+        "7",
+        "compact",
+    ]
+
+
 @pytest.mark.parametrize("given", [8788, ":8788", "127.0.0.1:8788"])
 def test_a_port_alone_stays_on_loopback(given):
     assert Settings.of({"dashboard_address": given}).dashboard_address == "127.0.0.1:8788"

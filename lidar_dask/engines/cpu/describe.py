@@ -166,11 +166,12 @@ def _tensor(normals: np.ndarray, taken: int, bound: float, scratch: Scratch) -> 
 
 
 @kernel
-def settle(bits: np.ndarray, rounded: np.ndarray) -> None:
-    """Leaves one NaN and no negative zero in float32 rows, and 10 mantissa bits in the `rounded` columns."""
+def settle(bits: np.ndarray, dropped: np.ndarray) -> None:
+    """Leaves one NaN and no negative zero in float32 rows, and rounds away each column's `dropped` bits."""
     for row in range(len(bits)):
-        for column in range(len(rounded)):
+        for column in range(len(dropped)):
             value = bits[row, column]
             size = value & 0x7FFFFFFF
-            value = (value + 0x1000) & 0xFFFFE000 if rounded[column] else value
+            step = 1 << dropped[column]
+            value = (value + step // 2) & -step
             bits[row, column] = 0x7FC00000 if size > 0x7F800000 else value if size else 0

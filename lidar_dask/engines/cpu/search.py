@@ -68,9 +68,9 @@ class CpuSearch(Search):
             for feature, values in ((F.NUM_POINTS_2M, counts), (F.HEIGHT_ABOVE_GROUND, heights)):
                 if (column := recipe.slots()[0, feature]) >= 0:
                     rows[:, column] = values
-            rounded = np.array([recipe.precision == "compact" and not c.feature.is_count for c in recipe.columns])
+            dropped = np.array([0 if c.feature.is_count else recipe.dropped_bits for c in recipe.columns])
             bits = rows.view(np.uint32)
-            host.parallel(lambda part: settle(bits[part], rounded), host.slices(len(rows), ROWS_PER_TASK))
+            host.parallel(lambda part: settle(bits[part], dropped), host.slices(len(rows), ROWS_PER_TASK))
         self._meter.chunks += 1
         return rows
 

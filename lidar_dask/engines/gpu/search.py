@@ -160,7 +160,7 @@ class GpuSearch(Search):
             *(*self._tree.arguments, places, part.start, count),
             *(*self._metric.weights, self._metric.per_metre, self._bounds),
             *(lists, self._place_of, len(self._place_of), self._normals, *around),
-            *(self._slots, self._recipe.precision == "compact", start, len(self._recipe.columns), rows, self._crowded),
+            *(self._slots, self._recipe.dropped_bits, start, len(self._recipe.columns), rows, self._crowded),
             block=BLOCK,
         )
 

@@ -27,14 +27,14 @@ describe(const Point* points, const Box* boxes, int count, const u32* places, in
          const double* bounds,  // for each scale: squared on the grid, then in metres
          const int* lists, const u32* place_of, int cloud_rows, u64* normals,
          const float* counts, const float* drops, const float* heights,
-         const int* slots, int compact, int first_row, int columns, float* rows, int* crowded) {
+         const int* slots, int dropped_bits, int first_row, int columns, float* rows, int* crowded) {
     __shared__ Scratch scratch[WARPS_PER_BLOCK];
     if (warp_is_spare(queries) || any_lane(*(volatile int*)crowded)) return;
     Query query(points, places, first_place, queries);
     Weights weights = {weight_x, weight_y, weight_z};
     Walker walker({points, boxes, count}, scratch[threadIdx.x / WARP], weights, query.point, query.place);
     i64 row_number = query.point.row - first_row;
-    Row row = {rows + row_number * columns, slots, compact != 0};
+    Row row = {rows + row_number * columns, slots, 1u << dropped_bits};
     float drop = drops ? drops[query.number] : 0, height = heights ? heights[query.number] : 0;
     if (!NORMALS_ONLY && query.active) {
         if (counts) row.put_count(F_NUM_POINTS_2M, counts[query.number]);

@@ -86,7 +86,7 @@ INLINE u64 packed_normal(const Shape& shape) {
 struct Row {
     float* values;
     const int* slots;
-    bool compact;
+    u32 step;  // between the mantissas that a rounded value may have
 
     INLINE bool wants(int feature) const { return slots[feature] >= 0; }
     INLINE void put_count(int feature, float value) const {
@@ -95,7 +95,7 @@ struct Row {
     INLINE void put(int feature, double exact) const {
         if (!wants(feature)) return;
         u32 bits = __float_as_uint((float)exact + 0.0f);  // no negative zero, and below, one NaN
-        if (compact) bits = (bits + 0x1000u) & ~0x1FFFu;
+        bits = (bits + step / 2) & ~(step - 1);
         values[slots[feature]] = exact == exact ? __uint_as_float(bits) : not_a_number();
     }
 };
