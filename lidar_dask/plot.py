@@ -1,6 +1,5 @@
 """Draws a column of some outputs from above: each pixel shows its highest point."""
 
-import difflib
 import os
 from collections.abc import Iterator, Sequence
 
@@ -87,9 +86,7 @@ def _read(path: str, feature: str) -> Iterator[np.ndarray]:
 
     def check(names: Sequence[str]) -> None:
         if feature not in names:
-            raise TileError(
-                f"It has no column {feature}. The nearest is {difflib.get_close_matches(feature, names, 1, 0)[0]}."
-            )
+            raise TileError(f"It has no column {feature}{text.suggestion(feature, names)}. It has {', '.join(names)}.")
 
     wanted = ["x", "y", "z", feature]
     if path.lower().endswith(".parquet"):
@@ -103,4 +100,4 @@ def _read(path: str, feature: str) -> Iterator[np.ndarray]:
     check(list(own_fields(source.header, schema)))
     for part in source.chunks.batches(max(points_per_call(), 1 << 20)):
         fields = own_fields(source.header, schema, read_records(source, part))
-        yield np.array([fields[name] for name in wanted], float)
+        yield np.array([np.ma.filled(fields[name].astype(float), np.nan) for name in wanted])

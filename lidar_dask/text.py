@@ -1,5 +1,10 @@
 """Numbers and untrusted text, made fit to show."""
 
+import difflib
+from collections.abc import Iterable
+
+MOST_NAMED = 3
+
 
 def printable(text: object) -> str:
     """File names and file contents may hold control characters, which a terminal would obey."""
@@ -27,5 +32,18 @@ def duration(seconds: float | None) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def some(names: list[str], most: int = 3) -> str:
+def suggestion(word: str, valid: Iterable[str]) -> str:
+    """A sentence to append that names what was probably meant, or nothing if no name is near."""
+    names = list(valid)
+    by_initials = [name for name in names if len(word) > 2 and "".join(part[:1] for part in name.split("_")) == word]
+    by_part = [name for name in names if word in name.split("_")]
+    near = by_initials or difflib.get_close_matches(word, by_part or names, 1, 0 if by_part else 0.65)
+    return f". The nearest is {near[0]}" if near else ""
+
+
+def tiles(names: list[str]) -> str:
+    return some(names) if len(names) <= MOST_NAMED else f"{counted(len(names), 'tile')} ({some(names)})"
+
+
+def some(names: list[str], most: int = MOST_NAMED) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -10,9 +10,9 @@ WORKER_OPTIONS = ("device", "workers", "tiles_in_flight", "vram_limit")
 GROUPS = {
     "what to compute": (
         *("features", "k", "radius", "ground_classes", "ignore_classes", "ignore_withheld", "units", "search"),
-        *("context", "halo"),
+        *("context", "halo", "buffered", "join_datums"),
     ),
-    "outputs": ("output", "format", "precision", "overwrite", "resume", "dry_run"),
+    "outputs": ("output", "format", "fields", "precision", "overwrite", "resume", "dry_run"),
     "where it runs": ("cluster", "detach", *WORKER_OPTIONS, "dashboard_address"),
     "GPU tuning, which never changes a result": ("chunk_size", "batch_size", "streams"),
 }

@@ -1,89 +1,35 @@
-"""The path of an array: check it, put it on a grid, compute, and hand back columns."""
+"""The path of an array: put it on a grid, compute, and hand back columns."""
 
-import sys
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from ..engines.base import Array, NeighbourTable, Points, Session
+from ..engines.base import Array, Extent, NeighbourTable, Points, Session
 from ..errors import RequestError
 from ..machine import host
 from ..machine.metrics import Meter
 from ..spec.features import Needs
-from ..spec.grid import DECIMALS, FINE_STEPS, MAX_COORDINATE, Metric
-from ..spec.recipe import GROUND, IGNORED, Column, Recipe
-from ..spec.settings import METRES_PER_UNIT
+from ..spec.grid import DECIMALS, FINE_STEPS, MAX_COORDINATE, Metric, fine_steps
+from ..spec.recipe import GROUND, Column
+from ..spec.units import metres_per_unit
 from . import memory
 from .executor import Executor
+from .inputs import Input, module_of, on_gpu
 from .memory import Workload
 
-MAX_POINTS = 2**31 - 1
 HALF_MAX, HALF_MAX_COUNT = 65504, 2048
+COARSE_METRES = 0.001
+Warn = Callable[[str], None]  # takes a doubt about the values
 UNBOUNDED = ("density", "height_above_ground")
 
 
-def on_gpu(array: Any) -> bool:
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(array, cupy.ndarray)
-
-
-def _module(array: Any) -> Any:
-    return sys.modules["cupy"] if on_gpu(array) else np
-
-
-@dataclass(frozen=True)
-class Input:
-    xyz: Array
-    tags: Array | None
-    neighbors: Array | None
-
-    @classmethod
-    def checked(cls, recipe: Recipe, xyz: Any, classification: Any, withheld: Any, neighbors: Any) -> "Input":
-        xyz = _array(xyz)
-        if xyz.ndim != 2 or xyz.shape[1] != 3 or xyz.dtype.kind not in "fiu":
-            raise RequestError(f"xyz must be numbers of shape (n, 3), not {xyz.dtype} of shape {xyz.shape}.")
-        if len(xyz) > MAX_POINTS:
-            raise RequestError(f"One call takes at most {MAX_POINTS:,} points. Write tiles, and submit those.")
-        if xyz.dtype not in (np.float64, np.float32):
-            xyz = xyz.astype(np.float64)
-        xp, tags = _module(xyz), None
-        if recipe.uses_classes:
-            classes = _per_point(xyz, classification, "classification", "Heights and ignore_classes need")
-            if len(classes) and (classes.dtype.kind not in "iu" or classes.min() < 0 or classes.max() > 255):
-                raise RequestError("classification must hold whole numbers from 0 to 255.")
-            tags = xp.asarray(recipe.class_tags())[classes]
-        if recipe.ignore_withheld:
-            marked = _per_point(xyz, withheld, "withheld", "ignore_withheld needs").astype(bool)
-            tags = xp.where(marked, np.uint8(IGNORED), np.uint8(0) if tags is None else tags)
-        if neighbors is not None:
-            neighbors = _array(neighbors)
-            if len(neighbors) != len(xyz):
-                raise RequestError(f"neighbors has {len(neighbors)} rows, and there are {len(xyz)} points.")
-            if neighbors.size and not -1 <= int(neighbors.min()) <= int(neighbors.max()) <= len(xyz):
-                raise RequestError(f"neighbors must be row numbers of xyz, with -1 or {len(xyz)} for a missing one.")
-        return cls(xyz, tags, neighbors)
-
-
-def _array(values: Any) -> Array:
-    return values if on_gpu(values) else np.asarray(values)
-
-
-def _per_point(xyz: Array, values: Any, name: str, who: str) -> Array:
-    if values is None:
-        raise RequestError(f"{who} each point's {name}: pass {name}=las.{name}.")
-    values = _array(values)
-    if values.shape != (len(xyz),):
-        raise RequestError(f"{name} must have the shape ({len(xyz)},), not {values.shape}.")
-    return _module(xyz).asarray(values.get() if on_gpu(values) and not on_gpu(xyz) else values)
-
-
-def compute_columns(executor: Executor, given: Input, half: bool, meter: Meter) -> dict[str, Array]:
+def compute_columns(executor: Executor, given: Input, half: bool, meter: Meter, warn: Warn) -> dict[str, Array]:
     columns, count = executor.recipe.columns, len(given.xyz)
     if executor.engine.name == "cpu" and (on_gpu(given.xyz) or on_gpu(given.neighbors)):
         raise RequestError("The CPU engine takes NumPy arrays. Pass xyz.get(), or choose the device gpu.")
-    xp = _module(given.xyz)
+    xp = module_of(given.xyz)
     bounded = given.neighbors is None
     results = [xp.empty(count, np.float16 if half and _always_fits_half(c, bounded) else np.float32) for c in columns]
     if count:
@@ -91,7 +37,7 @@ def compute_columns(executor: Executor, given: Input, half: bool, meter: Meter) 
         if given.neighbors is not None:
             row_bytes += memory.TABLE_BYTES_PER_NEIGHBOUR * given.neighbors.shape[1]
         workload = Workload(executor.recipe, count, True, row_bytes)  # wide, since the grid is not known yet
-        executor.run(partial(_compute, executor, given, workload, results), meter, workload.demand())
+        executor.run(partial(_compute, executor, given, workload, results, warn), meter, workload.demand())
     if half:
         results = [_narrowed(column, values) for column, values in zip(columns, results, strict=True)]
     return {column.name: values for column, values in zip(columns, results, strict=True)}
@@ -107,9 +53,11 @@ def _narrowed(column: Column, values: Array) -> Array:
     return values if values.dtype == np.float16 or (abs(values) > limit).any() else values.astype(np.float16)
 
 
-def _compute(executor: Executor, given: Input, workload: Workload, results: list[Array], session: Session) -> None:
+def _compute(
+    executor: Executor, given: Input, workload: Workload, results: list[Array], warn: Warn, session: Session
+) -> None:
     holder = executor.holder(session, replace(workload, wide=False))
-    points, metric = _on_grid(executor, session, holder, given)
+    points, metric = _on_grid(executor, session, holder, given, warn)
     workload = replace(workload, wide=points.xyz.dtype == np.int64 or executor.is_wide(metric))
     table = None if given.neighbors is None else NeighbourTable(given.neighbors, bounded=False)
     search = executor.index(session, workload, points, metric, len(points), table)
@@ -125,23 +73,38 @@ def _compute(executor: Executor, given: Input, workload: Workload, results: list
             _download(session, search.rows(part.start, part.stop), targets)
         session.meter.batches += 1
     if Needs.HEIGHT in executor.recipe.needs and not (points.tags & np.uint8(GROUND)).any():
-        session.meter.notes.append(executor.recipe.no_ground())
+        warn(executor.recipe.no_ground())
 
 
-def _on_grid(executor: Executor, session: Session, holder: Session, given: Input) -> tuple[Points, Metric]:
-    """The points on the coarsest decimal grid that holds them, else on the fine one, in the holder's memory."""
+def _on_grid(executor: Executor, session: Session, holder: Session, given: Input, warn: Warn) -> tuple[Points, Metric]:
+    """The points on the coarsest decimal grid that holds them, else on a fine one, in the holder's memory."""
     move = session.upload if holder is session else session.to_host
     xyz = move(given.xyz)
     extent = holder.inspect(xyz, find_grid=True)
     if extent.misses >> DECIMALS or max(-extent.low.min(), extent.high.max()) > MAX_COORDINATE:
         raise RequestError("xyz holds NaN, infinite or absurdly large values. Remove those points first.")
-    decimals = next((d for d in range(DECIMALS) if not extent.misses >> d & 1), None)
-    per_unit = FINE_STEPS if decimals is None else 10.0**decimals
-    origin = np.zeros(3) if decimals is None else extent.low
-    wide = decimals is None or bool((extent.high - extent.low).max() * per_unit >= 2**31 - 1)
+    units = np.array(metres_per_unit(executor.recipe.units or "m"))
+    if given.precision is not None:
+        _check_rounding(warn, given.precision, extent, units)
+    span = float((extent.high - extent.low).max())
+    # Points that all lie within the tolerance of one node of a grid are not on that grid.
+    decimals = next((d for d in range(DECIMALS) if not extent.misses >> d & 1 and not 0 < span * 10**d < 0.5), None)
+    per_unit = fine_steps(span) if decimals is None else 10.0**decimals
+    origin = np.zeros(3) if per_unit == FINE_STEPS else extent.low
+    wide = decimals is None or span * per_unit >= 2**31 - 1
     snapped = holder.snap(xyz, np.array([origin, np.full(3, per_unit), np.zeros(3)]), wide)
     tags = holder.xp.zeros(len(xyz), np.uint8) if given.tags is None else move(given.tags)
-    return Points(snapped, tags), Metric.of(np.full(3, METRES_PER_UNIT[executor.recipe.units or "m"] / per_unit))
+    return Points(snapped, tags), Metric.of(units / per_unit)
+
+
+def _check_rounding(warn: Warn, precision: np.dtype, extent: Extent, units: np.ndarray) -> None:
+    farthest = np.maximum(np.abs(extent.low), np.abs(extent.high))
+    step = float((2.0 ** np.floor(np.log2(np.maximum(farthest, 1))) * np.finfo(precision).eps * units).max())
+    if step > COARSE_METRES:
+        warn(
+            f"The coordinates are {precision}, which this far from the origin has already rounded them to "
+            f"{step:.2g} m, and the features with them. Pass float64, or subtract a nearby origin before converting."
+        )
 
 
 def _download(session: Session, rows: Array, targets: list[np.ndarray]) -> None:

@@ -14,8 +14,9 @@ from ..machine import devices
 from ..machine.metrics import Meter
 from ..spec.features import MAX_K
 from ..spec.settings import Settings
-from .arrays import Input, compute_columns, on_gpu
+from .arrays import compute_columns
 from .executor import Executor
+from .inputs import Input, has_mask, on_gpu
 
 logger = logging.getLogger("lidar_dask")
 
@@ -50,7 +51,7 @@ class FeatureComputer:
         options = {name: value for name, value in locals().items() if name not in ("self", "config")}
         self._settings = replace(Settings.of(options, config), tiles_in_flight=None)
         self._executor = Executor(self._settings)
-        self._variants: dict[tuple[int | None, int | None], Executor] = {}
+        self._variants: dict[tuple[int | None, int | None, bool], Executor] = {}
         self._meter = Meter()
         logger.info("Using the %s engine: %s.", self.engine.upper(), self._executor.reason)
         if self._settings.device == "auto" and self.engine == "cpu" and devices.machine().gpus:
@@ -78,17 +79,18 @@ class FeatureComputer:
 
         `neighbors`, of shape (n, k), gives each point's neighbourhood as row numbers, in place of a search.
         """
-        executor = self._executor_for(xyz, neighbors)
-        given = Input.checked(executor.recipe, xyz, classification, withheld, neighbors)
-        meter = Meter()
-        columns = compute_columns(executor, given, self._settings.dtype == "float16", meter)
+        executor = self._executor_for(xyz, neighbors, has_mask(xyz, classification))
+        given = Input.checked(self._executor.recipe, xyz, classification, withheld, neighbors)
+        meter, doubts = Meter(), list[str]()
+        columns = compute_columns(executor, given, self._settings.dtype == "float16", meter, doubts.append)
         self._meter = meter
-        if executor.recipe.no_ground() in meter.notes:
-            warnings.warn(executor.recipe.no_ground(), stacklevel=2)
+        for doubt in dict.fromkeys(doubts):
+            meter.notes.append(doubt)
+            warnings.warn(doubt, stacklevel=2)
         return columns
 
-    def _executor_for(self, xyz: Any, neighbors: Any) -> Executor:
-        """The computer's usual executor, unless the array is on another GPU, or `neighbors` sets k."""
+    def _executor_for(self, xyz: Any, neighbors: Any, masked: bool) -> Executor:
+        """The computer's usual executor, unless the array is on another GPU or has a mask, or `neighbors` sets k."""
         gpu = xyz.device.id if on_gpu(xyz) and xyz.device.id != getattr(self._executor.engine, "number", None) else None
         k = None
         if neighbors is not None:
@@ -101,11 +103,12 @@ class FeatureComputer:
                 k = table.shape[1]
             elif (wanted := self._executor.recipe.ks[-1]) > table.shape[1]:
                 raise RequestError(f"k is {wanted}, and neighbors has only {table.shape[1]} columns. Leave k out.")
-        if gpu is None and k is None:
+        if gpu is None and k is None and not masked:
             return self._executor
-        if (gpu, k) not in self._variants:
-            self._variants[gpu, k] = Executor(replace(self._settings, k=(k,)) if k else self._settings, gpu)
-        return self._variants[gpu, k]
+        if (gpu, k, masked) not in self._variants:
+            settings = replace(self._settings, ignore_withheld=self._settings.ignore_withheld or masked)
+            self._variants[gpu, k, masked] = Executor(replace(settings, k=(k,)) if k else settings, gpu)
+        return self._variants[gpu, k, masked]
 
     def __repr__(self) -> str:
         engine = f"{self._executor.engine.description} ({self._executor.reason})"

@@ -15,7 +15,9 @@ DESCRIPTOR = np.dtype(
         ("type", "u1"),
         ("options", "u1"),
         ("name", "S32"),
-        ("ranges", "V76"),
+        ("unused", "V4"),
+        ("no_data", "<u8", 3),  # the bits of a uint64, an int64 or a double, by the type
+        ("ranges", "V48"),
         ("scale", "<f8", 3),
         ("offset", "<f8", 3),
         ("description", "S32"),
@@ -23,7 +25,7 @@ DESCRIPTOR = np.dtype(
 )
 TYPES = ("u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8", "<f4", "<f8")
 UNDESCRIBED, FLOAT32 = 0, 9
-HAS_SCALE, HAS_OFFSET = 8, 16
+HAS_NO_DATA, HAS_SCALE, HAS_OFFSET = 1, 8, 16
 MAX_RECORD_LENGTH = 0xFFFF
 
 
@@ -59,14 +61,24 @@ class Dimension:
     def is_scaled(self) -> bool:
         return bool(self.descriptor["type"] != UNDESCRIBED and self.descriptor["options"] & (HAS_SCALE | HAS_OFFSET))
 
+    @property
+    def has_no_data(self) -> bool:
+        return bool(self.descriptor["type"] != UNDESCRIBED and self.descriptor["options"] & HAS_NO_DATA)
+
     def values(self, extra: np.ndarray) -> np.ndarray:
-        """From the extra bytes of some records, with a column for each element."""
-        values = np.ascontiguousarray(extra[:, self.start : self.start + self.size]).view(self.layout[0])
-        if not self.is_scaled:
+        """From the extra bytes of some records, with a column for each element; masked where there is no data."""
+        (kind, count), options = self.layout, self.descriptor["options"]
+        values = raw = np.ascontiguousarray(extra[:, self.start : self.start + self.size]).view(kind)
+        if self.is_scaled:
+            scale = self.descriptor["scale"][:count] if options & HAS_SCALE else np.ones(count)
+            values = raw * scale + (self.descriptor["offset"][:count] if options & HAS_OFFSET else 0.0)
+        if not self.has_no_data:
             return values
-        options, count = self.descriptor["options"], self.layout[1]
-        scale = self.descriptor["scale"][:count] if options & HAS_SCALE else np.ones(count)
-        return values * scale + (self.descriptor["offset"][:count] if options & HAS_OFFSET else 0.0)
+        no_data = self.descriptor["no_data"][:count].copy().view(f"<{kind.kind}8")
+        if kind.kind != "f":
+            return np.ma.array(values, mask=raw == no_data)
+        with np.errstate(over="ignore"):
+            return np.ma.array(values, mask=(raw == no_data.astype(kind)) | (np.isnan(raw) & np.isnan(no_data)))
 
 
 def read_dimensions(header: Header) -> tuple[list[Dimension], list[str]]:

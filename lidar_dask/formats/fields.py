@@ -4,15 +4,21 @@ from collections.abc import Iterable
 
 import laspy
 import numpy as np
+import pyarrow as pa
 
 from .extra_bytes import Schema
 from .header import Header
 
-Fields = list[list[str]]  # name and NumPy type
+Fields = list[list[str]]  # name and type: NumPy's, or DECIMAL
+DECIMAL = "decimal20"  # holds both int64 and uint64
+COORDINATES = ("x", "y", "z")
 
 
 def own_fields(header: Header, schema: Schema, records: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """The input's fields, under names that differ even where letter case is ignored, as in SQL."""
+    """The input's fields, under names that differ even where letter case is ignored, as in SQL.
+
+    An extra dimension that has a no_data value is a masked array.
+    """
     records = np.empty((0, header.record_length), np.uint8) if records is None else records
     layout = laspy.PointFormat(header.point_format)
     standard = np.ascontiguousarray(records[:, : schema.base_length]).reshape(-1).view(layout.dtype())
@@ -34,21 +40,50 @@ def own_fields(header: Header, schema: Schema, records: np.ndarray | None = None
     return fields
 
 
-def field_types(header: Header, schema: Schema) -> Fields:
-    return [[name, values.dtype.name] for name, values in own_fields(header, schema).items()]
-
-
 def union(each: Iterable[Fields]) -> Fields:
-    """One list for a whole job, so that its files open as one table. A tile's missing fields are null."""
+    """One list for a whole job, so that its files open as one table. A tile's missing fields are null.
+
+    No value is rounded. A field whose types in two tiles have no common one gets a second column, named after a type.
+    """
     merged: dict[str, list[str]] = {}
     for fields in each:
         for name, kind in fields:
             entry = merged.setdefault(name.lower(), [name, kind])
-            entry[1] = kind if kind == entry[1] else np.promote_types(entry[1], kind).name
+            if common := _common_type(entry[1], kind):
+                entry[1] = common
+            else:
+                merged.setdefault(f"{name.lower()}_{kind}", [f"{name}_{kind}", kind])
     return list(merged.values())
+
+
+def _common_type(one: str, other: str) -> str | None:
+    """The narrowest type that holds every value of both."""
+    if one == other:
+        return one
+    whole = [kind == DECIMAL or np.dtype(kind).kind in "iu" for kind in (one, other)]
+    if not {one, other} & {DECIMAL, "int64", "uint64"}:
+        return np.promote_types(one, other).name
+    if not all(whole):
+        return None
+    exact = DECIMAL not in (one, other) and np.promote_types(one, other).kind != "f"
+    return np.promote_types(one, other).name if exact else DECIMAL
+
+
+def _column_for(name: str, kind: str, fields: Fields) -> str | None:
+    """The column that holds a tile's field exactly."""
+    names = name.lower(), f"{name.lower()}_{kind}"
+    return next((column for column, own in fields if column.lower() in names and _common_type(own, kind) == own), None)
+
+
+def lost_fields(own: Fields, fields: Fields) -> set[str]:
+    """The names, in lower case, of a tile's fields that these columns do not hold exactly."""
+    return {name.lower() for name, kind in own if _column_for(name, kind, fields) is None}
 
 
 def column_values(own: dict[str, np.ndarray], fields: Fields) -> dict[str, np.ndarray]:
     """A tile's fields under the names of the job's columns. A column that is left out is null for this tile."""
-    columns = {name.lower(): name for name, _ in fields}
-    return {columns[name.lower()]: values for name, values in own.items() if name.lower() in columns}
+    return {column: values for name, values in own.items() if (column := _column_for(name, values.dtype.name, fields))}
+
+
+def arrow_type(kind: str) -> pa.DataType:
+    return pa.decimal128(20, 0) if kind == DECIMAL else pa.from_numpy_dtype(np.dtype(kind))

@@ -24,6 +24,7 @@ INTERPRETED = ("LASF_Projection", "copc", "liblas")
 
 # Offsets of the header's fields.
 AT_HEADER_SIZE, AT_DATA_OFFSET, AT_LEGACY_COUNT, AT_SCALE, AT_WAVEFORM, AT_EVLRS = 94, 96, 107, 131, 227, 235
+AT_ENCODING, WKT_BIT = 6, 16
 
 LOOKS = {
     b"PK\x03\x04": "a ZIP archive. Unpack it first",
@@ -73,6 +74,17 @@ class Header:
     evlrs: tuple[Record, ...]
     waveform_offset: int
     notes: tuple[str, ...]
+
+    @property
+    def wkt_bit(self) -> bool:
+        """Whether the CRS is in the WKT record, and not in the GeoTIFF keys."""
+        return bool(self.raw[AT_ENCODING] & WKT_BIT)
+
+    @property
+    def middle(self) -> list[float]:
+        """Of the bounds that it claims."""
+        claims = struct.iter_unpack("<2d", self.raw[AT_SCALE + 48 : AT_SCALE + 96])
+        return [(most + least) / 2 for most, least in claims]
 
     @property
     def extra_length(self) -> int:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from ..machine.metrics import Meter
 from .crs import Crs
 from .extra_bytes import Schema
-from .fields import column_values, own_fields
+from .fields import arrow_type, column_values, own_fields
 from .provenance import PARQUET_KEY, Provenance
 from .source import Source
 
@@ -39,7 +39,7 @@ class ParquetWriter:
                     "and are left out. LAS and LAZ outputs keep them."
                 )
         metadata = {PARQUET_KEY: provenance.text(), "crs": crs.wkt or "", "las": json.dumps(las)}
-        self._table = pa.schema([(name, pa.from_numpy_dtype(np.dtype(kind))) for name, kind in types], metadata)
+        self._table = pa.schema([(name, arrow_type(kind)) for name, kind in types], metadata)
         floats = [name for name, kind in types if kind.startswith("float")]
         self._writer = pq.ParquetWriter(
             file,
@@ -54,9 +54,7 @@ class ParquetWriter:
             values = column_values(own_fields(self._header, self._schema, records), self._fields)
             values |= {column.name: rows[:, place] for place, column in enumerate(self._schema.columns)}
             arrays = [
-                pa.array(values[f.name].astype(f.type.to_pandas_dtype()))
-                if f.name in values
-                else pa.nulls(len(rows), f.type)
+                pa.array(values[f.name]).cast(f.type) if f.name in values else pa.nulls(len(rows), f.type)
                 for f in self._table
             ]
         with self._meter.stage("write"):

@@ -3,7 +3,8 @@
 import json
 import math
 from dataclasses import asdict, dataclass, field
-from typing import Any, TypedDict
+from itertools import starmap, zip_longest
+from typing import Any, NamedTuple, TypedDict
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,12 +13,13 @@ from .._version import VERSION
 from ..errors import TileError
 from ..storage import store_for
 from ..storage.store import InputFile
-from .header import Key, Record, read_header
+from .header import AT_DATA_OFFSET, HEADER_SIZES, Key, Record, read_header
 
 FORMAT_VERSION = 1
 KEY: Key = ("lidar-dask", 1)
 PARQUET_KEY = b"lidar-dask"
 PARQUET_MAGIC, MAX_FOOTER_BYTES = b"PAR1", 1 << 28
+OPTIONAL = ("missing_boxes", "ground_scale", "corrections")
 SIZE_WIDTH = 20
 RECORD_BYTES = 0xFFFF
 
@@ -26,6 +28,13 @@ class Neighbour(TypedDict):
     name: str
     digest: str
     box: list[float]
+
+
+class Missing(NamedTuple):
+    """A tile that an output lacks a halo from."""
+
+    name: str
+    box: list[float] | None  # None if nothing says where it lies
 
 
 @dataclass(frozen=True)
@@ -39,13 +48,21 @@ class Provenance:
     fields: list[list[str]] = field(default_factory=list)  # of a Parquet file, before the features: name and type
     software: str = f"lidar-dask {VERSION}"
     version: int = FORMAT_VERSION
+    # These are left out of the text while they are empty.
+    missing_boxes: list[list[float] | None] = field(default_factory=list)  # one for each of `missing`
+    ground_scale: list[float] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)  # see planning/corrections.py
+
+    @property
+    def lacks(self) -> list[Missing]:
+        return list(starmap(Missing, zip_longest(self.missing, self.missing_boxes[: len(self.missing)])))
 
     def check(self) -> None:
         """Raises unless the parts that resuming relies on have the right shape."""
-        texts = [self.input["name"], self.input["digest"], *self.settings.keys(), *self.missing]
+        texts = [self.input["name"], self.input["digest"], *self.settings.keys(), *self.missing, *self.corrections]
         texts += [text for name, value in self.fields for text in (name, value)]
         texts += [other[key] for other in self.neighbors for key in ("name", "digest")]
-        boxes = [*self.footprint, *(other["box"] for other in self.neighbors)]
+        boxes = [*self.footprint, *(other["box"] for other in self.neighbors), *filter(None, self.missing_boxes)]
         if not all(isinstance(text, str) for text in texts):
             raise TypeError("a name is not text")
         if not all(math.isfinite(x0 + y0 + x1 + y1) and x0 <= x1 and y0 <= y1 for x0, y0, x1, y1 in boxes):
@@ -53,7 +70,8 @@ class Provenance:
 
     def text(self, size: int = 0) -> bytes:
         """As JSON. `size` is the whole file's, padded so that room for the text can be kept before it is known."""
-        return f'{{"size":{size:{SIZE_WIDTH}d},{json.dumps(asdict(self), separators=(",", ":"))[1:]}'.encode()
+        values = {name: value for name, value in asdict(self).items() if value or name not in OPTIONAL}
+        return f'{{"size":{size:{SIZE_WIDTH}d},{json.dumps(values, separators=(",", ":"))[1:]}'.encode()
 
     def records(self, size: int = 0) -> list[Record]:
         text = self.text(size)
@@ -69,12 +87,15 @@ class Existing:
 
     provenance: Provenance | None  # None if it is not ours
     whole: bool = False
+    stump: bool = False  # whoever made it, it is cut so short that nothing in it can be read
 
 
 def read_existing(path: str) -> Existing:
     """An OSError is raised, not taken for a foreign file: it says nothing about what the file is."""
     with store_for(path).open(path) as file:
         parquet = file.read(0, 4) == PARQUET_MAGIC
+        if _is_stump(file, parquet):
+            return Existing(None, stump=True)
         text = _parquet_text(file) if parquet else _las_text(file)
     try:
         values = json.loads(text)
@@ -86,6 +107,16 @@ def read_existing(path: str) -> Existing:
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return Existing(None)
     return Existing(provenance, whole)
+
+
+def _is_stump(file: InputFile, parquet: bool) -> bool:
+    """A Parquet file without its footer, or a LAS file that ends before its points begin."""
+    if parquet:
+        return file.size < 2 * len(PARQUET_MAGIC) or file.read(file.size - 4, 4) != PARQUET_MAGIC
+    start = file.read(0, HEADER_SIZES[0])
+    if len(start) < HEADER_SIZES[0]:
+        return any(magic.startswith(start[:4]) for magic in (b"LASF", PARQUET_MAGIC))
+    return start.startswith(b"LASF") and file.size < int.from_bytes(start[AT_DATA_OFFSET:][:4], "little")
 
 
 def _las_text(file: InputFile) -> bytes:

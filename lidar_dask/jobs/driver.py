@@ -151,11 +151,12 @@ class Driver:
 
     def _enrich(self, submitter: Submitter) -> None:
         plan, state = self._plan, self.state
-        layout = lay_out(plan, self._locations)
+        layout = lay_out(plan, self._locations, self._cache.digests)
         state.start_running()
         self._record_layout(layout)
         for number, outcome in enrich_tiles(submitter, plan, layout):
-            missing = list(layout.tasks[number].missing)
+            task = layout.tasks[number]
+            missing = [other.name for other in task.missing]
             for neighbour, cut in outcome.neighbours.items():
                 if cut.error:
                     missing.append(plan.tiles[neighbour].name)
@@ -165,7 +166,7 @@ class Driver:
             if outcome.error:
                 self._fail(number, outcome)
             elif outcome.value is None:
-                self._settle(number, Status.KEPT, outcome)
+                self._settle(number, Status.KEPT, outcome, task.fallback.missing if task.fallback else None)
             else:
                 self._settle(number, Status.DONE, outcome, missing)
 

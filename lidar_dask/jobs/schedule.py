@@ -76,7 +76,7 @@ class _Sweep:
             return Task("enrich", {number: partial(tasks.enrich, plan.settings, number, layout.tasks[number], sources)})
         if self._uncut:
             number = self._uncut.popleft()
-            footprints = {receiver: layout.locations[receiver].footprint for receiver in self._receivers[number]}
+            footprints = {receiver: layout.tasks[receiver].halo_footprint for receiver in self._receivers[number]}
             cut = partial(
                 tasks.cut_strips, plan.settings, plan.tiles[number].path, layout.locations[number], footprints
             )

@@ -9,11 +9,11 @@ from typing import Any
 
 from distributed import get_worker
 
-from .. import text
 from ..cluster import compat, scheduler_plugin
 from ..cluster.workers import DEVICE_VARIABLE, wait_until_settled
 from ..compute.executor import Executor
 from ..errors import FileNotVisibleError, OutputError, RequestError, TileError
+from ..formats.provenance import Missing
 from ..machine.metrics import Meter
 from ..spec.settings import Settings
 from ..storage import RETRY_PAUSES
@@ -28,6 +28,7 @@ from .outcome import Outcome
 RUINED_STATUS = 70
 CANCELLED = "the job was cancelled."
 CUT_AGAIN = "Its border strips were cut again: the worker that held them was lost, or could not be reached."
+KEPT = "Kept: the output has a halo from a tile that now fails, and would get a seam if it were redone."
 StripSources = dict[int, HeldStrips | Outcome]  # for each neighbour, where its strips are, or why it has none
 
 
@@ -63,20 +64,19 @@ def enrich(settings: Settings, number: int, task: TileTask, sources: StripSource
 
 
 def _cut_again(settings: Settings, lost: HeldStrips, number: int, task: TileTask) -> Outcome:
-    assert task.location is not None
-    cut = cut_strips(settings, lost.path, Location(lost.digest, []), {number: task.location.footprint})
+    cut = cut_strips(settings, lost.path, Location(lost.digest, []), {number: task.halo_footprint})
     cut.meter.notes.append(CUT_AGAIN)
     return halo_exchange.strip_for(number, cut)
 
 
 def _enrich_with(settings: Settings, task: TileTask, strips: list[Outcome]) -> Outcome:
     """Goes on without the neighbours that failed, unless the present output has their halos."""
-    failed = [other["name"] for other, strip in zip(task.neighbours, strips, strict=True) if strip.error]
-    if set(failed) & set(task.relies_on):
-        meter = Meter(notes=[f"Kept: its output was made with {text.some(failed)}, which now fails."])
-        return Outcome(meter=meter, worker=get_worker().address)
+    failed = [other for other, strip in zip(task.neighbours, strips, strict=True) if strip.error]
+    if task.fallback and any(other["digest"] in task.fallback.relies_on for other in failed):
+        return Outcome(meter=Meter(notes=[KEPT]), worker=get_worker().address)
     present = [other for other, strip in zip(task.neighbours, strips, strict=True) if not strip.error]
-    task = replace(task, neighbours=present, missing=task.missing + failed)
+    missing = task.missing + [Missing(other["name"], other["box"]) for other in failed]
+    task = replace(task, neighbours=present, missing=missing)
     return _attempt(settings, pipeline.enrich, task, [strip.value for strip in strips if strip.value is not None])
 
 

@@ -1,38 +1,70 @@
-"""Which tiles of a job are each other's neighbours."""
+"""Which tiles of a job lie within reach of each other, and which of those are neighbours."""
 
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ..tiles.footprints import Footprint, borders
-from .tile import PlannedTile
+import numpy as np
 
-ByTile = dict[int, list[int]]
+from ..formats.crs import Relation
+from ..formats.crs.decision import ASSUMED
+from ..tiles.footprints import Footprint, borders, main_box
+from .survey import Survey
+
+Spot = tuple[float, float]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Adjacency:
-    """For each tile, the others within reach of it."""
-
-    neighbours: ByTile = field(default_factory=lambda: defaultdict(list))  # those that give it a halo
-    overlapping: ByTile = field(default_factory=lambda: defaultdict(list))  # the neighbours that share its area
-    unreadable: ByTile = field(default_factory=lambda: defaultdict(list))
-    foreign: ByTile = field(default_factory=lambda: defaultdict(list))  # in another CRS
+    halo_footprints: list[Footprint]  # for each tile, what its neighbours cut their strips around
+    near: dict[int, dict[int, Relation]] = field(default_factory=lambda: defaultdict(dict))  # readable or not
+    strays: dict[Spot, list[int]] = field(default_factory=dict)  # spots at which several tiles have a stray point
 
 
-def find_adjacency(
-    tiles: list[PlannedTile], footprints: list[Footprint], readable: Container[int], reach: float
-) -> Adjacency:
-    found = Adjacency()
-    pairs, overlaps = borders(footprints, reach)
-    for pair, overlap in zip(pairs.tolist(), overlaps.tolist(), strict=True):
-        for one, other in (pair, pair[::-1]):
-            if not tiles[one].crs.may_border(tiles[other].crs):
-                found.foreign[one].append(other)
-            elif other not in readable:
-                found.unreadable[one].append(other)
-            else:
-                found.neighbours[one].append(other)
-                if overlap:
-                    found.overlapping[one].append(other)
+def find_adjacency(survey: Survey, join_datums: bool) -> Adjacency:
+    """Stray points that several tiles have at one spot, as zeroed records are, do not make those tiles neighbours."""
+    strays, count = _shared_strays(survey.footprints), len(survey.tiles)
+    footprints = list(survey.footprints)
+    for (x, y), owners in strays.items():
+        for number in owners:
+            footprints[number] = [box for box in footprints[number] if box != [x, y, x, y]]
+    found = Adjacency([survey.on_the_map(number, boxes) for number, boxes in enumerate(footprints)], strays=strays)
+    spots = list(strays)
+    pairs = []
+    for one, other in borders(found.halo_footprints + [[[*spot, *spot]] for spot in spots], survey.reach).tolist():
+        if other < count:
+            pairs.append((one, other))
+        elif one < count:  # the spot is among a tile's real points, whose neighbourhoods it does change
+            spot = spots[other - count]
+            for owner in strays[spot]:
+                found.halo_footprints[owner] = [
+                    *found.halo_footprints[owner],
+                    *survey.on_the_map(owner, [[*spot, *spot]]),
+                ]
+            pairs += [(one, owner) for owner in strays[spot] if owner != one]
+    for one, other in (*pairs, *_near_in_other_units(survey)):
+        relation = survey.tiles[one].crs.relation_to(survey.tiles[other].crs)
+        relation = Relation.SAME if join_datums and relation == Relation.OTHER_DATUM else relation
+        found.near[one][other] = found.near[other][one] = relation
     return found
+
+
+def _shared_strays(footprints: list[Footprint]) -> dict[Spot, list[int]]:
+    owners = defaultdict(list)
+    for number, boxes in enumerate(footprints):
+        for box in boxes if len(boxes) > 1 else ():
+            if box[:2] == box[2:] and box is not main_box(boxes):
+                owners[box[0], box[1]].append(number)
+    return {spot: numbers for spot, numbers in owners.items() if len(numbers) > 1}
+
+
+def _near_in_other_units(survey: Survey) -> Iterator[tuple[int, int]]:
+    """A tile that has lost its CRS is taken for metres, and so seems far from its neighbours in feet."""
+    tiles = survey.tiles
+    assumed = [number for number, tile in enumerate(tiles) if tile.crs.source == ASSUMED]
+    for unit in {tile.crs.unit[0] for tile in tiles} - {1.0} if assumed else ():
+        declared = [number for number, tile in enumerate(tiles) if tile.crs.unit[0] == unit]
+        footprints = [(np.array(survey.footprints[number]) * unit).tolist() for number in assumed]
+        for one, other in borders(footprints + [survey.footprints[n] for n in declared], survey.reach).tolist():
+            if one < len(assumed) <= other:
+                yield assumed[one], declared[other - len(assumed)]

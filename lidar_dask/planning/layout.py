@@ -1,20 +1,38 @@
-"""Once every tile is located: the task and the neighbours of each one to do, and which outputs stay."""
+"""Once every tile is located: the task and the neighbours of each one to do, and which outputs stay.
 
-from collections import defaultdict
-from dataclasses import dataclass, field, replace
+One rule governs it. An output has its whole halo, or it is marked with the tiles that it lacks; and an output with
+right values is never redone without a halo that it has.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from .. import text
-from ..formats.provenance import Neighbour
-from ..tiles.footprints import Footprint, borders, main_box, sweep
+from ..formats.crs import Relation
+from ..formats.provenance import Missing
+from ..tiles.footprints import sweep
 from ..tiles.location import Location
-from ..tiles.task import TileTask
+from ..tiles.task import Fallback, TileTask
 from .adjacency import Adjacency, find_adjacency
+from .corrections import corrections_for, what_is_wrong
+from .notes import NAMES, Notes
 from .outputs import recorded_settings
 from .plan import Plan
-from .resume import absent_neighbours, task_if_outdated
-from .tile import PlannedTile
+from .resume import history_of
+from .seams import LEFT_OUT, Gap, Seams
+from .survey import Survey
 
-MAX_CLAIMED_METRES = 1e12
+INPUT_CHANGED = "The output was made from another file of this name, or an earlier state of it, and is redone."
+COLUMNS_CHANGED = "The output is redone with the columns of the folder's other Parquet files, to make one table."
+KEPT = f"Kept, since redoing would bring a seam: the output was made with {NAMES}, which this job lacks."
+KEPT_STALE = (
+    f"The output lacks the present points of {NAMES}. Submit it with all its neighbours, or else with --overwrite."
+)
+OTHER_CRS = f"By their numbers, tiles here border {NAMES}. That is in another CRS, so they are not neighbours."
+UNSCALED = (
+    "The tile has no CRS, so its lengths are not corrected for the projection, as those of its neighbours are. "
+    "Give it its CRS back, and run the job again."
+)
 
 
 @dataclass
@@ -25,76 +43,142 @@ class Layout:
     kept: dict[int, list[str]] = field(default_factory=dict)  # with the neighbours that each one's output lacks
     missed: set[int] = field(default_factory=set)  # unreadable tiles beside one that is to have an output
     job_notes: list[str] = field(default_factory=list)
-    notes: dict[int, list[str]] = field(default_factory=lambda: defaultdict(list))
+    notes: dict[int, list[str]] = field(default_factory=dict)
 
 
-def lay_out(plan: Plan, found: dict[int, Location | None]) -> Layout:
-    """`found` has every tile that can be read, with None for one that did not need locating."""
-    tiles, reach = plan.tiles, plan.settings.recipe().ground_reach
-    layout = Layout({number: location for number, location in found.items() if location})
-    footprints = [
-        layout.locations[number].footprint if number in layout.locations else [] if number in found else _claimed(tile)
-        for number, tile in enumerate(tiles)
-    ]
-    named = {
-        number: Neighbour(name=tiles[number].name, digest=location.digest, box=main_box(location.footprint))
-        for number, location in layout.locations.items()
-    }
-    adjacency = find_adjacency(tiles, footprints, named, reach) if plan.settings.halo else Adjacency()
-    _note_adjacency(tiles, adjacency, layout)
-    readable_names = {tiles[number].name for number in found}
-    settings = {format: recorded_settings(plan.settings, format) for format in {tile.format for tile in tiles}}
-    for number in sweep(footprints):
-        tile = tiles[number]
-        if number not in found or tile.output is None:
-            continue
-        neighbours = sorted(adjacency.neighbours[number], key=lambda other: (tiles[other].name, named[other]["digest"]))
-        task = TileTask(
+def lay_out(
+    plan: Plan, found: Mapping[int, Location | None], cached_digests: Mapping[str, str] | None = None
+) -> Layout:
+    """`found` has every tile that can be read, with None for one that did not need locating.
+
+    `cached_digests` are those that an earlier job found at each path.
+    """
+    survey = Survey(plan, found, cached_digests or {})
+    adjacency = (
+        find_adjacency(survey, plan.settings.join_datums) if plan.settings.halo else Adjacency(survey.footprints)
+    )
+    return _Planner(plan, survey, adjacency).lay_out()
+
+
+class _Planner:
+    def __init__(self, plan: Plan, survey: Survey, adjacency: Adjacency) -> None:
+        self._plan, self._survey, self._adjacency = plan, survey, adjacency
+        others = [made for made in plan.other_outputs.values() if made.settings.get("halo")]
+        self._seams = Seams(survey, adjacency, others) if plan.settings.halo else None
+        self._under_other_names = {made.input["digest"]: made for made in others}
+        self._settings = {own: recorded_settings(plan.settings, own) for own in {tile.format for tile in plan.tiles}}
+        self._layout, self._notes = Layout(survey.locations), Notes()
+
+    def lay_out(self) -> Layout:
+        for number in sweep(self._survey.footprints):
+            if number in self._survey.readable and self._plan.tiles[number].output:
+                self._decide(number)
+        for (x, y), owners in self._adjacency.strays.items():
+            self._layout.job_notes.append(
+                f"{text.counted(len(owners), 'tile')} ({text.some([self._plan.tiles[n].name for n in owners])}) each "
+                f"have a stray point at ({x:.10g}, {y:.10g}), as a record of zeros gives. Those points do not make the "
+                "tiles neighbours, and their own features mean nothing."
+            )
+        self._layout.notes = self._notes.by_tile()
+        return self._layout
+
+    def _decide(self, number: int) -> None:
+        """Gives the tile a task, or keeps its output."""
+        survey, tile, near = self._survey, self._plan.tiles[number], self._adjacency.near.get(number, {})
+        neighbours = [other for other in near if near[other] == Relation.SAME and other in survey.named]
+        neighbours.sort(key=lambda other: (survey.named[other]["name"], survey.named[other]["digest"]))
+        gaps = self._seams.gaps(number) if self._seams else []
+        self._layout.missed |= {gap.number for gap in gaps if gap.number is not None} - survey.readable
+        location = survey.locations.get(number)
+        known = tile.previous or (self._under_other_names.get(location.digest) if location else None)
+        barred = {other for other in near if near[other] in (Relation.OTHER_DATUM, Relation.OTHER_UNITS)}
+        history = history_of(survey, number, known if self._seams else None, neighbours, barred)
+        self._note_frames(number, neighbours)
+        if not self._has_right_values(number):
+            self._add_task(number, neighbours, gaps + _left_out(history.absent + history.still_missing), None)
+            return
+
+        lacking = [gap for gap in gaps if not history.has_halo_from(gap.missing)] + _left_out(history.still_missing)
+        marks = sorted({*(gap.missing.name for gap in lacking), *(other["name"] for other in history.gained)})
+        assert tile.existing is not None
+        columns_changed = tile.format == "parquet" and tile.existing.fields != self._plan.fields
+        if not history.absent and (history.gained or history.superseded or history.mended or columns_changed):
+            if columns_changed:
+                self._notes.add(number, COLUMNS_CHANGED)
+            needed = [*history.used, *(history.gained if history.superseded else [])]
+            fallback = Fallback({other["digest"] for other in needed}, marks)
+            self._add_task(number, neighbours, gaps + _left_out(history.still_missing), fallback)
+            return
+        self._layout.kept[number] = marks
+        self._note_gaps(number, lacking)
+        if history.absent:
+            self._notes.add(number, KEPT, [other.name for other in history.absent])
+        if history.gained:
+            self._notes.add(number, KEPT_STALE, [other["name"] for other in history.gained])
+
+    def _has_right_values(self, number: int) -> bool:
+        """Whether the tile has an output that may be kept, its halo aside."""
+        made = self._plan.tiles[number].existing
+        if made is None:
+            return False
+        if made.input["digest"] != self._survey.locations[number].digest:
+            self._notes.add(number, INPUT_CHANGED)
+            return False
+        if wrong := what_is_wrong(self._survey, number, made):
+            self._notes.add(number, f"An earlier version of lidar-dask got the output wrong, so it is redone: {wrong}.")
+        return wrong is None
+
+    def _add_task(self, number: int, neighbours: list[int], gaps: list[Gap], fallback: Fallback | None) -> None:
+        plan, tile = self._plan, self._plan.tiles[number]
+        assert tile.output is not None
+        if plan.settings.overwrite:  # the one way to be rid of a mark that was only a guess
+            gaps = [gap for gap in gaps if gap.missing.box or gap.number is not None]
+        self._note_gaps(number, gaps)
+        self._layout.neighbours[number] = neighbours
+        self._layout.tasks[number] = TileTask(
             path=tile.path,
             name=tile.name,
             output=tile.output,
             format=tile.format,
-            settings=settings[tile.format],
-            location=found[number],
-            neighbours=[named[other] for other in neighbours],
-            missing=[tiles[other].name for other in adjacency.unreadable.get(number, [])],
+            settings=self._settings[tile.format],
+            location=self._survey.locations.get(number),
+            neighbours=[self._survey.named[other] for other in neighbours],
+            missing=[gap.missing for gap in _distinct(gaps)],
             fields=plan.fields if tile.format == "parquet" else [],
+            halo_footprint=self._adjacency.halo_footprints[number],
+            corrections=corrections_for(self._survey, number, neighbours),
+            fallback=fallback,
             job=plan.id,
         )
-        absent = absent_neighbours(tile, task, readable_names)
-        needed = task if tile.existing is None else task_if_outdated(tile, task, absent, layout.notes[number])
-        if needed is None:
-            assert tile.existing is not None
-            had = {other["name"] for other in tile.old_neighbours}
-            layout.kept[number] = sorted({*tile.existing.missing, *(set(task.missing) - had)})
-            continue
-        if absent and plan.settings.halo:
-            own = footprints[number] or _claimed(tile)
-            lacking = [old["name"] for old in absent if len(borders([own, [old["box"]]], reach)[0])]
-            needed = replace(needed, missing=list(dict.fromkeys(needed.missing + lacking)))
-        layout.tasks[number], layout.neighbours[number] = needed, neighbours
-    unplaced = [number for number, tile in enumerate(tiles) if number not in found and tile.claimed_box is None]
-    if unplaced and plan.settings.halo and layout.tasks:
-        names = text.some([tiles[number].name for number in unplaced])
-        layout.job_notes.append(f"Tiles next to {names} may lack a halo. Mend that, and run the job again.")
-        layout.missed.update(unplaced)
-    return layout
+
+    def _note_gaps(self, number: int, gaps: list[Gap]) -> None:
+        for gap in _distinct(gaps):
+            self._notes.add(number, gap.note, [gap.subject])
+
+    def _note_frames(self, number: int, neighbours: list[int]) -> None:
+        tiles, placements = self._plan.tiles, self._survey.placements
+        crs = tiles[number].crs
+        for note in tiles[number].notes:
+            self._notes.add(number, note)
+        for other, relation in self._adjacency.near.get(number, {}).items():
+            if relation == Relation.OTHER_CRS:
+                self._notes.add(number, OTHER_CRS, [tiles[other].name])
+        for other in neighbours:
+            if crs.has_other_vertical_datum(tiles[other].crs):
+                datums = " and ".join(sorted([crs.vertical_datum, tiles[other].crs.vertical_datum]))
+                self._notes.add(
+                    number,
+                    f"Neighbouring tiles have their heights in different vertical datums, {datums}, so features near "
+                    "their border may be wrong. Convert them to one datum, for instance with PDAL.",
+                )
+            if crs.projection_wkt is None and placements[other].is_scaled:
+                self._notes.add(number, UNSCALED)
 
 
-def _claimed(tile: PlannedTile) -> Footprint:
-    box = tile.claimed_box
-    return [box] if box and box[0] <= box[2] and box[1] <= box[3] and max(map(abs, box)) < MAX_CLAIMED_METRES else []
+def _left_out(missing: Iterable[Missing]) -> list[Gap]:
+    return [Gap(other, LEFT_OUT, other.name) for other in missing]
 
 
-def _note_adjacency(tiles: list[PlannedTile], adjacency: Adjacency, layout: Layout) -> None:
-    def names(numbers: list[int]) -> str:
-        return text.some([tiles[number].name for number in numbers])
-
-    for number, others in adjacency.overlapping.items():
-        layout.notes[number].append(
-            f"Its area overlaps {names(others)}, so points that are in both count twice. "
-            "If the tiles are buffered, or cover one area twice, use --no-halo."
-        )
-    for number, others in adjacency.foreign.items():
-        layout.notes[number].append(f"It is in another CRS than {names(others)}, so they are not neighbours.")
-    layout.missed = {other for one, others in adjacency.unreadable.items() if tiles[one].output for other in others}
+def _distinct(gaps: list[Gap]) -> list[Gap]:
+    """By name. Of several for one name the first stands, which is what this job has found itself."""
+    return sorted({gap.missing.name: gap for gap in reversed(gaps)}.values(), key=lambda gap: gap.missing.name)

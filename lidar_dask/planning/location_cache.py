@@ -6,6 +6,7 @@ import os
 from ..errors import TileError
 from ..storage import store_for
 from ..tiles.location import Location
+from .corrections import has_wrong_units
 from .plan import Plan, PlannedTile
 
 FILE_NAME = ".lidar-dask-footprints.json"
@@ -16,6 +17,10 @@ class LocationCache:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._path = plan, os.path.join(plan.folder, FILE_NAME)
         self._locations = self._read()
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return {path: location.digest for path, location in self._locations.items()}
 
     def _read(self) -> dict[str, Location]:
         try:
@@ -30,9 +35,11 @@ class LocationCache:
             return {}
 
     def last_known(self, tile: PlannedTile) -> Location | None:
-        """From the cache, or else from the tile's output."""
-        recorded = Location(tile.existing.input["digest"], tile.existing.footprint) if tile.existing else None
-        return self._locations.get(tile.path, recorded)
+        """From the cache, or else from the tile's output; but not from one that may have it in the wrong units."""
+        made = tile.existing
+        if tile.path in self._locations and not tile.crs.units_corrected:
+            return self._locations[tile.path]
+        return Location(made.input["digest"], made.footprint) if made and not has_wrong_units(tile, made) else None
 
     def save(self, found: dict[int, Location | None], unfinished: bool) -> None:
         """Keeps the context tiles, which have no output to hold their locations; all, while the job is `unfinished`."""

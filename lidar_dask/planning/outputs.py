@@ -1,12 +1,14 @@
 """What already lies under an output's name, and whether a job may keep it, must refuse, or will replace it."""
 
+import os
 import time
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ..errors import RequestError, TileError
-from ..formats.provenance import Existing, read_existing
+from ..formats.provenance import Existing, Provenance, read_existing
 from ..formats.source import read_outline
+from ..machine import host
 from ..spec.features import Needs
 from ..spec.settings import Settings
 from ..storage import RETRY_PAUSES, store_for
@@ -14,6 +16,7 @@ from .tile import PlannedTile
 
 # An option beyond these is recorded only when it is not at its default, so that adding one changes no output.
 ALWAYS_RECORDED = ("k", "radius", "features", "ignore_classes", "ignore_withheld", "precision", "search", "units")
+OUTPUT_SUFFIXES = (".las", ".laz", ".parquet")
 
 
 class Finding(NamedTuple):
@@ -24,7 +27,7 @@ class Finding(NamedTuple):
 def _deciding_values(settings: Settings, format: str) -> dict[str, Any]:
     """Every setting that can change an output, as JSON holds it."""
     values = {name: list(own) if isinstance(own, tuple) else own for name, own in asdict(settings.recipe()).items()}
-    return {**values, "format": format, "halo": settings.halo}
+    return {**values, "format": format, "halo": settings.halo, "fields": settings.fields and list(settings.fields)}
 
 
 def recorded_settings(settings: Settings, format: str) -> dict[str, Any]:
@@ -48,7 +51,7 @@ def changed_settings(recorded: dict[str, Any], settings: Settings, format: str) 
 def inspect_output(tile: PlannedTile, settings: Settings) -> Finding:
     """Also notes in the tile what its present output was made from."""
     assert tile.output is not None
-    tile.existing, tile.old_neighbours = None, []
+    tile.existing = tile.previous = None
     status = store_for(tile.output).stat(tile.output)
     if tile.error or status is None:
         return Finding(None, 0 if tile.error else tile.estimate)
@@ -58,10 +61,12 @@ def inspect_output(tile: PlannedTile, settings: Settings) -> Finding:
         )
     existing, edited = _read_output(tile.output)
     made, conflict = existing.provenance, None
-    tile.old_neighbours = made.neighbors if made else []
-    if made is None and status.size:
+    tile.previous, changed = made, changed_settings(made.settings, settings, tile.format) if made else []
+    if made is None and not existing.stump:
         conflict = f"{tile.output} was not made by this version of lidar-dask"
-    elif made is not None and (changed := changed_settings(made.settings, settings, tile.format)):
+    elif changed == ["buffered"] and settings.buffered and not edited:
+        pass  # it counted copies twice, and its note asked for this run
+    elif changed:
         conflict = f"{tile.output} was made with other settings ({', '.join(changed)})"
     elif edited:
         conflict = f"{tile.output} was edited after lidar-dask made it"
@@ -69,6 +74,24 @@ def inspect_output(tile: PlannedTile, settings: Settings) -> Finding:
         tile.existing = made
         return Finding(None, 0)
     return Finding(None if settings.overwrite else conflict, max(0, tile.estimate - status.size))
+
+
+def read_other_outputs(folder: str, own: set[str]) -> tuple[dict[str, Provenance], list[str]]:
+    """By path, the provenance of the folder's outputs that are not among `own`; and the files that cannot be read."""
+    store = store_for(folder)
+    listed = store.find(folder, OUTPUT_SUFFIXES) if store.stat(folder) else []
+    own_names = set(map(os.path.basename, own))
+    paths = [path for path in listed if os.path.basename(path) not in own_names]
+
+    def read(path: str) -> Existing | None:
+        try:
+            return read_existing(path)
+        except (TileError, OSError):
+            return None
+
+    found = dict(zip(paths, host.parallel(read, paths), strict=True))
+    made = {path: existing.provenance for path, existing in found.items() if existing and existing.provenance}
+    return made, [os.path.basename(path) for path, existing in found.items() if existing is None]
 
 
 def _read_output(path: str) -> tuple[Existing, bool]:

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from .. import text
 from ..compute import cuml_search
 from ..errors import RequestError
-from ..formats.fields import Fields, union
+from ..formats.fields import Fields
+from ..formats.provenance import Provenance
 from ..machine import host
 from ..spec.settings import Settings
 from ..storage import store_for
-from .outputs import inspect_output
+from .columns import check_field_names, job_fields, table_notes
+from .outputs import inspect_output, read_other_outputs
 from .tile import INPUT_SUFFIXES, PlannedTile, describe
 
 
@@ -25,6 +27,7 @@ class Plan:
     fields: Fields = field(default_factory=list)
     needed_bytes: int = 0
     notes: list[str] = field(default_factory=list)  # on the job as a whole
+    other_outputs: dict[str, Provenance] = field(default_factory=dict)  # in the folder, of tiles outside the job
     id: str = field(default_factory=lambda: secrets.token_hex(4))
 
     def inspect_outputs(self) -> None:
@@ -36,13 +39,26 @@ class Plan:
                 f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
             )
         self.needed_bytes = sum(needed for _, needed in found)
-        # A job on some of a folder's tiles keeps the columns that the others have.
-        kept = [tile.existing.fields for tile in self.tiles if tile.existing]
-        self.fields = union([*kept, *(tile.fields for tile in self.tiles)])
+        self._inspect_other_outputs()
+
+    def _inspect_other_outputs(self) -> None:
+        settings, self.notes = self.settings, []
+        if not settings.halo and settings.format != "parquet":
+            return
+        own = {tile.output for tile in self.tiles if tile.output and not tile.error}
+        self.other_outputs, unread = read_other_outputs(self.folder, own)
+        if unread:
+            self.notes.append(
+                f"{text.some(unread)} in the output folder cannot be read, so it is not checked against this job."
+            )
+        if settings.format == "parquet":
+            self.fields = job_fields(self.tiles, self.other_outputs, settings)
+            self.notes += table_notes(self.tiles, self.other_outputs, settings, self.fields)
 
     def needs_locating(self, tile: PlannedTile) -> bool:
-        """Not if it can have no neighbours, and has no output to be compared with."""
-        return tile.existing is not None or (self.settings.halo and len(self.tiles) > 1)
+        """Not if it can have no neighbours, and there is no output to compare it with."""
+        known = bool(tile.previous or self.other_outputs)
+        return tile.existing is not None or (self.settings.halo and (len(self.tiles) > 1 or known))
 
     def check_space(self) -> None:
         if self.needed_bytes > self.free_bytes:
@@ -59,6 +75,12 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
         cuml_search.require_cuml()
     if settings.context and not settings.halo:
         raise RequestError("Context tiles serve as neighbours, which --no-halo forbids. Leave one of the two out.")
+    if settings.buffered and not settings.halo:
+        raise RequestError(
+            "--buffered takes halos from the neighbours, which --no-halo forbids. Leave one of the two out."
+        )
+    if settings.fields and settings.format != "parquet":
+        raise RequestError("--fields is for Parquet: LAS and LAZ outputs keep every field. Add --format parquet.")
     seen: set[Hashable] = set()
     tiles = [PlannedTile(path, False) for path in _find_inputs(paths, seen)] + [
         PlannedTile(path, True) for path in _find_inputs(settings.context, seen)
@@ -68,6 +90,7 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
     free = store_for(folder).free_bytes(folder)
     host.parallel(lambda tile: describe(tile, settings, recipe, folder), tiles)
     _check_names([tile for tile in tiles if tile.output], seen)
+    check_field_names(settings, {name for tile in tiles for name in tile.field_names})
     plan = Plan(settings, folder, tiles, free)
     plan.inspect_outputs()
     return plan

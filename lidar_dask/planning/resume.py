@@ -1,49 +1,67 @@
-"""Whether an output that has this job's settings is still good, now that the job's tiles are located."""
+"""What a tile's earlier output knew of its surroundings, set against what this job has."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
-from .. import text
-from ..formats.provenance import Neighbour
-from ..tiles.footprints import covers
-from ..tiles.task import TileTask
-from .tile import PlannedTile
-
-
-def new_neighbours(tile: PlannedTile, task: TileTask) -> list[Neighbour]:
-    before = {other["digest"] for other in tile.old_neighbours}
-    return [other for other in task.neighbours if other["digest"] not in before]
+from ..formats.provenance import Missing, Neighbour, Provenance
+from ..tiles.footprints import are_near, covered_share
+from .corrections import has_wrong_units
+from .survey import WHOLLY, Survey
 
 
-def absent_neighbours(tile: PlannedTile, task: TileTask, readable_names: set[str]) -> list[Neighbour]:
-    """Those that the tile's present output was made with, and that no tile of this job replaces."""
-    now = {other["digest"] for other in task.neighbours}
-    gone = [old for old in tile.old_neighbours if old["digest"] not in now]
-    new_boxes = [other["box"] for other in new_neighbours(tile, task)] if gone else []
+@dataclass(frozen=True)
+class History:
+    used: list[Neighbour]  # the output has their halos
+    absent: list[Missing]  # those of them that this job cannot give again
+    superseded: bool  # whether any of them has since been changed or replaced
+    gained: list[Neighbour]  # this job's neighbours that the output has no halo from
+    still_missing: list[Missing]  # its marks that this job does not mend
+    mended: bool  # whether this job mends any
 
-    def is_replaced(old: Neighbour) -> bool:
-        """By a tile of its name, or by new ones that cover its place."""
-        return (old["name"] in readable_names and old["name"] != tile.name) or covers(new_boxes, old["box"])
+    def has_halo_from(self, other: Missing) -> bool:
+        """From that tile, or from what was in its place."""
+        boxes = [old["box"] for old in self.used]
+        namesakes = [old["box"] for old in self.used if old["name"] == other.name]
+        if other.box is None:
+            return bool(namesakes)
+        return are_near(namesakes, [other.box], 0) or covered_share([other.box], boxes) >= WHOLLY
 
-    return [old for old in gone if not is_replaced(old)]
 
+def history_of(
+    survey: Survey, number: int, made: Provenance | None, neighbours: list[int], barred: set[int]
+) -> History:
+    """`barred` are the tiles within reach that this job does not take as neighbours, though they may be."""
+    tile, now = survey.tiles[number], [survey.named[other] for other in neighbours]
+    if made is None:
+        return History([], [], False, now, [], False)
+    before = {made.input["digest"], *(old["digest"] for old in made.neighbors)}
+    same_input = number in survey.locations and made.input["digest"] == survey.locations[number].digest
 
-def task_if_outdated(tile: PlannedTile, task: TileTask, absent: list[Neighbour], notes: list[str]) -> TileTask | None:
-    """The task that replaces the tile's output, or None if that stays. Adds to the tile's `notes`."""
-    made = tile.existing
-    assert made is not None and task.location is not None
-    if made.input["digest"] != task.location.digest:
-        notes.append("Its output was made from another file of this name, or an earlier state of it, and is redone.")
-        return task
-    if absent:
-        names = text.some([old["name"] for old in absent])
-        notes.append(f"Kept: its output was made with {names}, which this job lacks, and would get a seam.")
-        if new := new_neighbours(tile, task):
-            notes.append(
-                f"Its output lacks the present points of {text.some([other['name'] for other in new])}. "
-                "Submit it with all its neighbours, or with --overwrite."
-            )
-        return None
-    now, before = (sorted(other["digest"] for other in own) for own in (task.neighbours, made.neighbors))
-    if now == before and task.fields == made.fields:
-        return None
-    return replace(task, relies_on=[other["name"] for other in made.neighbors])
+    def still_near(name: str, box: list[float] | None) -> list[Missing]:
+        """A tile whose input has changed may have moved away from what its output knew."""
+        if has_wrong_units(tile, made):
+            return [Missing(name, None)]
+        near = same_input or box is None or are_near(survey.footprints[number], [box], survey.reach)
+        return [Missing(name, box)] if near else []
+
+    absent, superseded = [], False
+    for old in made.neighbors:
+        if old["digest"] in survey.by_digest:
+            absent += still_near(old["name"], old["box"]) if survey.by_digest[old["digest"]] in barred else []
+        elif survey.stands_in_for(old["name"], old["digest"], old["box"], number, before):
+            superseded = True
+        else:
+            absent += still_near(old["name"], old["box"])
+    barred_names = {survey.tiles[other].name for other in barred}
+    unmended = [
+        mark
+        for mark in made.lacks
+        if mark.name in barred_names or not survey.stands_in_for(mark.name, None, mark.box, number, before)
+    ]
+    return History(
+        used=made.neighbors,
+        absent=absent,
+        superseded=superseded,
+        gained=[other for other in now if other["digest"] not in before - {made.input["digest"]}],
+        still_missing=[near for mark in unmended for near in still_near(*mark)],
+        mended=len(unmended) < len(made.lacks),
+    )

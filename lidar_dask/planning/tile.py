@@ -1,17 +1,18 @@
 """What a plan knows of one tile from its name and its header."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ..errors import TileError
-from ..formats.crs import Identity, read_crs
+from ..formats.crs import Crs, read_crs
 from ..formats.extra_bytes import Schema
-from ..formats.fields import Fields, field_types
-from ..formats.header import read_header
-from ..formats.provenance import Neighbour, Provenance
+from ..formats.fields import COORDINATES, Fields, own_fields
+from ..formats.header import Header, read_header
+from ..formats.provenance import Provenance
 from ..formats.source import Outline
 from ..spec.recipe import Recipe
 from ..spec.settings import Settings
@@ -19,6 +20,7 @@ from ..storage import store_for
 
 INPUT_SUFFIXES = (".copc.laz", ".laz", ".las")
 MANTISSA_BITS, VALUE_BYTES = (1, 10, 23), (1.0, 2.2, 3.3)  # a compressed value at most, on real surveys
+MAX_CLAIMED_METRES = 1e12
 LAZ_SHARE = 0.25  # of the plain size
 
 
@@ -30,13 +32,20 @@ class PlannedTile:
     format: str = ""
     points: int = 0
     estimate: int = 0  # bytes of output
-    claimed_box: list[float] | None = None  # the header's, in metres
-    crs: Identity = field(default_factory=Identity)
-    frame: dict[str, Any] | None = None  # for the report: how its coordinates become metres
-    fields: Fields = field(default_factory=list)
-    existing: Provenance | None = None  # of a whole output, made with these settings, that may be kept
-    old_neighbours: list[Neighbour] = field(default_factory=list)  # of its present output, kept or not
+    claimed_box: list[float] | None = None  # the header's, in metres, unless that cannot be right
+    crs: Crs = field(default_factory=Crs)
+    field_names: list[str] = field(default_factory=list)  # these three for a Parquet output
+    fields: Fields = field(default_factory=list)  # those that it carries
+    has_no_data: bool = False
+    previous: Provenance | None = None  # of its present output, in whatever state
+    existing: Provenance | None = None  # the same, if that is whole, has these settings, and may be kept
+    notes: list[str] = field(default_factory=list)
     error: str | None = None
+
+    @property
+    def frame(self) -> dict[str, Any] | None:
+        """For the report, until its points show where it lies."""
+        return None if self.error else self.crs.summary(self.claimed_box)
 
     @property
     def name(self) -> str:
@@ -49,11 +58,13 @@ def describe(tile: PlannedTile, settings: Settings, recipe: Recipe, folder: str)
         with store_for(tile.path).open(tile.path) as file:
             # Where it claims to be is read first, so that a file which is cut short still has a place.
             header = read_header(file.read, file.size, tail=False)
-            metres = read_crs(header, settings.units).unit[0]
-            tile.claimed_box = [value * metres for value in header.bounds]
+            tile.crs = read_crs(header, settings.units)
+            tile.claimed_box = _claimed_box(header, tile.crs)
             outline = Outline(*Outline.parts(file.read, file.size))
         header = outline.header
-        tile.points, tile.crs = header.count, read_crs(header, settings.units).identity
+        tile.points, tile.crs = header.count, read_crs(header, settings.units)  # an extended record may hold it
+        tile.claimed_box = _claimed_box(header, tile.crs)
+        tile.crs.check_not_geocentric(header.middle)
         if tile.context:
             return
         tile.format = settings.format or ("laz" if header.compressed else "las")
@@ -61,11 +72,41 @@ def describe(tile: PlannedTile, settings: Settings, recipe: Recipe, folder: str)
         tile.output = os.path.join(folder, _output_name(tile.name, outline, tile.format))
         tile.estimate = _estimate(outline, tile.format, recipe)
         if tile.format == "parquet":
-            tile.fields = field_types(header, schema)
+            _choose_fields(tile, header, schema, settings.fields)
         else:
             schema.descriptors()
+            tile.notes += _shadowed_dimensions(schema)
     except (TileError, OSError) as error:
         tile.error = str(error) if isinstance(error, TileError) else f"It cannot be read: {error.strerror}. Try again."
+
+
+def _claimed_box(header: Header, crs: Crs) -> list[float] | None:
+    x0, y0, x1, y1 = box = [value * crs.unit[0] for value in header.bounds]
+    sound = x0 <= x1 and y0 <= y1 and 0 < max(map(abs, box)) < MAX_CLAIMED_METRES
+    return box if sound else None
+
+
+def _choose_fields(tile: PlannedTile, header: Header, schema: Schema, wanted: tuple[str, ...] | None) -> None:
+    own = own_fields(header, schema)
+    tile.field_names = [name.lower() for name in own]
+    own = {name: values for name, values in own.items() if not wanted or name.lower() in (*COORDINATES, *wanted)}
+    tile.fields = [[name, values.dtype.name] for name, values in own.items()]
+    tile.has_no_data = any(np.ma.isMaskedArray(values) for values in own.values())
+
+
+def _shadowed_dimensions(schema: Schema) -> list[str]:
+    """PDAL disregards letter case, spaces and underscores in the names that it knows."""
+
+    def letters(name: str) -> str:
+        return re.sub("[^a-z0-9]", "", name.lower())
+
+    ours = {letters(column.name): column.name for column in schema.columns}
+    return [
+        f"The input's dimension {dimension.name!r} is kept, but PDAL may take it and {ours[letters(dimension.name)]} "
+        "for one, and show only the new values. laspy shows both."
+        for dimension in schema.kept
+        if letters(dimension.name) in ours
+    ]
 
 
 def _output_name(name: str, outline: Outline, format: str) -> str:

@@ -95,7 +95,7 @@ class Report:
                 notes[note].append(os.path.basename(tile["input"]))
         lines = _shortened(
             [f"Note: {note}" for note in data["notes"]]
-            + [f"Note on {text.some(names)}: {note}" for note, names in notes.items()]
+            + [f"Note on {text.tiles(names)}: {note}" for note, names in notes.items()]
         )
         lines += _shortened([f"Failed: {os.path.basename(tile['input'])}: {tile['error']}" for tile in self.failed])
         points, seconds = sum(tile["points"] for tile in done), data["seconds"]

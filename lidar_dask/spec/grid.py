@@ -1,11 +1,13 @@
 """Integer grids. The engines see only integer coordinates, so that sums are exact in any order."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 FINE_STEPS = 2.0**24  # per metre, for coordinates that share no decimal grid
+MOST_HALVINGS = 30  # of the fine grid's step, for a tiny cloud
 DECIMALS = 7  # grids from 1 to 1e-6 are recognised
 DECIMAL_TOLERANCE = 2.0**-26  # closer to a decimal grid than the fine grid could bring them
 NARROW_REACH = 2**21  # steps, up to which a neighbourhood's sums fit in int64
@@ -13,11 +15,16 @@ MAX_COORDINATE = 1e11
 Triple = tuple[float, float, float]
 
 
+def fine_steps(span: float) -> float:
+    """Per unit, for a cloud of this size. One under a unit across gets as many steps as one of a whole unit."""
+    return FINE_STEPS * 2.0 ** min(max(-math.floor(math.log2(span or 1)), 0), MOST_HALVINGS)
+
+
 def _triple(values: Sequence[float] | np.ndarray) -> Triple:
     return float(values[0]), float(values[1]), float(values[2])
 
 
-def _is_whole(values: np.ndarray, noise: np.ndarray | float = 0.0) -> bool:
+def is_whole(values: np.ndarray, noise: np.ndarray | float = 0.0) -> bool:
     return bool(np.all(np.abs(values - np.rint(values)) <= 1e-12 * np.abs(values) + noise))
 
 
@@ -36,7 +43,7 @@ class Metric:
     def of(cls, steps: Sequence[float] | np.ndarray) -> "Metric":
         metres = np.asarray(steps, float)
         for per_metre in (*10.0 ** np.arange(DECIMALS), 1 / metres.min()):
-            if _is_whole(metres * per_metre):
+            if is_whole(metres * per_metre):
                 return cls(_triple(np.rint(metres * per_metre)), float(per_metre))
         return cls(_triple(metres / metres.min()), float(1 / metres.min()))
 
@@ -60,9 +67,6 @@ class Frame:
     def of(cls, scale: Triple, offset: Triple, unit: Triple) -> "Frame":
         return cls(_triple(np.multiply(scale, unit)), _triple(np.multiply(offset, unit)))
 
-    def metric(self) -> Metric:
-        return Metric.of(np.abs(self.step))
-
     def conversion(self, target: "Frame") -> tuple[np.ndarray, np.ndarray]:
         """The factor and shift, per axis, that take our integers to those of `target`."""
         return np.divide(self.step, target.step), np.subtract(self.origin, target.origin) / target.step
@@ -79,7 +83,7 @@ def common_frame(frames: Sequence[Frame], unit: Triple) -> Frame:
         fitting = (
             step
             for step in (sizes.min(), *(unit[axis] / 10.0**power for power in range(DECIMALS)))
-            if step * FINE_STEPS >= 1 and _is_whole(sizes / step) and _is_whole(shifts / step, noise / step)
+            if step * FINE_STEPS >= 1 and is_whole(sizes / step) and is_whole(shifts / step, noise / step)
         )
         chosen.append(next(fitting, 1 / FINE_STEPS))
     return Frame(_triple(chosen), frames[0].origin)

@@ -40,6 +40,7 @@ class Recipe:
     precision: str
     search: str
     units: str | None
+    buffered: bool
 
     def __post_init__(self) -> None:
         if len(self.ks) > 1 and len(self.radius) > 1:

@@ -1,7 +1,6 @@
 """Every option, with its default and its check. Flags, config files and keywords all pass through here."""
 
 import codecs
-import difflib
 import numbers
 import os
 import re
@@ -13,17 +12,14 @@ from typing import Any
 import yaml
 
 from ..errors import RequestError
+from ..text import suggestion
 from . import features as table
 from .recipe import NAMED_PRECISIONS, Recipe
+from .units import METRES_PER_UNIT
 
 CONFIG_VERSION = 1
-METRES_PER_UNIT = {"m": 1.0, "ft": 0.3048, "us-ft": 1200 / 3937}
 MIN_VRAM = 32_000_000
 Parser = Callable[[Any], Any]
-
-
-def _nearest(word: str, valid: Iterable[str]) -> str:
-    return difflib.get_close_matches(word, list(valid), n=1, cutoff=0)[0]
 
 
 def _items(value: Any) -> list[Any]:
@@ -36,7 +32,7 @@ def _choice(*valid: str) -> Parser:
     def parse(value: Any) -> str:
         word = str(value).strip().lower()
         if word not in valid:
-            raise ValueError(f"choose from {', '.join(valid)}. The nearest is {_nearest(word, valid)}")
+            raise ValueError(f"choose from {', '.join(valid)}{suggestion(word, valid)}")
         return word
 
     return parse
@@ -83,8 +79,8 @@ def _features(value: Any) -> tuple[str, ...]:
     for item in _items(value):
         name = str(item).lower()
         if name not in table.FEATURES and name not in table.SETS:
-            nearest = _nearest(name, [*table.FEATURES, *table.SETS])
-            raise ValueError(f"there is no {item!r}. The nearest is {nearest}; `lidar-dask features` lists them")
+            nearest = suggestion(name, [*table.FEATURES, *table.SETS])
+            raise ValueError(f"there is no {item!r}{nearest}. `lidar-dask features` lists them")
         names += table.feature_set(name) if name in table.SETS else [name]
     if not names:
         raise ValueError("name a set or at least one feature")
@@ -97,6 +93,27 @@ def _precision(value: Any) -> str:
         return _choice(*NAMED_PRECISIONS)(value)
     bits = _whole(1, NAMED_PRECISIONS["full"])(value)
     return next((name for name, own in NAMED_PRECISIONS.items() if own == bits), str(bits))
+
+
+def _units(value: Any) -> str:
+    names = [_choice(*METRES_PER_UNIT)(item) for item in _items(value)]
+    if not 1 <= len(names) <= 2:
+        raise ValueError("give one unit, or the horizontal and then the vertical, such as m,us-ft")
+    return ",".join(dict.fromkeys(names))
+
+
+def _format(value: Any) -> str:
+    if "copc" in str(value).lower():
+        raise ValueError("choose laz, which keeps a COPC input as COPC. Other inputs cannot be made COPC")
+    return _choice("laz", "las", "parquet")(value)
+
+
+def _field_names(value: Any) -> tuple[str, ...]:
+    """Separated by commas alone, since an extra dimension's name may hold spaces."""
+    items = value.split(",") if isinstance(value, str) else _items(value)
+    if not (names := {str(item).strip().lower() for item in items} - {""}):
+        raise ValueError("name at least one field")
+    return tuple(sorted(names))
 
 
 def _switch(value: Any) -> bool:
@@ -163,7 +180,7 @@ class Settings:
     )
     ignore_withheld: bool = _option(False, _switch, "", "withheld points get NaN, and are left out of neighbourhoods")
     units: str | None = _option(
-        None, _choice(*METRES_PER_UNIT), "m|ft|us-ft", "unit of the coordinates (default: from the file)"
+        None, _units, "m|ft|us-ft", "of the coordinates, or horizontal then vertical: m,us-ft (default: from the file)"
     )
     precision: str = _option(
         "full",
@@ -172,11 +189,16 @@ class Settings:
         "mantissa bits to keep, for smaller files: 23 (full), 10 (compact) or 1 to 23",
     )
     search: str = _option("exact", _choice("exact", "cuml"), "exact|cuml", "who finds neighbours (default: exact)")
-    format: str | None = _option(
-        None, _choice("laz", "las", "parquet"), "laz|las|parquet", "output format (default: the input's)"
+    format: str | None = _option(None, _format, "laz|las|parquet", "output format (default: the input's)")
+    fields: tuple[str, ...] | None = _option(
+        None, _field_names, "a,b", "the input's fields that a Parquet file carries beside x, y and z (default: all)"
     )
     context: tuple[str, ...] = _option((), _paths, "PATH", "tiles that serve only as neighbours; repeatable")
     halo: bool = _option(True, _switch, "", "take neighbours from adjacent tiles (default)")
+    buffered: bool = _option(False, _switch, "", "tiles hold copies of each other's points: count each point once")
+    join_datums: bool = _option(
+        False, _switch, "", "tiles in one projection are neighbours even if their datums differ"
+    )
     overwrite: bool = _option(False, _switch, "", "compute every tile, replacing whatever has its output's name")
     resume: bool = _option(False, _switch, "", "with --overwrite, still keep outputs that are up to date")
     dry_run: bool = _option(False, _switch, "", "show tiles, columns and disk space, and stop")
@@ -228,7 +250,7 @@ def _parse(options: Mapping[str, Any], where: str) -> dict[str, Any]:
     parsed = {}
     for name, value in options.items():
         if name not in OPTIONS:
-            raise RequestError(f"{where}there is no option {name!r}. The nearest is {_nearest(name, OPTIONS)}.")
+            raise RequestError(f"{where}there is no option {name!r}{suggestion(name, OPTIONS)}.")
         if value is not None:
             try:
                 parsed[name] = OPTIONS[name]["parse"](value)

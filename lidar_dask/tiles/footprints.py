@@ -11,9 +11,8 @@ Footprint = list[list[float]]  # boxes that hold all of a tile's points: x0, y0,
 CELL_METRES = 128
 MAX_BOXES = 32
 LOOSENESS = 1.3  # a box may be this much larger than the cells in it
+OUTWARDS = np.array([-1, -1, 1, 1])
 MARGIN = 1e-4  # metres, for rounding
-OVERLAP_WIDTH = 1.0  # tiles overlap if they share more than this width, and one of these two areas
-OVERLAP_SHARE, OVERLAP_AREA = 0.01, 200.0
 
 
 def cell_shifts(frame: Frame) -> list[int]:
@@ -53,21 +52,21 @@ def widened(boxes: Footprint, reach: float, frame: Frame) -> np.ndarray:
     return np.hstack([np.floor(steps[:, 0]), np.ceil(steps[:, 1])]).astype(np.int64)
 
 
-def borders(footprints: Sequence[Footprint], reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs of tiles that come within reach of each other, and for each pair whether the two overlap."""
+def borders(footprints: Sequence[Footprint], reach: float) -> np.ndarray:
+    """The pairs of tiles that come within reach of each other, lower number first."""
     owners = np.repeat(np.arange(len(footprints)), [len(boxes) for boxes in footprints])
     boxes = np.array([box for boxes in footprints for box in boxes], float).reshape(-1, 4)
-    first, second = _touching(boxes + np.array([-1, -1, 1, 1]) * (reach + MARGIN) / 2)
-    apart = owners[first] != owners[second]
-    first, second = first[apart], second[apart]
-    sides = np.minimum(boxes[first, 2:], boxes[second, 2:]) - np.maximum(boxes[first, :2], boxes[second, :2])
-    shared = np.where(sides.min(axis=1) > OVERLAP_WIDTH, sides.prod(axis=1), 0)
-    codes, pair = np.unique(owners[first] * len(footprints) + owners[second], return_inverse=True)
-    pairs = np.column_stack(np.divmod(codes, max(len(footprints), 1)))
-    areas = np.bincount(owners, _area(boxes), len(footprints))
-    return pairs, np.bincount(pair, shared, len(pairs)) > np.minimum(
-        OVERLAP_SHARE * areas[pairs].min(axis=1), OVERLAP_AREA
-    )
+    first, second = (owners[own] for own in _touching(boxes + OUTWARDS * (reach + MARGIN) / 2))
+    codes = np.unique((first * len(footprints) + second)[first != second])
+    return np.column_stack(np.divmod(codes, max(len(footprints), 1)))
+
+
+def are_near(one: Footprint, other: Footprint, reach: float) -> bool:
+    return any(max(a[0] - b[2], b[0] - a[2], a[1] - b[3], b[1] - a[3]) <= reach + MARGIN for a in one for b in other)
+
+
+def grown(boxes: Footprint, metres: float) -> Footprint:
+    return (np.reshape(boxes, (-1, 4)) + OUTWARDS * metres).tolist() if metres else boxes
 
 
 def _touching(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,11 +106,18 @@ def main_box(boxes: Footprint) -> list[float]:
     return max(boxes, key=lambda box: (box[2] - box[0]) * (box[3] - box[1]), default=[0.0] * 4)
 
 
-def covers(boxes: Footprint, box: list[float]) -> bool:
-    """Whether the boxes take up most of `box`."""
-    own = np.reshape(boxes, (-1, 4))
-    sides = (np.minimum(own[:, 2:], box[2:]) - np.maximum(own[:, :2], box[:2]) + 1).clip(0)
-    return bool(sides.prod(axis=1).sum() > 0.75 * _area(np.array(box)))
+def covered_share(boxes: Footprint, cover: Footprint) -> float:
+    """The share of the boxes' area that the cover takes up. Every box is half a metre wider, for the gaps of a scan."""
+    covered = 0.0
+    for box in grown(boxes, 0.5):
+        parts = np.clip(np.reshape(grown(cover, 0.5), (-1, 2, 2)), box[:2], box[2:])  # each one's corners
+        xs, ys = (np.unique(parts[..., axis]) for axis in (0, 1))
+        along_x, along_y = (
+            (parts[:, :1, axis] <= edges[:-1]) & (edges[1:] <= parts[:, 1:, axis])
+            for axis, edges in enumerate((xs, ys))
+        )
+        covered += np.diff(xs) @ (along_x.T @ along_y) @ np.diff(ys)
+    return covered / _area(np.array(boxes)).sum() if boxes else 0.0
 
 
 def sweep(footprints: Sequence[Footprint]) -> list[int]:

@@ -1,83 +1,74 @@
-"""A tile's halo: the border strips that its neighbours cut for it, and how their points join its own."""
+"""A tile's halo: how the strips of its neighbours join its own points."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..engines.base import Points, Session
+from ..formats.crs.decision import Placement
 from ..spec.grid import Frame, Metric, common_frame
-from ..spec.recipe import GROUND
+from . import copies
 from .footprints import Footprint, widened
-from .location import INT32, Location
+from .location import INT32
 from .reader import InputTile
-
-
-@dataclass(frozen=True)
-class Strip:
-    """Some of a tile's points, in that tile's own integers."""
-
-    frame: Frame
-    points: Points
-
-    @property
-    def nbytes(self) -> int:
-        return self.points.xyz.nbytes + self.points.tags.nbytes
-
-
-def select_strips(
-    session: Session, tile: InputTile, location: Location, neighbours: dict[int, Footprint]
-) -> dict[int, Strip]:
-    """For each neighbour, given its footprint, the tile's points that can change its features."""
-    boxes = {number: _reach_boxes(tile, footprint) for number, footprint in neighbours.items()}
-    if location.chunks:
-        wanted = location.chunks_meeting(np.vstack(list(boxes.values()))[:, :4], tile.frame)
-        tile = replace(tile, source=tile.source.only(wanted))
-    found: dict[int, list[Points]] = {number: [] for number in neighbours}
-    for _, points in tile.decode_in_parts(session):
-        for number, parts in found.items():
-            parts.append(session.select(points, boxes[number]))
-    return {number: Strip(tile.frame, Points.joined(np, parts)) for number, parts in found.items() if parts}
-
-
-def _reach_boxes(tile: InputTile, footprint: Footprint) -> np.ndarray:
-    """What `Session.select` takes: boxes around the footprint for any point, and wider ones for ground."""
-    recipe = tile.recipe
-    reaches = {0: recipe.reach} if recipe.reach else {}
-    reaches |= {GROUND: recipe.ground_reach} if recipe.ground_reach > recipe.reach else {}
-    return np.vstack([np.insert(widened(footprint, reach, tile.frame), 4, tag, 1) for tag, reach in reaches.items()])
+from .strips import Strip
 
 
 class Halo:
     """The neighbours' points, on a grid that they share with the tile."""
 
     def __init__(self, tile: InputTile, strips: Sequence[Strip]) -> None:
-        own, strips = tile.frame, [strip for strip in strips if len(strip.points)]
-        frame = common_frame([own, *(strip.frame for strip in strips)], tile.crs.unit)
-        self.metric: Metric = frame.metric()
-        self._terms = None if frame == own else np.array([np.zeros(3), *own.conversion(frame)])
-        nothing = Points(np.empty((0, 3), np.int32), np.empty(0, np.uint8))
-        self._points = Points.joined(np, [nothing, *(_on_grid(strip, frame) for strip in strips)])
-        xyz = self._points.xyz
-        self.wide = self._terms is not None or (xyz.dtype == np.int64 and bool(np.abs(xyz).max() > INT32.max))
-        self._points.xyz = xyz.astype(np.int64 if self.wide else np.int32, copy=False)
+        self._tile, self._strips = tile, [strip for strip in strips if len(strip.points)]
+        self._frame = frame = common_frame([tile.frame, *(strip.frame for strip in self._strips)], tile.crs.unit)
+        self.wide = frame != tile.frame or any(_exceeds_32_bits(strip, frame) for strip in self._strips)
 
     def __len__(self) -> int:
-        return len(self._points)
+        return sum(len(strip.points) for strip in self._strips)
 
-    def add_to(self, session: Session, own: Points) -> Points:
+    def metric(self, placement: Placement) -> Metric:
+        """From the grid to metres on the ground."""
+        return Metric.of(np.abs(self._frame.step) / [*placement.scale, 1])
+
+    def add_to(self, session: Session, own: Points, footprint: Footprint) -> Points:
         """The tile's points, followed by the halo's."""
-        if self.wide:
-            xyz = own.xyz.astype(np.int64) if self._terms is None else session.snap(own.xyz, self._terms, True)
-            own = Points(xyz, own.tags)
+        self._settle_copies(session, own, footprint)
+        kind = np.int64 if self.wide else np.int32
+        if self._frame != self._tile.frame:
+            terms = np.array([np.zeros(3), *self._tile.frame.conversion(self._frame)])
+            own = Points(session.snap(own.xyz, terms, True), own.tags)
+        own = Points(own.xyz.astype(kind, copy=False), own.tags)
         if not len(self):
             return own
-        halo = Points(session.upload(self._points.xyz), session.upload(self._points.tags))
-        return Points.joined(session.xp, [own, halo])
+        xyz = np.concatenate(
+            [_on_grid(strip.points.xyz, strip.frame, self._frame) for strip in self._strips],
+            dtype=kind,
+            casting="unsafe",
+        )
+        tags = np.concatenate([strip.points.tags for strip in self._strips])
+        return Points.joined(session.xp, [own, Points(session.upload(xyz), session.upload(tags))])
+
+    def _settle_copies(self, session: Session, own: Points, footprint: Footprint) -> None:
+        """Removes the points that the halo has twice, or shares with the tile; without `buffered`, only notes them."""
+        frame = self._tile.frame
+
+        def select_own(boxes: Footprint) -> Strip:
+            return Strip.of(frame, session.select(own, np.insert(widened(boxes, 0, frame), 4, 0, 1)))
+
+        if self._tile.recipe.buffered:
+            strips, ground_differs = copies.without_copies(footprint, select_own, self._strips)
+            self._strips = [strip for strip in strips if len(strip.points)]
+            session.meter.notes += [copies.GROUND_DIFFERS] if ground_differs else []
+        elif copies.has_copies(footprint, select_own, self._strips):
+            session.meter.notes.append(copies.SHARED)
 
 
-def _on_grid(strip: Strip, frame: Frame) -> Points:
-    if strip.frame == frame:
-        return strip.points
-    factor, shift = strip.frame.conversion(frame)
-    return Points(np.rint(strip.points.xyz * factor + shift).astype(np.int64), strip.points.tags)
+def _on_grid(xyz: np.ndarray, source: Frame, target: Frame) -> np.ndarray:
+    if source == target:
+        return xyz
+    factor, shift = source.conversion(target)
+    return np.rint(xyz * factor + shift)
+
+
+def _exceeds_32_bits(strip: Strip, frame: Frame) -> bool:
+    extremes = np.array([[pick(axis) for axis in strip.points.xyz.T] for pick in (np.min, np.max)], np.int64)
+    return strip.frame != frame and bool(np.abs(_on_grid(extremes, strip.frame, frame)).max() > INT32.max)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..engines.base import CELL_TABLE_SIDE, Points, Session
-from ..errors import TileError
 from ..spec.grid import Frame
 from . import footprints
 from .footprints import Footprint
@@ -44,11 +43,7 @@ def find_location(session: Session, tile: InputTile, parts: Iterable[tuple[slice
         starts = tile.source.chunks.starts[part.start : part.stop + 1]
         boxes.append(session.chunk_boxes(points.xyz, starts - starts[0]))
     footprint = footprints.from_cells(session.to_host(cells), frame)
-    if tile.crs.claims_degrees and footprint and (np.abs(footprint) <= [360, 90, 360, 90]).all():
-        raise TileError(
-            "Its coordinates are degrees, in which distances mean nothing. Reproject it first, for instance with "
-            "`pdal translate in.laz out.laz reprojection --filters.reprojection.out_srs=EPSG:<code>`."
-        )
+    tile.placement(footprint)  # a tile that is refused must be nobody's neighbour
     chunks = _in_raster(np.vstack(boxes), footprint, frame).astype(np.uint8).tobytes() if boxes else b""
     return Location(tile.source.digest, footprint, chunks)
 

@@ -9,15 +9,17 @@ import numpy as np
 from ..compute.executor import Executor
 from ..compute.memory import Workload, decoding_demand
 from ..engines.base import Array, Session
+from ..formats.crs.decision import Placement
 from ..formats.extra_bytes import Schema
 from ..machine.metrics import Meter
 from ..storage import store_for
 from .footprints import Footprint
-from .halo import Halo, Strip, select_strips
+from .halo import Halo
 from .location import Location, find_location
 from .reader import InputTile
 from .sinks import Output, Sink
 from .stages import Batch, Stage, stages_for
+from .strips import Strip, select_strips
 from .task import TileResult, TileTask
 
 
@@ -27,17 +29,17 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     tile = InputTile.read(executor, meter, task.path, digest).ready_to_copy(executor, meter)
     halo = Halo(tile, strips)
     output = Output(tile, task.format, Schema.of(tile.source.header, tile.recipe.columns))
-    wide = halo.wide or executor.is_wide(halo.metric)
+    wide = halo.wide or executor.is_wide(halo.metric(Placement()))
     workload = Workload(tile.recipe, len(tile) + len(halo), wide, output.row_bytes, tile.source)
 
     def index(session: Session) -> tuple[Footprint, Array, list[Stage]]:
         holder = executor.holder(session, workload)
         points = tile.decode(session, holder)
-        location = task.location or find_location(holder, tile, [(tile.all_chunks, points)])
-        points = halo.add_to(holder, points)
-        search = executor.index(session, workload, points, halo.metric, len(tile), spill_folder=file.folder)
+        footprint = (task.location or find_location(holder, tile, [(tile.all_chunks, points)])).footprint
+        points, metric = halo.add_to(holder, points, footprint), halo.metric(tile.placement(footprint))
+        search = executor.index(session, workload, points, metric, len(tile), spill_folder=file.folder)
         tags = points.tags[: len(tile)]
-        return location.footprint, tags, stages_for(session, tile.recipe, search, tags)
+        return footprint, tags, stages_for(session, tile.recipe, search, tags)
 
     def compute(session: Session) -> tuple[Footprint, list[str]]:
         footprint, tags, stages = index(session) if len(tile) else ([], np.empty(0, np.uint8), [])
@@ -50,7 +52,7 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
         footprint, notes = executor.run(compute, meter, workload.demand())
         size, flushing = file.size(), time.time()
     meter.spans.append(("write", flushing, time.time()))
-    meter.notes += [*tile.notes, *output.schema.notes, *notes]
+    meter.notes += [*tile.notes, *tile.placement(footprint).notes, *output.schema.notes, *notes]
     return TileResult(len(halo), size, tile.codec.name, output.encoder(executor.engine.name), footprint)
 
 

@@ -10,11 +10,13 @@ from ..compute.executor import Executor
 from ..engines.base import Codec, Points, Session
 from ..formats import copc
 from ..formats.crs import Crs, read_crs
+from ..formats.crs.decision import Placement
 from ..formats.records import check_count, with_records
 from ..formats.source import Source, read_source
 from ..machine.metrics import Meter
 from ..spec.grid import Frame
 from ..spec.recipe import Recipe
+from .footprints import Footprint, main_box
 
 OUTSIDE = "Points lie outside the header's bounds: the header is wrong, which is harmless, or the file is damaged."
 
@@ -56,6 +58,12 @@ class InputTile:
         header = self.source.header
         return [*header.notes, *self.crs.notes, *copc.notes(header, self.source.hierarchy)]
 
+    def placement(self, footprint: Footprint) -> Placement:
+        """Raises TileError if features cannot be computed where the tile lies."""
+        placement = self.crs.at(main_box(footprint) if footprint else None)
+        placement.check()
+        return placement
+
     def decode_in_parts(self, session: Session, xy_only: bool = False) -> Iterator[tuple[slice, Points]]:
         """Runs of chunks with their points, in as few parts as memory allows."""
         for part in self.source.chunks.batches(memory.decoding_rows(session, self.source)):
@@ -69,6 +77,8 @@ class InputTile:
             parts = (part for _, part in self.decode_in_parts(session))
             points = Points.joined(np, [Points(session.to_host(p.xyz), session.to_host(p.tags)) for p in parts])
         extent = holder.inspect(points.xyz)
-        if not self.source.header.holds(extent.low, extent.high):
+        header = self.source.header
+        self.crs.check_not_geocentric(extent.high * header.scale + header.offset)
+        if not header.holds(extent.low, extent.high):
             session.meter.notes.append(OUTSIDE)
         return points

@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from ..engines.base import Array, Search, Session
-from ..spec.features import Needs
-from ..spec.recipe import IGNORED, Recipe
+from ..spec.features import GROUND_REACH, Needs
+from ..spec.recipe import GROUND, IGNORED, Recipe
 
 MANY_UNDEFINED = 0.2  # the share of NaN above which a tile gets a note
 ALWAYS_DEFINED = ("density", "neighbor_count", "neighborhood_extent")  # even with too few neighbours for a shape
+NO_OWN_GROUND = (
+    f"The tile has no ground of its own, so its heights are from its neighbours' ground, up to {GROUND_REACH:g} m "
+    "away. Classify its ground, or name its ground classes with --ground-classes."
+)
 
 
 @dataclass
@@ -51,6 +55,7 @@ class CountUndefined(Stage):
         self._xp, self._recipe = session.xp, recipe
         self._ignored = int((tags & np.uint8(IGNORED) != 0).sum()) if recipe.ignores_points else 0
         self._counted = len(tags) - self._ignored
+        self._has_ground = Needs.HEIGHT not in recipe.needs or bool((tags & np.uint8(GROUND)).any())
         features = [column.feature for column in recipe.columns]
         names = [feature.name for feature in features]
         shapes = (f for f in features if f.needs == Needs.NEIGHBOURHOOD and f.name not in ALWAYS_DEFINED)
@@ -73,6 +78,8 @@ class CountUndefined(Stage):
             is_height = self._recipe.columns[self._height].feature.name == "height_above_ground"
             if self._share(self._height) > (0 if is_height else MANY_UNDEFINED):
                 notes.append(self._recipe.no_ground())
+            if not self._has_ground and self._share(self._height) < 1 and self._counted:
+                notes.append(NO_OWN_GROUND)
         return notes
 
     def _share(self, column: int) -> float:

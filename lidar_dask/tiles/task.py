@@ -3,10 +3,18 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..formats.provenance import Neighbour, Provenance
+from ..formats.provenance import Missing, Neighbour, Provenance
 from .footprints import Footprint
 from .location import Location
 from .reader import InputTile
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A tile's present output, which is out of date, but better than one that lacks a halo which it has."""
+
+    relies_on: set[str]  # digests of the neighbours that must not fail
+    missing: list[str]  # names of the tiles that it lacks a halo from
 
 
 @dataclass(frozen=True)
@@ -20,14 +28,27 @@ class TileTask:
     settings: dict[str, Any]  # as recorded in the output
     location: Location | None = None  # None if the tile has no neighbours, and so was not located beforehand
     neighbours: list[Neighbour] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)  # tiles nearby that can give it no halo
+    missing: list[Missing] = field(default_factory=list)  # tiles nearby that can give it no halo
     fields: list[list[str]] = field(default_factory=list)  # of a Parquet output
-    relies_on: list[str] = field(default_factory=list)  # neighbours without which the present output is the better
+    halo_footprint: Footprint = field(default_factory=list)  # what its neighbours cut their strips around
+    corrections: list[str] = field(default_factory=list)
+    fallback: Fallback | None = None
     job: str | None = None
 
     def provenance(self, tile: InputTile, footprint: Footprint, engine: str) -> Provenance:
-        source = {"name": self.name, "digest": tile.source.digest}
-        return Provenance(self.settings, source, footprint, self.neighbours, self.missing, engine, self.fields)
+        placement = tile.placement(footprint)
+        return Provenance(
+            settings=self.settings,
+            input={"name": self.name, "digest": tile.source.digest},
+            footprint=footprint,
+            neighbors=self.neighbours,
+            missing=[other.name for other in self.missing],
+            engine=engine,
+            fields=self.fields,
+            missing_boxes=[other.box for other in self.missing],
+            ground_scale=list(placement.scale) if placement.is_scaled else [],
+            corrections=self.corrections,
+        )
 
 
 @dataclass(frozen=True)

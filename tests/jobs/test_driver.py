@@ -18,7 +18,7 @@ from ..processes import SLOWLY, contents, meddling, row_of_tiles, serving, start
 def test_an_exception_in_the_driver(run, client, tmp_path, monkeypatch, detach, raised):
     tiles = row_of_tiles(tmp_path / "in", 2, 30)
     with monkeypatch.context() as own:
-        own.setattr(driver, "lay_out", lambda plan, found: 1 / 0)
+        own.setattr(driver, "lay_out", lambda *arguments: 1 / 0)
         job = submit(tiles, tmp_path / "out", client=client, device="cpu", detach=detach)
         with pytest.raises(raised, match="division by zero"):
             job.wait(60)

@@ -111,14 +111,6 @@ def test_neighbours_on_no_common_grid(run, device, tmp_path):
     )
 
 
-def test_overlap_is_warned_of_and_touching_is_not(run, tmp_path):
-    steps, paths, _ = halves(tmp_path / "in")
-    assert "overlaps" not in str(run(paths))
-    again = write_las(tmp_path / "again.laz", steps[steps[:, 0] < 1000])
-    text = str(run([paths[0], again], tmp_path / "other"))
-    assert "overlaps again.laz" in text and "--no-halo" in text
-
-
 def test_only_tiles_of_one_crs_are_neighbours(run, tmp_path):
     import pyproj
 
@@ -153,8 +145,4 @@ def test_borders_against_all_pairs(seed):
             max(a[0] - b[2], b[0] - a[2], a[1] - b[3], b[1] - a[3]) <= 10 for a in footprints[i] for b in footprints[j]
         )
     ]
-    assert borders(footprints, 10)[0].tolist() == expected
-
-
-def test_a_thin_buffer_on_large_tiles_is_an_overlap():
-    assert borders([[[0, 0, 1002, 1000]], [[998, 0, 2000, 1000]]], 10)[1].tolist() == [True]
+    assert borders(footprints, 10).tolist() == expected

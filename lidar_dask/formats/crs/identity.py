@@ -1,0 +1,69 @@
+"""Recognises one CRS under its many codes and spellings."""
+
+import re
+import warnings
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import pyproj
+from pyproj.exceptions import CRSError
+
+NOT_PLACEMENT = ("units", "to_meter", "vunits", "towgs84", "datum", "ellps", "no_defs", "type", "a", "b", "rf")
+UNNAMED = re.compile(r"unknown|unnamed|unspecified", re.IGNORECASE)
+
+
+class Relation(Enum):
+    """Between two tiles whose coordinates, in metres, lie side by side."""
+
+    SAME = auto()
+    OTHER_DATUM = auto()  # one projection on two realisations of a datum, up to a metre or two apart
+    OTHER_CRS = auto()  # the numbers are near by chance
+    OTHER_UNITS = auto()  # one has no CRS, and the metres assumed for it are not the other's units
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Empty if the tile has no projected CRS."""
+
+    name: str = ""
+    code: int | None = None
+    projection: str = ""  # its parameters in metres, and the ellipsoid's size
+    datum: str = ""  # known only with a code, since WKT spells datums freely
+
+    @classmethod
+    def of(cls, crs: pyproj.CRS) -> "Identity":
+        code = crs.to_epsg()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "You will likely lose important projection information")
+            try:
+                terms = crs.to_dict()
+            except CRSError:
+                terms = {}
+        placement = {
+            key: round(float(value), 3) if isinstance(value, int | float) else value for key, value in terms.items()
+        }
+        projection = " ".join(f"{key}={placement[key]}" for key in sorted(placement) if key not in NOT_PLACEMENT)
+        radius = round(crs.ellipsoid.semi_major_metre) if crs.ellipsoid else 0
+        # The datum's own name will not do: PROJ adds "ensemble" to it or not, by what it has looked up before.
+        datum = pyproj.CRS.from_epsg(code).geodetic_crs if code else None
+        return cls(crs.name, code, f"{projection or crs.name} a={radius}", datum.name if datum else "")
+
+    def relation_to(self, other: "Identity") -> Relation:
+        if not self.projection or not other.projection or (self.code and self.code == other.code):
+            return Relation.SAME
+        if self.projection != other.projection:
+            return Relation.OTHER_CRS
+        return Relation.OTHER_DATUM if self.datum and other.datum and self.datum != other.datum else Relation.SAME
+
+
+def vertical_datums_differ(one: str, other: str) -> bool:
+    """Only if both are known. NAVD88, North_American_Vertical_Datum_1988 and their like are one."""
+
+    def spellings(name: str) -> set[str]:
+        words = [
+            word for word in re.findall(r"[a-z]+|[0-9]+", name.lower()) if word not in ("of", "height", "ensemble")
+        ]
+        initials = "".join(word[-2:] if word.isdigit() else word[0] for word in words)
+        return {"".join(words), initials if len(words) > 2 else "".join(words)}
+
+    return bool(one and other) and not UNNAMED.search(one + other) and spellings(one).isdisjoint(spellings(other))

@@ -1,0 +1,60 @@
+"""The columns that a job's Parquet files get, so that their folder opens as one table."""
+
+import os
+
+from .. import text
+from ..errors import RequestError
+from ..formats.fields import COORDINATES, Fields, lost_fields, union
+from ..formats.provenance import Provenance
+from ..spec.settings import Settings
+from .outputs import changed_settings
+from .tile import PlannedTile
+
+NAMING_COLUMNS = {"features", "k", "radius"}  # the settings that do
+SKIPPED_BY_READERS = ("_", ".")
+
+
+def check_field_names(settings: Settings, known: set[str]) -> None:
+    """`known` are the fields that any of the job's tiles has."""
+    for name in settings.fields or ():
+        if known and name not in known:
+            raise RequestError(
+                f"No tile has the field {name!r}{text.suggestion(name, known)}. "
+                f"Choose from {', '.join(sorted(known - set(COORDINATES)))}."
+            )
+
+
+def job_fields(tiles: list[PlannedTile], others: dict[str, Provenance], settings: Settings) -> Fields:
+    """A job on some of a folder's tiles keeps the columns that the folder's files have."""
+    inherited = []
+    for tile in tiles:
+        if tile.existing:
+            lost = lost_fields(tile.fields, tile.existing.fields)
+            inherited.append([field for field in tile.existing.fields if field[0].lower() not in lost])
+    inherited += [made.fields for made in others.values() if not changed_settings(made.settings, settings, "parquet")]
+    return union([*inherited, *(tile.fields for tile in tiles)])
+
+
+def table_notes(
+    tiles: list[PlannedTile], others: dict[str, Provenance], settings: Settings, fields: Fields
+) -> list[str]:
+    """What would keep the folder from opening as one whole table."""
+    notes = []
+    if differing := [
+        os.path.basename(path)
+        for path, made in others.items()
+        if made.fields
+        and (made.fields != fields or NAMING_COLUMNS & set(changed_settings(made.settings, settings, "parquet")))
+    ]:
+        notes.append(
+            f"The folder has {text.counted(len(differing), 'Parquet file')} with other columns than this job's "
+            f"({text.some(differing)}), and readers of the whole folder take the first file's. "
+            "To make one table, submit all of the folder's tiles in one job."
+        )
+    if skipped := [tile.name for tile in tiles if tile.output and tile.name.startswith(SKIPPED_BY_READERS)]:
+        notes.append(
+            f"pandas, Arrow and Spark skip files whose names begin with _ or . when they read a folder, and so the "
+            f"outputs of {text.counted(len(skipped), 'tile')} ({text.some(skipped)}). Rename the inputs, or read "
+            "those files by name."
+        )
+    return notes

@@ -1,0 +1,143 @@
+"""Points that several tiles hold, as when each comes with a buffer of its neighbours' edges.
+
+Two points are copies if they have the same X, Y and Z. A survey has true duplicates too, and a tile that holds one
+holds them all. So where two tiles have m and n points at one spot, the larger of the two numbers is kept.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations, product
+
+import numpy as np
+
+from ..engines.base import Points
+from ..spec.grid import Frame, is_whole
+from ..spec.recipe import GROUND
+from .footprints import Footprint, hull, widened
+from .strips import Strip
+
+SAMPLE_POINTS = 20_000  # of an overlap, which are enough to tell copies from other points
+COPIED_SHARE = 0.1  # of an overlap's points. By chance, overlapping flight lines share about one in 10,000
+SelectOwn = Callable[[Footprint], Strip]  # the tile's own points in some boxes
+
+SHARED = (
+    "Tiles here hold copies of each other's points, which count twice, so the features near them are wrong. "
+    "If the tiles have buffers, run the job again with --buffered. If a tile is given twice, leave one out."
+)
+GROUND_DIFFERS = (
+    "Copies of a point are ground in one tile and not in another, so heights near the edges depend on the tile. "
+    "If the buffers have a class or flag of their own, leave them out with --ignore-classes or --ignore-withheld."
+)
+
+
+def has_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]) -> bool:
+    """Whether a strip shares points with the tile or with another strip. It looks at a sample of each overlap."""
+    own_box = hull(np.array(footprint))
+    bands = {n: band for n, strip in enumerate(strips) if (band := _sample_band(strip, own_box)) is not None}
+    own = select_own([band.tolist() for band in bands.values()]) if bands else None
+    if own is not None and any(_mostly_copies(own, strips[number], band) for number, band in bands.items()):
+        return True
+    return any(
+        (band := _sample_band(second, first.box)) is not None and _mostly_copies(first, second, band)
+        for first, second in combinations(strips, 2)
+    )
+
+
+def without_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]) -> tuple[list[Strip], bool]:
+    """The strips without the points that the tile, or an earlier strip, has. And whether copies differ in ground."""
+    own_box = hull(np.array(footprint))
+    overlaps = [box.tolist() for strip in strips if (box := _overlap(strip, own_box)) is not None]
+    kept, ground_differs = [select_own(overlaps)] if overlaps else [], False
+    for strip in strips:
+        for earlier in kept:
+            if len(earlier.points) and len(strip.points) and (box := _overlap(strip, earlier.box)) is not None:
+                first, second = _copies(earlier, strip, box)
+                ground_differs |= bool(((earlier.points.tags[first] ^ strip.points.tags[second]) & GROUND).any())
+                rest = np.ones(len(strip.points), bool)
+                rest[second] = False
+                strip = Strip(strip.frame, Points(strip.points.xyz[rest], strip.points.tags[rest]), strip.box)
+        kept.append(strip)
+    return kept[bool(overlaps) :], ground_differs
+
+
+def _overlap(strip: Strip, box: np.ndarray) -> np.ndarray | None:
+    """With half a step to spare, since a copy may have been rounded to another grid."""
+    spare = 0.5 * abs(strip.frame.step[0])
+    low, high = np.maximum(strip.box[:2], box[:2]) - spare, np.minimum(strip.box[2:], box[2:]) + spare
+    return np.concatenate([low, high]) if (high - low > spare).all() else None
+
+
+def _rows_in(strip: Strip, box: np.ndarray) -> np.ndarray:
+    ((x0, y0, x1, y1),) = widened([box.tolist()], 0, strip.frame).tolist()
+    x, y = strip.points.xyz[:, 0], strip.points.xyz[:, 1]
+    return np.flatnonzero((x >= x0) & (x <= x1) & (y >= y0) & (y <= y1))
+
+
+def _sample_band(strip: Strip, box: np.ndarray) -> np.ndarray | None:
+    """A box around the strip's points in the overlap or, if they are many, a band across the middle of that."""
+    if (overlap := _overlap(strip, box)) is None or not len(rows := _rows_in(strip, overlap)):
+        return None
+    overlap = Strip.of(strip.frame, Points(strip.points.xyz[rows], strip.points.tags[rows])).box
+    if len(rows) > SAMPLE_POINTS:
+        axis, half = int(np.argmax(overlap[2:] - overlap[:2])), SAMPLE_POINTS / len(rows) / 2
+        steps = np.quantile(strip.points.xyz[rows[:: len(rows) // SAMPLE_POINTS], axis], [0.5 - half, 0.5 + half])
+        overlap[[axis, 2 + axis]] = np.sort(steps * strip.frame.step[axis] + strip.frame.origin[axis])
+    return overlap
+
+
+def _mostly_copies(first: Strip, second: Strip, box: np.ndarray) -> bool:
+    fewer = min(len(_rows_in(first, box)), len(_rows_in(second, box)))
+    return len(_copies(first, second, box)[0]) > COPIED_SHARE * fewer
+
+
+def _copies(first: Strip, second: Strip, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of each strip that are copies of each other in a box, in pairs."""
+    if abs(second.frame.step[0]) > abs(first.frame.step[0]):  # they are compared on the coarser grid
+        swapped = _copies(second, first, box)
+        return swapped[1], swapped[0]
+    rows, other_rows = _rows_in(first, box), _rows_in(second, box)
+    found = [(rows[:0], rows[:0])]
+    for round_to_first in _roundings(second.frame, first.frame):
+        if len(rows) and len(other_rows):
+            own, other = _equal_rows(first.points.xyz[rows], round_to_first(second.points.xyz[other_rows]))
+            found.append((rows[own], other_rows[other]))
+            rows, other_rows = np.delete(rows, own), np.delete(other_rows, other)
+    return np.concatenate([own for own, _ in found]), np.concatenate([other for _, other in found])
+
+
+def _roundings(source: Frame, target: Frame) -> Iterator[Callable[[np.ndarray], np.ndarray]]:
+    """Ways to bring points to the target's grid. Along an axis where the grids differ, a copy is on either side."""
+    if source == target:
+        yield lambda xyz: xyz
+        return
+    factor, shift = source.conversion(target)
+    noise = 4 * np.spacing(np.abs([source.origin, target.origin]).max()) / np.abs(target.step)
+    sides = [(0,) if is_whole(np.array([factor[a], shift[a]]), noise[a]) else (0, 1) for a in range(3)]
+
+    def rounded(xyz: np.ndarray, far_side: tuple[int, ...]) -> np.ndarray:
+        exact = xyz * factor + shift
+        nearest = np.rint(exact)
+        return (nearest + np.sign(exact - nearest) * far_side).astype(np.int64)
+
+    for far_side in product(*sides):
+        yield lambda xyz, far_side=far_side: rounded(xyz, far_side)  # type: ignore[misc]
+
+
+def _equal_rows(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs the n-th of some equal points in one array with the n-th in the other."""
+    # A key is a point's place in their common box. In a vast box it wraps around, and then the pairs are checked.
+    sides = [
+        int(max(first[:, a].max(), second[:, a].max())) - int(min(first[:, a].min(), second[:, a].min()))
+        for a in (1, 2)
+    ]
+    keys, other_keys = (
+        (own[:, 0].astype(np.int64) * (sides[0] + 1 | 1) + own[:, 1]) * (sides[1] + 1 | 1) + own[:, 2]
+        for own in (first, second)
+    )
+    order, other_order = np.argsort(keys), np.argsort(other_keys)
+    keys, other_keys = keys[order], other_keys[other_order]
+    partner = np.searchsorted(keys, other_keys) + np.arange(len(second)) - np.searchsorted(other_keys, other_keys)
+    paired = np.flatnonzero(keys[np.minimum(partner, len(keys) - 1)] == other_keys)
+    paired = paired[partner[paired] < len(keys)]
+    rows, other_rows = order[partner[paired]], other_order[paired]
+    same = (first[rows] == second[other_rows]).all(axis=1)
+    return rows[same], other_rows[same]

@@ -1,0 +1,106 @@
+"""Tiles that hold copies of each other's points, and tiles that only overlap."""
+
+import pickle
+
+import laspy
+import numpy as np
+import pytest
+
+from lidar_dask import RequestError, compute_features
+from lidar_dask.tiles import copies, pipeline
+
+from ..clouds import columns_of, make_las, street, write_las
+from ..reference import assert_identical
+
+STEPS, CLASSES = street(2500, size=40)  # with true duplicates, which have to stay
+STEPS[100:160, 0] = 2000  # on the line between the tiles
+CLASSES[-50:] = CLASSES[:50]
+
+
+def buffered(folder, width):
+    """Four tiles that reach `width` centimetres into each other, and each one's rows."""
+    rng, paths, rows = np.random.default_rng(0), [], []
+    for i, j in np.ndindex(2, 2):
+        inside = ((STEPS[:, :2] - 2000) * [2 * i - 1, 2 * j - 1] >= -width).all(axis=1)
+        rows.append(rng.permutation(np.flatnonzero(inside)))
+        shift = np.array([i, j, i]) * 137  # each has its own offset
+        offset = np.array([700_000, 6_600_000, 0]) + shift * 0.01
+        paths.append(write_las(folder / f"{i}{j}.laz", STEPS[rows[-1]] - shift, CLASSES[rows[-1]], offset=offset))
+    return paths, rows
+
+
+@pytest.mark.parametrize(("width", "features"), [(0, "standard"), (50, "full"), (1500, "standard")])
+def test_each_point_counts_once(run, device, tmp_path, width, features):
+    paths, rows = buffered(tmp_path, width)
+    options = {"device": device, "features": features}
+    assert str(run(paths, **options)).count("run the job again with --buffered") == 1
+    report = run(paths, buffered=True, **options)
+    assert "--buffered" not in str(report)
+    whole = compute_features(STEPS * 0.01, classification=CLASSES, **options)
+    for output, own in zip(report.outputs, rows, strict=True):
+        assert_identical({name: values[own] for name, values in whole.items()}, columns_of(output, whole))
+
+
+def test_copies_that_were_rounded_to_another_grid(run, tmp_path):
+    xyz = np.random.default_rng(0).uniform(0, 30, (1500, 3))
+    sides, offsets = (xyz[:, 0] < 18, xyz[:, 0] > 12), (np.zeros(3), np.array([0.0031, 0.0047, 0.0052]))
+    paths = [
+        write_las(tmp_path / f"{i}.laz", np.rint((xyz[own] - offset) * 100), offset=offset)
+        for i, (own, offset) in enumerate(zip(sides, offsets, strict=True))
+    ]
+    assert "--buffered" in str(run(paths, radius=0.05, features="neighbor_count"))
+    for output in run(paths, radius=0.05, features="neighbor_count", buffered=True).outputs:
+        assert set(laspy.read(output)["neighbor_count"]) == {1}
+
+
+def test_a_large_overlap_is_sampled(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "SAMPLE_POINTS", 50)
+    assert "--buffered" in str(run(buffered(tmp_path, 1500)[0], features="normal_z"))
+
+
+def test_flight_lines_that_overlap_get_no_advice(run, device, tmp_path):
+    steps = STEPS[:-100].copy()
+    steps[0] = steps[1]  # by chance
+    paths = [write_las(tmp_path / f"{i}.laz", steps[i::2], crs=2154) for i in (0, 1)]
+    assert "Note" not in str(run(paths, device=device))
+
+
+def test_copies_that_are_withheld_need_no_option(run, device, tmp_path):
+    west = STEPS[:, 0] < 2000
+    for name, core, whole in (("w", west, STEPS[:, 0] < 2300), ("e", ~west, STEPS[:, 0] > 1700)):
+        las = make_las(STEPS[whole], crs=2154)
+        las.withheld = ~core[whole]
+        las.write(tmp_path / f"{name}.laz")
+    assert "--buffered" not in str(run(tmp_path, device=device, ignore_withheld=True))
+    assert "--buffered" in str(run(tmp_path, tmp_path / "other", device=device))
+
+
+def test_a_context_tile_that_is_given_twice(run, tmp_path):
+    west = STEPS[:, 0] < 2000
+    tile = write_las(tmp_path / "a.laz", STEPS[west])
+    context = [write_las(tmp_path / "survey" / name, STEPS[~west]) for name in ("b.laz", "b.las")]
+    assert any("given twice" in note for note in run(tile, context=context).tiles[0]["notes"])
+    whole = compute_features(STEPS * 0.01, device="cpu")
+    (output,) = run(tile, context=context, buffered=True).outputs
+    assert_identical({name: values[west] for name, values in whole.items()}, columns_of(output, whole))
+
+
+def test_copies_that_disagree_on_the_ground(run, tmp_path):
+    paths = [write_las(tmp_path / "a.laz", STEPS, CLASSES), write_las(tmp_path / "b.laz", STEPS[:500])]
+    assert "ground in one tile and not in another" in str(run(paths, buffered=True, features="height_above_ground"))
+    with pytest.raises(RequestError, match="--no-halo forbids"):
+        run(paths, buffered=True, halo=False)
+
+
+def test_scans_of_one_site_hold_each_point_once(run, tmp_path, monkeypatch):
+    held, steps = [], street(8 * 1500)[0][:-240]
+
+    def cut_strips(*arguments, real=pipeline.cut_strips):
+        held.append(real(*arguments))
+        return held[-1]
+
+    monkeypatch.setattr(pipeline, "cut_strips", cut_strips)
+    report = run([write_las(tmp_path / f"{i}.laz", steps[i::8]) for i in range(8)], features="minimal")
+    assert len(pickle.dumps(held)) < 1.2 * 13 * len(steps)
+    whole = compute_features(steps * 0.01, features="minimal", device="cpu")
+    assert_identical({name: values[3::8] for name, values in whole.items()}, columns_of(report.outputs[3], whole))
