@@ -19,7 +19,8 @@ FORMAT_VERSION = 1
 KEY: Key = ("lidar-dask", 1)
 PARQUET_KEY = b"lidar-dask"
 PARQUET_MAGIC, MAX_FOOTER_BYTES = b"PAR1", 1 << 28
-OPTIONAL = ("missing_boxes", "ground_scale", "corrections")
+OPTIONAL = ("missing_boxes", "ground_scale", "corrections", "copies")
+NO_COPIES, COPIES_COUNTED = "none", "counted twice"
 SIZE_WIDTH = 20
 RECORD_BYTES = 0xFFFF
 
@@ -52,6 +53,7 @@ class Provenance:
     missing_boxes: list[list[float] | None] = field(default_factory=list)  # one for each of `missing`
     ground_scale: list[float] = field(default_factory=list)
     corrections: list[str] = field(default_factory=list)  # see planning/corrections.py
+    copies: str = ""  # where tiles overlap, what they were found to share: NO_COPIES or COPIES_COUNTED
 
     @property
     def lacks(self) -> list[Missing]:

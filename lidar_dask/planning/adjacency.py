@@ -11,6 +11,7 @@ from ..formats.crs.decision import ASSUMED
 from ..tiles.footprints import Footprint, borders, main_box
 from .survey import Survey
 
+SMALLEST_OVERLAP = 0.05  # metres; tiles that only touch can seem to overlap by a step of their grid
 Spot = tuple[float, float]
 
 
@@ -19,6 +20,10 @@ class Adjacency:
     halo_footprints: list[Footprint]  # for each tile, what its neighbours cut their strips around
     near: dict[int, dict[int, Relation]] = field(default_factory=lambda: defaultdict(dict))  # readable or not
     strays: dict[Spot, list[int]] = field(default_factory=dict)  # spots at which several tiles have a stray point
+    overlapping: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))  # those that share its area
+
+    def has_overlap(self, tiles: list[int]) -> bool:
+        return any(number in self.overlapping and not self.overlapping[number].isdisjoint(tiles) for number in tiles)
 
 
 def find_adjacency(survey: Survey, join_datums: bool) -> Adjacency:
@@ -46,6 +51,8 @@ def find_adjacency(survey: Survey, join_datums: bool) -> Adjacency:
         relation = survey.tiles[one].crs.relation_to(survey.tiles[other].crs)
         relation = Relation.SAME if join_datums and relation == Relation.OTHER_DATUM else relation
         found.near[one][other] = found.near[other][one] = relation
+    for one, other in borders(footprints, -SMALLEST_OVERLAP).tolist():
+        found.overlapping[one].add(other)
     return found
 
 

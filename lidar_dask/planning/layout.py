@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from .. import text
 from ..formats.crs import Relation
-from ..formats.provenance import Missing
+from ..formats.provenance import COPIES_COUNTED, Missing
+from ..tiles.copies import SHARED
 from ..tiles.footprints import sweep
 from ..tiles.location import Location
 from ..tiles.task import Fallback, TileTask
@@ -18,7 +19,7 @@ from .corrections import corrections_for, what_is_wrong
 from .notes import NAMES, Notes
 from .outputs import recorded_settings
 from .plan import Plan
-from .resume import history_of
+from .resume import History, history_of
 from .seams import LEFT_OUT, Gap, Seams
 from .survey import Survey
 
@@ -27,6 +28,11 @@ COLUMNS_CHANGED = "The output is redone with the columns of the folder's other P
 KEPT = f"Kept, since redoing would bring a seam: the output was made with {NAMES}, which this job lacks."
 KEPT_STALE = (
     f"The output lacks the present points of {NAMES}. Submit it with all its neighbours, or else with --overwrite."
+)
+NEW_HALO = f"The output is redone, to get its halo from {NAMES}."
+NOT_COMPARED = (
+    "Tiles here overlap, and the output is from a version that did not look for shared points. "
+    "If the tiles have buffers, its features near the edges are wrong: run the job again with --buffered."
 )
 OTHER_CRS = f"By their numbers, tiles here border {NAMES}. That is in another CRS, so they are not neighbours."
 UNSCALED = (
@@ -96,25 +102,39 @@ class _Planner:
         self._note_frames(number, neighbours)
         if not self._has_right_values(number):
             self._add_task(number, neighbours, gaps + _left_out(history.absent + history.still_missing), None)
-            return
-
-        lacking = [gap for gap in gaps if not history.has_halo_from(gap.missing)] + _left_out(history.still_missing)
-        marks = sorted({*(gap.missing.name for gap in lacking), *(other["name"] for other in history.gained)})
-        assert tile.existing is not None
-        columns_changed = tile.format == "parquet" and tile.existing.fields != self._plan.fields
-        if not history.absent and (history.gained or history.superseded or history.mended or columns_changed):
-            if columns_changed:
-                self._notes.add(number, COLUMNS_CHANGED)
+        elif history.absent or not self._is_outdated(number, history):
+            self._keep(number, neighbours, history, gaps)
+        else:
             needed = [*history.used, *(history.gained if history.superseded else [])]
-            fallback = Fallback({other["digest"] for other in needed}, marks)
+            fallback = Fallback({other["digest"] for other in needed}, _marks(history, gaps))
             self._add_task(number, neighbours, gaps + _left_out(history.still_missing), fallback)
-            return
-        self._layout.kept[number] = marks
-        self._note_gaps(number, lacking)
+
+    def _is_outdated(self, number: int, history: History) -> bool:
+        """Whether this job can make a better output than the present one, whose values are right."""
+        tile = self._plan.tiles[number]
+        assert tile.existing is not None
+        if columns_changed := tile.format == "parquet" and tile.existing.fields != self._plan.fields:
+            self._notes.add(number, COLUMNS_CHANGED)
+        if history.gained:
+            self._notes.add(number, NEW_HALO, [other["name"] for other in history.gained])
+        return bool(columns_changed or history.gained or history.superseded or history.mended)
+
+    def _keep(self, number: int, neighbours: list[int], history: History, gaps: list[Gap]) -> None:
+        made = self._plan.tiles[number].existing
+        assert made is not None
+        self._layout.kept[number] = _marks(history, gaps)
+        self._note_gaps(number, _lacking(history, gaps))
         if history.absent:
             self._notes.add(number, KEPT, [other.name for other in history.absent])
         if history.gained:
             self._notes.add(number, KEPT_STALE, [other["name"] for other in history.gained])
+        if made.copies == COPIES_COUNTED:
+            self._notes.add(number, SHARED)
+        elif not made.copies and self._may_hold_copies(number, neighbours):
+            self._notes.add(number, NOT_COMPARED)
+
+    def _may_hold_copies(self, number: int, neighbours: list[int]) -> bool:
+        return not self._plan.settings.buffered and self._adjacency.has_overlap([number, *neighbours])
 
     def _has_right_values(self, number: int) -> bool:
         """Whether the tile has an output that may be kept, its halo aside."""
@@ -147,6 +167,7 @@ class _Planner:
             fields=plan.fields if tile.format == "parquet" else [],
             halo_footprint=self._adjacency.halo_footprints[number],
             corrections=corrections_for(self._survey, number, neighbours),
+            overlaps=self._may_hold_copies(number, neighbours),
             fallback=fallback,
             job=plan.id,
         )
@@ -173,6 +194,16 @@ class _Planner:
                 )
             if crs.projection_wkt is None and placements[other].is_scaled:
                 self._notes.add(number, UNSCALED)
+
+
+def _lacking(history: History, gaps: list[Gap]) -> list[Gap]:
+    """The gaps that the present output has too."""
+    return [gap for gap in gaps if not history.has_halo_from(gap.missing)] + _left_out(history.still_missing)
+
+
+def _marks(history: History, gaps: list[Gap]) -> list[str]:
+    """The names of all tiles that the present output lacks a halo from."""
+    return sorted({*(gap.missing.name for gap in _lacking(history, gaps)), *(own["name"] for own in history.gained)})
 
 
 def _left_out(missing: Iterable[Missing]) -> list[Gap]:

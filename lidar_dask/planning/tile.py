@@ -21,6 +21,7 @@ from ..storage import store_for
 INPUT_SUFFIXES = (".copc.laz", ".laz", ".las")
 MANTISSA_BITS, VALUE_BYTES = (1, 10, 23), (1.0, 2.2, 3.3)  # a compressed value at most, on real surveys
 MAX_CLAIMED_METRES = 1e12
+NORMALS = ("normal_x", "normal_y", "normal_z")
 LAZ_SHARE = 0.25  # of the plain size
 
 
@@ -95,17 +96,14 @@ def _choose_fields(tile: PlannedTile, header: Header, schema: Schema, wanted: tu
 
 
 def _shadowed_dimensions(schema: Schema) -> list[str]:
-    """PDAL disregards letter case, spaces and underscores in the names that it knows."""
-
-    def letters(name: str) -> str:
-        return re.sub("[^a-z0-9]", "", name.lower())
-
-    ours = {letters(column.name): column.name for column in schema.columns}
+    """PDAL reads every spelling of a normal's component as one dimension. Other names it tells apart."""
+    ours = {column.name for column in schema.columns}
+    spellings = ((own.name, re.sub("^normal[ _-]?", "normal_", own.name.lower())) for own in schema.kept)
     return [
-        f"The input's dimension {dimension.name!r} is kept, but PDAL may take it and {ours[letters(dimension.name)]} "
-        "for one, and show only the new values. laspy shows both."
-        for dimension in schema.kept
-        if letters(dimension.name) in ours
+        f"The input's dimension {name!r} is kept, but PDAL takes it and {column} for one, and shows only the new "
+        "values. laspy shows both."
+        for name, column in spellings
+        if column in ours and column in NORMALS
     ]
 
 

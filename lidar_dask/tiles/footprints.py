@@ -11,6 +11,7 @@ Footprint = list[list[float]]  # boxes that hold all of a tile's points: x0, y0,
 CELL_METRES = 128
 MAX_BOXES = 32
 LOOSENESS = 1.3  # a box may be this much larger than the cells in it
+POINT_GAP = 0.5  # metres by which a tile's outermost points may fall short of its edge
 OUTWARDS = np.array([-1, -1, 1, 1])
 MARGIN = 1e-4  # metres, for rounding
 
@@ -107,17 +108,17 @@ def main_box(boxes: Footprint) -> list[float]:
 
 
 def covered_share(boxes: Footprint, cover: Footprint) -> float:
-    """The share of the boxes' area that the cover takes up. Every box is half a metre wider, for the gaps of a scan."""
-    covered = 0.0
-    for box in grown(boxes, 0.5):
-        parts = np.clip(np.reshape(grown(cover, 0.5), (-1, 2, 2)), box[:2], box[2:])  # each one's corners
+    """The share of the boxes' area that the cover takes up, given a little more for the gaps between points."""
+    boxes, covered = grown(boxes, MARGIN), 0.0  # so that a line or a spot has an area
+    for box in boxes:
+        parts = np.clip(np.reshape(grown(cover, POINT_GAP), (-1, 2, 2)), box[:2], box[2:])  # each one's corners
         xs, ys = (np.unique(parts[..., axis]) for axis in (0, 1))
         along_x, along_y = (
             (parts[:, :1, axis] <= edges[:-1]) & (edges[1:] <= parts[:, 1:, axis])
             for axis, edges in enumerate((xs, ys))
         )
         covered += np.diff(xs) @ (along_x.T @ along_y) @ np.diff(ys)
-    return covered / _area(np.array(boxes)).sum() if boxes else 0.0
+    return covered / sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in boxes) if boxes else 0.0
 
 
 def sweep(footprints: Sequence[Footprint]) -> list[int]:

@@ -21,6 +21,7 @@ class Halo:
         self._tile, self._strips = tile, [strip for strip in strips if len(strip.points)]
         self._frame = frame = common_frame([tile.frame, *(strip.frame for strip in self._strips)], tile.crs.unit)
         self.wide = frame != tile.frame or any(_exceeds_32_bits(strip, frame) for strip in self._strips)
+        self.has_copies = False  # known once it is added to the tile
 
     def __len__(self) -> int:
         return sum(len(strip.points) for strip in self._strips)
@@ -59,6 +60,7 @@ class Halo:
             self._strips = [strip for strip in strips if len(strip.points)]
             session.meter.notes += [copies.GROUND_DIFFERS] if ground_differs else []
         elif copies.has_copies(footprint, select_own, self._strips):
+            self.has_copies = True
             session.meter.notes.append(copies.SHARED)
 
 

@@ -43,7 +43,8 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
 
     def compute(session: Session) -> tuple[Footprint, list[str]]:
         footprint, tags, stages = index(session) if len(tile) else ([], np.empty(0, np.uint8), [])
-        with output.sink(session, file, task.provenance(tile, footprint, executor.engine.name)) as sink:
+        provenance = task.provenance(tile, footprint, executor.engine.name, halo.has_copies)
+        with output.sink(session, file, provenance) as sink:
             for rows in sink.batches(workload.batch_rows(session)):
                 _run_batch(session, Batch(rows, tags[rows]), stages, sink)
         return footprint, [note for stage in stages for note in stage.notes()]

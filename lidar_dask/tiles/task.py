@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..formats.provenance import Missing, Neighbour, Provenance
+from ..formats.provenance import COPIES_COUNTED, NO_COPIES, Missing, Neighbour, Provenance
 from .footprints import Footprint
 from .location import Location
 from .reader import InputTile
@@ -32,10 +32,11 @@ class TileTask:
     fields: list[list[str]] = field(default_factory=list)  # of a Parquet output
     halo_footprint: Footprint = field(default_factory=list)  # what its neighbours cut their strips around
     corrections: list[str] = field(default_factory=list)
+    overlaps: bool = False  # whether it, or a neighbour, shares an area with another neighbour
     fallback: Fallback | None = None
     job: str | None = None
 
-    def provenance(self, tile: InputTile, footprint: Footprint, engine: str) -> Provenance:
+    def provenance(self, tile: InputTile, footprint: Footprint, engine: str, has_copies: bool) -> Provenance:
         placement = tile.placement(footprint)
         return Provenance(
             settings=self.settings,
@@ -48,6 +49,7 @@ class TileTask:
             missing_boxes=[other.box for other in self.missing],
             ground_scale=list(placement.scale) if placement.is_scaled else [],
             corrections=self.corrections,
+            copies=COPIES_COUNTED if has_copies else NO_COPIES if self.overlaps else "",
         )
 
 

@@ -155,6 +155,16 @@ def test_one_crs_under_two_codes(run, tmp_path, records):
     assert halo_sizes(report) == [1, 1] and "Note" not in str(report)
 
 
+def test_standard_parallels_in_either_order(run, tmp_path):
+    wkt = (
+        wkt_of(2154, "WKT1_ESRI")
+        .replace("Parallel_1", "x")
+        .replace("Parallel_2", "Parallel_1")
+        .replace('_x"', '_Parallel_2"')
+    )
+    assert halo_sizes(run(halves(tmp_path, {"wkt": wkt}, {"keys": {3072: 2154}}))) == [1, 1]
+
+
 @pytest.mark.parametrize(("codes", "north"), [((26912, 6341), 0), ((2154, 9794), 2_600_000)])
 def test_realisations_of_one_datum_can_be_joined(run, tmp_path, codes, north):
     tiles = halves(tmp_path, *({"wkt": wkt_of(code)} for code in codes), SLOPE + UTM + [0, north, 0])

@@ -33,7 +33,8 @@ def buffered(folder, width):
 def test_each_point_counts_once(run, device, tmp_path, width, features):
     paths, rows = buffered(tmp_path, width)
     options = {"device": device, "features": features}
-    assert str(run(paths, **options)).count("run the job again with --buffered") == 1
+    for _ in range(2):  # also when the outputs are kept
+        assert str(run(paths, **options)).count("run the job again with --buffered") == 1
     report = run(paths, buffered=True, **options)
     assert "--buffered" not in str(report)
     whole = compute_features(STEPS * 0.01, classification=CLASSES, **options)
@@ -62,7 +63,7 @@ def test_flight_lines_that_overlap_get_no_advice(run, device, tmp_path):
     steps = STEPS[:-100].copy()
     steps[0] = steps[1]  # by chance
     paths = [write_las(tmp_path / f"{i}.laz", steps[i::2], crs=2154) for i in (0, 1)]
-    assert "Note" not in str(run(paths, device=device))
+    assert "Note" not in str(run(paths, device=device)) + str(run(paths))
 
 
 def test_copies_that_are_withheld_need_no_option(run, device, tmp_path):

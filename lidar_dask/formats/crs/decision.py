@@ -56,7 +56,7 @@ class Crs:
     identity: Identity = Identity()  # noqa: RUF009  (it is frozen)
     unit: Triple = METRES
     source: str = ASSUMED  # of the units
-    unprojected: str = ""  # what the file claims its coordinates to be, unless --units overrules it
+    unprojected: tuple[str, ...] = ()  # what the file claims its coordinates to be, unless --units overrules it
     vertical_datum: str = ""
     wkt: str | None = None
     projection_wkt: str | None = None
@@ -67,7 +67,7 @@ class Crs:
         """For a tile that lies mainly in this box, in metres on the map; None if it has no points."""
         if box is None:
             return Placement()
-        if self.unprojected == DEGREES and max(abs(box[0]), abs(box[2])) <= 360 and max(abs(box[1]), abs(box[3])) <= 90:
+        if DEGREES in self.unprojected and max(abs(box[0]), abs(box[2])) <= 360 and max(abs(box[1]), abs(box[3])) <= 90:
             return Placement(refusal=UNPROJECTED[DEGREES])
         found, name = Distortion(), self.identity.name
         if self.projection_wkt is not None:
@@ -85,7 +85,7 @@ class Crs:
 
     def check_not_geocentric(self, point: Sequence[float]) -> None:
         """Given one of the tile's points, in its units. Some files only claim to be geocentric."""
-        if self.unprojected == GEOCENTRIC and EARTH_RADII[0] < math.hypot(*point) * self.unit[0] < EARTH_RADII[1]:
+        if GEOCENTRIC in self.unprojected and EARTH_RADII[0] < math.hypot(*point) * self.unit[0] < EARTH_RADII[1]:
             raise TileError(UNPROJECTED[GEOCENTRIC])
 
     def relation_to(self, other: "Crs") -> Relation:
@@ -140,11 +140,8 @@ def _decide(wkt: str, keys: bytes, wkt_bit: bool, units: str | None) -> Crs:
             f"The {chosen.source} ({_described(chosen)}) and the {other.source} ({_described(other)}) disagree. "
             f"The header chooses the {chosen.source}. {CURE}"
         )
-    if declared.unprojected:
-        notes.append(
-            f"The CRS says {declared.unprojected} and the coordinates cannot be, so {unit_name(across)} is assumed. "
-            + CURE
-        )
+    if claim := " or ".join(declared.unprojected):
+        notes.append(f"The CRS says {claim} and the coordinates cannot be, so {unit_name(across)} is assumed. {CURE}")
     elif not known:
         notes.append(NO_CRS)
     return replace(

@@ -31,7 +31,7 @@ class Declaration:
 
     source: str
     crs: pyproj.CRS | None = None  # the whole of it
-    unprojected: str = ""  # DEGREES or GEOCENTRIC, in which there is nothing to compute
+    unprojected: tuple[str, ...] = ()  # DEGREES or GEOCENTRIC, in which there is nothing to compute; keys may say both
     horizontal_unit: float | None = None  # metres
     vertical_unit: float | None = None
     vertical_datum: str = ""
@@ -53,7 +53,7 @@ def read_wkt(wkt: str) -> Declaration:
     whole = parse(wkt)
     crs = whole if whole is not None and (whole.is_compound or not vertical_part) else parse(rest)
     flat = None if crs is None else horizontal(crs)
-    unprojected = "" if flat is None else DEGREES if flat.is_geographic else GEOCENTRIC if flat.is_geocentric else ""
+    unprojected = () if flat is None else (DEGREES,) * flat.is_geographic + (GEOCENTRIC,) * flat.is_geocentric
     axes = [] if crs is None or unprojected else [(a.unit_name, a.unit_conversion_factor) for a in crs.axis_info]
     across, up = axes[:1] if len(axes) > 1 else [], axes[2:]
     if vertical_part:
@@ -74,11 +74,9 @@ def read_keys(directory: bytes) -> Declaration:
     model = keys.get(MODEL_KEY)
     projected = model != GEOCENTRIC_MODEL and (PROJECTED_KEY in keys or model == PROJECTED_MODEL)
     crs = parse(f"EPSG:{keys.get(PROJECTED_KEY if projected else GEOGRAPHIC_KEY)}")
-    unprojected = ""
-    if model == GEOCENTRIC_MODEL or (crs is not None and crs.is_geocentric):
-        unprojected = GEOCENTRIC
-    elif crs.is_geographic if crs is not None else model == GEOGRAPHIC_MODEL:
-        unprojected = DEGREES
+    degrees = crs.is_geographic if crs is not None else model == GEOGRAPHIC_MODEL
+    geocentric = model == GEOCENTRIC_MODEL or (crs is not None and crs.is_geocentric)
+    unprojected = (DEGREES,) * degrees + (GEOCENTRIC,) * geocentric
     vertical = parse(f"EPSG:{keys.get(VERTICAL_KEY)}")
     vertical = vertical if vertical is not None and vertical.is_vertical else None
     axes = [] if crs is None or unprojected else [axis.unit_conversion_factor for axis in crs.axis_info]

@@ -39,6 +39,8 @@ class Identity:
                 terms = crs.to_dict()
             except CRSError:
                 terms = {}
+        if "lat_1" in terms and "lat_2" in terms:  # a cone's two parallels come in either order
+            terms["lat_1"], terms["lat_2"] = sorted([terms["lat_1"], terms["lat_2"]])
         placement = {
             key: round(float(value), 3) if isinstance(value, int | float) else value for key, value in terms.items()
         }
