@@ -94,7 +94,7 @@ class _Planner:
         neighbours = [other for other in near if near[other] == Relation.SAME and other in survey.named]
         neighbours.sort(key=lambda other: (survey.named[other]["name"], survey.named[other]["digest"]))
         gaps = self._seams.gaps(number) if self._seams else []
-        self._layout.missed |= {gap.number for gap in gaps if gap.number is not None} - survey.readable
+        self._layout.missed.update(g.number for g in gaps if g.number is not None and g.number not in survey.readable)
         location = survey.locations.get(number)
         known = tile.previous or (self._under_other_names.get(location.digest) if location else None)
         barred = {other for other in near if near[other] in (Relation.OTHER_DATUM, Relation.OTHER_UNITS)}

@@ -4,7 +4,9 @@ Two points are copies if they have the same X, Y and Z. A survey has true duplic
 holds them all. So where two tiles have m and n points at one spot, the larger of the two numbers is kept.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import combinations, product
 
 import numpy as np
@@ -54,7 +56,9 @@ def without_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence
                 ground_differs |= bool(((earlier.points.tags[first] ^ strip.points.tags[second]) & GROUND).any())
                 rest = np.ones(len(strip.points), bool)
                 rest[second] = False
-                strip = Strip(strip.frame, Points(strip.points.xyz[rest], strip.points.tags[rest]), strip.box)
+                strip = Strip(
+                    strip.frame, Points(strip.points.xyz.compress(rest, 0), strip.points.tags[rest]), strip.box
+                )
         kept.append(strip)
     return kept[bool(overlaps) :], ground_differs
 
@@ -76,7 +80,7 @@ def _sample_band(strip: Strip, box: np.ndarray) -> np.ndarray | None:
     """A box around the strip's points in the overlap or, if they are many, a band across the middle of that."""
     if (overlap := _overlap(strip, box)) is None or not len(rows := _rows_in(strip, overlap)):
         return None
-    overlap = Strip.of(strip.frame, Points(strip.points.xyz[rows], strip.points.tags[rows])).box
+    overlap = Strip.of(strip.frame, Points(strip.points.xyz.take(rows, 0), strip.points.tags[rows])).box
     if len(rows) > SAMPLE_POINTS:
         axis, half = int(np.argmax(overlap[2:] - overlap[:2])), SAMPLE_POINTS / len(rows) / 2
         steps = np.quantile(strip.points.xyz[rows[:: len(rows) // SAMPLE_POINTS], axis], [0.5 - half, 0.5 + half])
@@ -98,7 +102,9 @@ def _copies(first: Strip, second: Strip, box: np.ndarray) -> tuple[np.ndarray, n
     found = [(rows[:0], rows[:0])]
     for round_to_first in _roundings(second.frame, first.frame):
         if len(rows) and len(other_rows):
-            own, other = _equal_rows(first.points.xyz[rows], round_to_first(second.points.xyz[other_rows]))
+            own, other = _equal_rows(
+                first.points.xyz.take(rows, 0), round_to_first(second.points.xyz.take(other_rows, 0))
+            )
             found.append((rows[own], other_rows[other]))
             rows, other_rows = np.delete(rows, own), np.delete(other_rows, other)
     return np.concatenate([own for own, _ in found]), np.concatenate([other for _, other in found])
@@ -116,28 +122,29 @@ def _roundings(source: Frame, target: Frame) -> Iterator[Callable[[np.ndarray], 
     def rounded(xyz: np.ndarray, far_side: tuple[int, ...]) -> np.ndarray:
         exact = xyz * factor + shift
         nearest = np.rint(exact)
-        return (nearest + np.sign(exact - nearest) * far_side).astype(np.int64)
+        return (nearest + np.sign(exact - nearest) * far_side if any(far_side) else nearest).astype(np.int64)
 
     for far_side in product(*sides):
-        yield lambda xyz, far_side=far_side: rounded(xyz, far_side)  # type: ignore[misc]
+        yield partial(rounded, far_side=far_side)
 
 
 def _equal_rows(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pairs the n-th of some equal points in one array with the n-th in the other."""
-    # A key is a point's place in their common box. In a vast box it wraps around, and then the pairs are checked.
-    sides = [
-        int(max(first[:, a].max(), second[:, a].max())) - int(min(first[:, a].min(), second[:, a].min()))
-        for a in (1, 2)
-    ]
-    keys, other_keys = (
-        (own[:, 0].astype(np.int64) * (sides[0] + 1 | 1) + own[:, 1]) * (sides[1] + 1 | 1) + own[:, 2]
-        for own in (first, second)
-    )
+    keys, other_keys = _keys(first, second)
     order, other_order = np.argsort(keys), np.argsort(other_keys)
     keys, other_keys = keys[order], other_keys[other_order]
-    partner = np.searchsorted(keys, other_keys) + np.arange(len(second)) - np.searchsorted(other_keys, other_keys)
-    paired = np.flatnonzero(keys[np.minimum(partner, len(keys) - 1)] == other_keys)
-    paired = paired[partner[paired] < len(keys)]
-    rows, other_rows = order[partner[paired]], other_order[paired]
-    same = (first[rows] == second[other_rows]).all(axis=1)
-    return rows[same], other_rows[same]
+    rank = np.arange(len(second)) - np.searchsorted(other_keys, other_keys)  # among its equals
+    partner = np.searchsorted(keys, other_keys) + rank
+    paired = np.flatnonzero((partner < len(keys)) & (keys.take(partner, mode="clip") == other_keys))
+    return order[partner[paired]], other_order[paired]
+
+
+def _keys(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+    """A number for each point, which is equal only for equal points: its place in their box, or else its rank."""
+    axes = [np.concatenate([first[:, axis], second[:, axis]], dtype=np.int64) for axis in range(3)]
+    sides = [int(np.ptp(axis)) + 1 for axis in axes]
+    if math.prod(sides) < 2**63:
+        keys = np.ravel_multi_index([axis - axis.min() for axis in axes], sides)
+    else:
+        keys = np.unique(np.column_stack(axes), axis=0, return_inverse=True)[1].ravel()
+    return np.split(keys, [len(first)])

@@ -54,6 +54,13 @@ def test_copies_that_were_rounded_to_another_grid(run, tmp_path):
         assert set(laspy.read(output)["neighbor_count"]) == {1}
 
 
+def test_copies_in_a_vast_box(run, tmp_path):
+    steps = np.vstack([STEPS[:300], [[-(2**31) + 9] * 3, [2**31 - 9] * 3]])
+    report = run([write_las(tmp_path / f"{i}.laz", steps[i:]) for i in (0, 1)], buffered=True)
+    whole = compute_features(STEPS[:300] * 0.01, device="cpu")
+    assert_identical(whole, {name: own[:300] for name, own in columns_of(report.outputs[0], whole).items()})
+
+
 def test_a_large_overlap_is_sampled(run, tmp_path, monkeypatch):
     monkeypatch.setattr(copies, "SAMPLE_POINTS", 50)
     assert "--buffered" in str(run(buffered(tmp_path, 1500)[0], features="normal_z"))
