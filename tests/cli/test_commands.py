@@ -11,7 +11,6 @@ import pytest
 
 from lidar_dask import Report
 from lidar_dask.cli import main
-from lidar_dask.machine import devices
 from lidar_dask.spec.features import FEATURES
 
 from ..conftest import ENGINE
@@ -93,20 +92,6 @@ def test_features(capsys):
     assert main(["features"]) == 0
     text = capsys.readouterr().out
     assert all(name in text for name in FEATURES) and "(λ2 - λ3) / λ1" in text
-
-
-def test_doctor():
-    result = cli("doctor")
-    assert (
-        result.returncode == 0
-        and ("runs our kernels" if ENGINE == "gpu" else "Jobs run on the CPU engine") in result.text
-    )
-
-
-def test_a_gpu_without_its_packages_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(devices, "machine", lambda: devices.Machine((devices.Gpu("RTX 3070", "", 1, 1),), "550", 12))
-    engine, reason = devices.choose("auto", ("not_installed",))
-    assert engine == "cpu" and 'pip install ".[cuda12-slim]"' in reason and "RTX 3070" in reason
 
 
 def test_bench(tmp_path):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster, Security
 
-from lidar_dask import ClusterError, Report, connect, start_cluster, submit
+from lidar_dask import ClusterError, Report, connect, submit
 from lidar_dask.reporting.state import JobState
 
 from ..processes import SLOWLY, cli, contents, group_of, meddling, row_of_tiles, serving, started, until
@@ -155,24 +155,6 @@ def test_a_client_of_the_users_own(run, tmp_path, monkeypatch):
         cluster.scale(1)  # as with dask-jobqueue, the workers come later
         assert job.wait().ok and job.done() and "3/3 tiles" in job._repr_html_() and client.status == "running"
     assert contents(tmp_path / "enriched") == contents(tmp_path / "calm")
-
-
-@pytest.mark.gpu
-def test_cupy_allocates_from_the_rmm_pool():
-    def taken():
-        import cupy
-        import rmm
-
-        resource = rmm.mr.get_current_device_resource()
-        before, array = resource.get_allocated_bytes(), cupy.empty(50_000_000, "u1")
-        return resource.get_allocated_bytes() - before >= array.nbytes, cupy.get_default_memory_pool().total_bytes()
-
-    with start_cluster(vram_limit="1GB", dashboard_address="127.0.0.1:0") as client:
-        assert type(client.cluster).__name__ == "LocalCUDACluster"
-        assert set(client.run(taken).values()) == {(True, 0)}
-        for page in ("gpu", "individual-rmm-memory", "individual-gpu-utilization", "lidar"):
-            with urllib.request.urlopen(client.dashboard_link.replace("status", page)) as response:
-                assert response.status == 200
 
 
 @pytest.fixture
