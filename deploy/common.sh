@@ -2,6 +2,7 @@
 
 lidar_dask=${LIDAR_DASK:-lidar-dask}
 TRY_AGAIN=75  # the status of a job that stopped in good order on SIGUSR1
+FEW_CORES_PER_GPU=8
 
 if ! command -v "$lidar_dask" > /dev/null; then
     echo "$lidar_dask is not found. Activate its environment before sbatch, or set LIDAR_DASK to its path." >&2
@@ -10,6 +11,11 @@ fi
 
 # With GPUs allocated, it is an error not to use them. Without, the node's GPUs belong to other jobs.
 if [[ -n ${SLURM_JOB_GPUS:-}${SLURM_GPUS_ON_NODE:-} ]]; then device=gpu; else device=cpu; fi
+
+gpus=${SLURM_GPUS_ON_NODE:-0}
+if (( gpus > 1 && SLURM_CPUS_ON_NODE < gpus * FEW_CORES_PER_GPU )) && [[ -z ${SLURM_CPUS_PER_GPU:-} ]]; then
+    echo "Note: $gpus GPUs share $SLURM_CPUS_ON_NODE cores, and will wait for them. per-gpu.sbatch asks for more." >&2
+fi
 
 # Runs `lidar-dask submit "$@"` and sets `status`. On Slurm's warning it finishes the tiles in hand.
 submit() {

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs one job on one node, and returns its status. The arguments are those of `lidar-dask submit`:
-#   sbatch --gres=gpu:4 deploy/job.sbatch tiles/ -o enriched --features full
+#   sbatch deploy/job.sbatch tiles/ -o enriched --features full
+# Its cores and memory suit one GPU. For several, run it through per-gpu.sbatch.
 #SBATCH --job-name=lidar-dask
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs one job on several nodes. The first argument is the network interface between them:
-#   sbatch --nodes=4 --gres=gpu:4 deploy/nodes.sbatch ib0 tiles/ -o enriched
+#   sbatch --nodes=4 deploy/nodes.sbatch ib0 tiles/ -o enriched
+# Its cores and memory suit one GPU a node. For several, run it through per-gpu.sbatch.
 #SBATCH --job-name=lidar-dask
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
@@ -31,8 +32,8 @@ done
 # The workers of the other nodes end with the cluster. The job does not wait for them to join.
 others=$((SLURM_JOB_NUM_NODES - 1))
 if (( others > 0 )); then
-    srun --nodes="$others" --ntasks="$others" --cpus-per-task="$SLURM_CPUS_PER_TASK" --exclude="$SLURMD_NODENAME" \
-        "$lidar_dask" worker "${shared[@]}" &
+    srun --nodes="$others" --ntasks="$others" --exclude="$SLURMD_NODENAME" \
+        ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$lidar_dask" worker "${shared[@]}" &
 fi
 
 submit --cluster "$file" "$@"

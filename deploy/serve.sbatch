@@ -1,6 +1,7 @@
 #!/bin/bash
 # Serves a cluster on one node until the time limit or scancel. The arguments are those of `lidar-dask cluster`:
 #   sbatch deploy/serve.sbatch --cluster cluster.json --interface ib0
+# Its cores and memory suit one GPU. For several, run it through per-gpu.sbatch.
 #SBATCH --job-name=lidar-dask-cluster
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1

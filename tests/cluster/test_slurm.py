@@ -37,7 +37,7 @@ StateSaveLocation={home}/state
 SlurmdSpoolDir={home}/spool-%n
 SlurmctldPidFile={home}/slurmctld.pid
 SlurmdPidFile={home}/slurmd-%n.pid
-NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[7001-7002] CPUs=4 RealMemory=16000 Gres=gpu:2
+NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[7001-7002] CPUs=32 RealMemory=80000 Gres=gpu:2
 PartitionName=all Nodes=ALL Default=YES State=UP
 """
 START = """
@@ -64,15 +64,15 @@ class Slurm:
 
     def __call__(self, *command, env=os.environ, **options):
         return subprocess.run(
-            [*self.prefix, *map(str, command)], env={**env, **self.variables}, capture_output=True, text=True, **options
+            [*self.prefix, *map(str, command)], env={**self.variables, **env}, capture_output=True, text=True, **options
         )
 
-    def sbatch(self, folder, script, *arguments, flags=("--gres=none",), **options):
+    def sbatch(self, folder, script, *arguments, flags=("--gres=none",), sizes=SMALL, **options):
         result = self(
             "sbatch",
             "--parsable",
             "--output=log",
-            *SMALL,
+            *sizes,
             *flags,
             ROOT / "deploy" / script,
             *arguments,
@@ -176,6 +176,47 @@ def test_two_nodes(slurm, tmp_path):
     assert slurm.wait(job) == 0, (tmp_path / "log").read_text()
     assert len({tile["worker"] for tile in Report.load(tmp_path / "enriched").tiles}) == 2
     assert not list(tmp_path.glob(".lidar-dask-*"))
+
+
+RECORDER = f"""#!{sys.executable}
+import os, pathlib, sys, time
+from lidar_dask.machine import host
+
+host.allowed_cores, host.psutil.virtual_memory = lambda: range(32), lambda: type("", (), {{"total": 1 << 40}})
+host.cgroup_cores = host.cgroup_memory = lambda: None
+command, *arguments = sys.argv[1:]
+share = f"{{os.environ.get('CUDA_VISIBLE_DEVICES')}} {{host.cores()}} {{host.memory() >> 30}}"
+pathlib.Path(f"{{command}}.share").write_text(share)
+if "--interface" in arguments:
+    pathlib.Path(arguments[arguments.index("--cluster") + 1]).touch()
+while "--cluster" in arguments and command == "submit" and not os.path.exists("worker.share"):
+    time.sleep(0.1)
+"""
+
+
+@pytest.mark.parametrize(
+    ("command", "shares"),
+    [
+        ("--gres=gpu:2 per-gpu.sbatch job in", {"submit": "0,1 32 64"}),
+        ("--gres=gpu:2 --cpus-per-gpu=3 --mem-per-gpu=1G per-gpu.sbatch serve", {"cluster": "0,1 6 2"}),
+        (
+            "--nodes=2 --gres=gpu:2 per-gpu.sbatch nodes lo in",
+            dict.fromkeys(("cluster", "worker", "submit"), "0,1 32 64"),
+        ),
+        ("--gres=gpu:2 job.sbatch in", {"submit": "0,1 16 32"}),
+        ("--gres=gpu:2 --cpus-per-task=4 --mem=5G job.sbatch in", {"submit": "0,1 4 5"}),
+    ],
+)
+def test_the_gpus_cores_and_gigabytes_that_each_command_gets(slurm, tmp_path, command, shares):
+    """In lidar-dask's place is a program that notes them, as if the nodes were as large as Slurm is told."""
+    (tmp_path / "recorder").write_text(RECORDER)
+    (tmp_path / "recorder").chmod(0o755)
+    flags = [word for word in command.split() if word.startswith("--")]
+    env = {**os.environ, "LIDAR_DASK": str(tmp_path / "recorder")}
+    job = slurm.sbatch(tmp_path, *command.split()[len(flags) :], flags=flags, sizes=(), env=env)
+    assert slurm.wait(job) == 0, (tmp_path / "log").read_text()
+    assert {path.stem: path.read_text() for path in tmp_path.glob("*.share")} == shares
+    assert ("per-gpu.sbatch asks for more" in (tmp_path / "log").read_text()) == ("--cpus-per-task=4" in flags)
 
 
 JOBQUEUE = """
