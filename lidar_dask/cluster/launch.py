@@ -7,24 +7,24 @@ import os
 import socket
 import ssl
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
 import dask
-from distributed import Client, LocalCluster, Nanny, Security
+from distributed import Client
 
 from ..errors import ClusterError, RequestError
 from ..spec.settings import Settings
-from . import compat, preload, scheduler_plugin, workers
+from . import compat, compat_start, local, scheduler_plugin, workers
 from .cluster_file import ClusterFile
-from .workers import WorkerSpec
+from .sizing import WorkerSpec
+from .workers import LOOPBACK
 
 logger = logging.getLogger("lidar_dask")
-LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 10
-PRELOAD = [preload.__name__]
+JOIN_SECONDS = 120  # for a worker to start, and to find the scheduler
 
 
 class OwningClient(Client):
@@ -67,41 +67,28 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
         )
     worker_spec = WorkerSpec.of(settings)
     logger.info("%s.", worker_spec.describe())
-    compat.remove_stock_page("/hardware")  # it would let any visitor start benchmarks on the workers
-    kind = LocalCluster
-    if worker_spec.engine == "gpu":
-        from dask_cuda import LocalCUDACluster as kind  # type: ignore[no-redef]
-    with _starting(worker_spec):
-        cluster = kind(
-            n_workers=worker_spec.count,
-            threads_per_worker=worker_spec.tiles_in_flight,
-            host=_address_of(interface),
-            protocol="tls://",
-            security=Security.temporary(),
-            dashboard_address=settings.dashboard_address,
-            silence_logs=logging.CRITICAL,
-            preload=list(PRELOAD),
-            **worker_spec.options(),
-        )
-        client = OwningClient(cluster, set_as_default=default)
-    compat.keep_slow_nannies(cluster)
-    client.worker_spec, client.owned = worker_spec, cluster
-    try:
+    with ExitStack() as on_error:
+        with _starting(), local.starting(worker_spec, _address_of(interface), settings.dashboard_address) as cluster:
+            # Given the cluster in place of its address, the client would wait for the workers.
+            client = OwningClient(
+                cluster.scheduler_address, security=cluster.security, loop=cluster.loop, set_as_default=default
+            )
+            on_error.callback(client.close)
+            client.worker_spec, client.cluster = worker_spec, cluster
+            scheduler_plugin.install(client)
+        client.owned = cluster
         client.register_plugin(workers.WorkerSetup())
-        scheduler_plugin.install(client)
-        workers.check(client, worker_spec, list(client.nthreads()))
-    except BaseException:
-        client.close()
-        raise
+        on_error.pop_all()
     return client
 
 
 @contextmanager
-def _starting(worker_spec: WorkerSpec) -> Iterator[None]:
-    """Applies Dask's settings for our workers while they start, and restores the variables that Dask sets here."""
+def _starting() -> Iterator[None]:
+    """Puts a failure to start into words, and restores the variables that Dask sets in this process."""
     before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
+    compat_start.stop_watching_unreadable_gpu()
     try:
-        with dask.config.set(worker_spec.config()), warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the address in use is shown
             yield
     except (RuntimeError, OSError) as error:
@@ -198,7 +185,7 @@ def _check_reachable(details: ClusterFile, path: str | os.PathLike[str]) -> None
         raise ClusterError(f"The cluster of {path} does not answer at {details.address} ({error}). {cure}.") from None
 
 
-async def join(settings: Settings, path: str, ready: Any, stop: asyncio.Event) -> None:
+async def join(settings: Settings, path: str, ready: Callable[[WorkerSpec], None], stop: asyncio.Event) -> None:
     """Adds this machine's workers to a cluster, until `stop` is set or the cluster ends."""
     details, worker_spec, interface = ClusterFile.read(path), WorkerSpec.of(settings), settings.interface
     if interface is None and urlsplit(details.address).hostname != LOOPBACK:
@@ -206,36 +193,16 @@ async def join(settings: Settings, path: str, ready: Any, stop: asyncio.Event) -
             f"The cluster is on a network ({details.address}). Name this machine's interface to it with --interface."
         )
     _check_reachable(details, path)
-    address = _address_of(interface)
-    options = {
-        "nthreads": worker_spec.tiles_in_flight,
-        "host": address,
-        "security": details.security(),
-        "dashboard": False,
-        "dashboard_address": f"{LOOPBACK}:0",
-        "death_timeout": 120,
-        "silence_logs": logging.CRITICAL,
-        "preload": list(PRELOAD),
-        **worker_spec.options(),
-    }
-    with _starting(worker_spec):
-        if worker_spec.engine == "gpu":
-            from dask_cuda import CUDAWorker
-
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in worker_spec.gpus)
-            nannies = CUDAWorker(details.address, **options).nannies
-        else:
-            nannies = [Nanny(details.address, **options) for _ in range(worker_spec.count)]
-        await asyncio.gather(*nannies)
-
-    def check() -> None:
-        with open_client(path) as client:
-            workers.check(client, worker_spec, [nanny.worker_address for nanny in nannies])
-
+    options = {"host": _address_of(interface), "security": details.security(), "death_timeout": JOIN_SECONDS}
+    nannies = []
     try:
-        await asyncio.to_thread(check)
+        with _starting():
+            nannies += [workers.nanny_for(details.address, share, **options) for share in worker_spec.shares]
+            for outcome in await asyncio.gather(*nannies, return_exceptions=True):  # none is left half started
+                if isinstance(outcome, BaseException):
+                    raise outcome
         ready(worker_spec)
         ends = [asyncio.ensure_future(stop.wait()), asyncio.gather(*(nanny.finished() for nanny in nannies))]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
     finally:
-        await compat.stop_at_once(nannies)
+        await asyncio.gather(*(compat.stop_at_once([nanny]) for nanny in nannies))

@@ -1,12 +1,80 @@
-"""What Dask runs as one of our workers starts."""
+"""What a worker's process does before it joins the cluster, at its first start and at every restart."""
 
+import atexit
+import ctypes
 import gc
+import importlib
+import os
 import signal
+import sys
+import threading
+from contextlib import suppress
 from typing import Any
 
+from distributed import Worker
 
-def dask_setup(worker: Any) -> None:
-    from ..tiles import pipeline  # noqa: F401  (imported now, not during the first tile)
+from ..errors import ClusterError
+from . import compat_start
+from .sizing import Share
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and is the parent's to handle
-    gc.freeze()  # a full collection would walk every imported module, with all tiles waiting
+GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
+
+
+class PreparedWorker(Worker):
+    def __init__(self, *, share: Share, **options: Any) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process, and is the parent's to handle
+        if share.pinned_to:
+            os.sched_setaffinity(0, share.pinned_to)  # first, since threads inherit it as they start
+        gc.disable()  # it slows imports
+        if share.gpu:
+            threading.Thread(target=_open_cuda_context, name="lidar-dask-cuda", daemon=True).start()
+        importlib.import_module("..tiles.pipeline", __package__)  # now, and not during the first tile
+        if share.gpu:
+            _prepare_gpu(share)
+        else:
+            importlib.import_module("..engines.cpu.engine", __package__)
+        gc.freeze()  # a full collection would walk every imported module, with all tiles waiting
+        gc.enable()
+        sys.setswitchinterval(GIL_SECONDS)
+        sys.unraisablehook = _unless_cuda
+        compat_start.stop_watching_unreadable_gpu()
+        super().__init__(**options)
+        atexit.register(os._exit, 0)  # once the worker has closed, nobody need wait while Python frees every object
+
+
+def _open_cuda_context() -> None:
+    """Takes about as long as the imports, and lets them run meanwhile. If it fails, `_prepare_gpu` will say why."""
+    with suppress(OSError):
+        driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        if driver.cuInit(0) == 0:
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)  # the process sees one GPU
+
+
+def _prepare_gpu(share: Share) -> None:
+    """Gives CuPy a pool of RMM's, and runs a kernel: a worker that cannot must not join, and then fail every tile."""
+    try:
+        from dask_cuda.plugins import RMMSetup
+
+        from ..engines.gpu.engine import self_test
+
+        RMMSetup(
+            initial_pool_size=share.pool,
+            maximum_pool_size=share.pool,
+            managed_memory=False,
+            async_alloc=False,
+            release_threshold=None,
+            log_directory=None,
+            track_allocations=True,  # for the dashboard and `status`
+            external_lib_list=["cupy"],
+        ).setup()
+        found = self_test()
+    except Exception as error:  # noqa: BLE001  (CUDA's libraries raise many kinds, and some cannot be sent to the nanny)
+        raise ClusterError(f"{share.gpu} cannot run a kernel: {type(error).__name__}: {error}") from None
+    if not found["pool"]:
+        raise ClusterError(f"{share.gpu} has no RMM pool")
+
+
+def _unless_cuda(unraisable: Any) -> None:
+    """Once a CUDA context is ruined, every destructor fails too. The task meets the same error, and ends the worker."""
+    if not unraisable.exc_type.__name__.startswith("CUDA"):
+        sys.__unraisablehook__(unraisable)

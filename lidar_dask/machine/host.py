@@ -1,39 +1,112 @@
 """This process's share of the machine: cores, memory, and one pool of threads."""
 
+import math
 import mmap
 import os
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import psutil
 
+from ..errors import RequestError
+from ..spec.settings import OPTIONS
+
 CORES_VARIABLE = "LIDAR_DASK_THREADS"
 MEMORY_VARIABLE = "LIDAR_DASK_HOST_MEMORY"
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 RECYCLED_SIZES = range(1 << 22, 1 << 28)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
+def allowed_cores() -> frozenset[int]:
+    """The numbers of the cores that this process may run on."""
+    return frozenset(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1))
+
+
 def cores() -> int:
+    """How many cores to plan with. Slurm does not always enforce its allocation, so its variables are read."""
     if given := os.environ.get(CORES_VARIABLE):
-        return max(1, int(given))
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    allocated = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
-    return min(usable, int(allocated)) if allocated else usable
+        try:
+            return max(1, int(given))
+        except ValueError:
+            raise RequestError(f"{CORES_VARIABLE} cannot be {given!r}: give a whole number.") from None
+    return min(filter(None, (len(allowed_cores()), _slurm_cores(), cgroup_cores())))
 
 
 def memory() -> int:
-    """Bytes of host memory. Slurm does not always enforce its allocation, so its variables are read."""
+    """Bytes of host memory to plan with."""
     if given := os.environ.get(MEMORY_VARIABLE):
-        return int(given)
-    megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0)) or int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * cores()
-    total = psutil.virtual_memory().total
-    return min(total, megabytes * 2**20) if megabytes else total
+        try:
+            return int(given) if given.isdigit() else OPTIONS["vram_limit"]["parse"](given)
+        except ValueError as error:
+            raise RequestError(f"{MEMORY_VARIABLE} cannot be {given!r}: {error}.") from None
+    return min(filter(None, (psutil.virtual_memory().total, _slurm_memory(), cgroup_memory())))
+
+
+def _slurm(name: str) -> int:
+    """0 if it is not set."""
+    return int(os.environ.get(f"SLURM_{name}") or 0)
+
+
+def _slurm_cores() -> int:
+    return _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
+
+
+def _slurm_memory() -> int:
+    by_gpu, by_core = (
+        _slurm("MEM_PER_GPU") * _slurm("GPUS_ON_NODE"),
+        _slurm("MEM_PER_CPU") * (_slurm_cores() or cores()),
+    )
+    return (_slurm("MEM_PER_NODE") or by_gpu or by_core) * 2**20
+
+
+# A container's limits. Dask reads them too, but work on arrays must not wait for Dask to import.
+
+
+@cache
+def cgroup_cores() -> int | None:
+    quotas = []
+    for folder in _cgroups("cpu"):
+        quota = _numbers(folder / "cpu.max") or _numbers(folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
+        if quota:
+            microseconds, period = quota
+            quotas.append(math.ceil(microseconds / period))
+    return min(quotas, default=None)
+
+
+@cache
+def cgroup_memory() -> int | None:
+    names = "memory.max", "memory.high", "memory.limit_in_bytes"
+    return min(
+        (size for folder in _cgroups("memory") for name in names for size in _numbers(folder / name)), default=None
+    )
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of those above it, in versions 1 and 2. The limits of all apply."""
+    with suppress(FileNotFoundError):  # not Linux
+        for line in os.fsdecode(OWN_CGROUPS.read_bytes()).splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(group.lstrip("/"))
+                yield from (CGROUPS / controllers / folder for folder in (own, *own.parents))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """Those in a cgroup's files. There are none if a file is absent, or says "max" or -1, which mean no limit."""
+    try:
+        words = [word for file in files for word in file.read_text().split()]
+    except OSError:
+        return []
+    return list(map(int, words)) if all(word.isdigit() for word in words) else []
 
 
 @cache
