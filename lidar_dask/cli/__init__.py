@@ -47,3 +47,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
         return PIPE_CLOSED
+    finally:
+        gc.freeze()  # else Python spends tenths of a second on collecting garbage as it exits
