@@ -76,7 +76,7 @@ def _named_by(entry: str, count: int) -> list[Gpu]:
         return _gpus_of_card(int(entry)) if int(entry) < count else []
     if not entry.startswith(("GPU-", "MIG-")):
         return []
-    with suppress(pynvml.NVMLError):
+    with suppress(pynvml.NVMLError, UnicodeError):
         handle = pynvml.nvmlDeviceGetHandleByUUID(entry)
         if entry.startswith("GPU-"):
             return _gpus_of_card(pynvml.nvmlDeviceGetIndex(handle))
