@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import text
-from ..cluster.workers import GPU_PACKAGES
+from ..cluster.sizing import GPU_PACKAGES
 from ..errors import RequestError
 from ..machine import devices, host
 from ..spec.settings import Settings

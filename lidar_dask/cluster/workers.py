@@ -11,9 +11,8 @@ from distributed import Nanny, Status, WorkerPlugin
 from ..machine import host
 from . import compat
 from .preload import PreparedWorker
-from .sizing import GPU_PACKAGES, Share
+from .sizing import Share
 
-__all__ = ["GPU_PACKAGES"]
 DEVICE_VARIABLE = "LIDAR_DASK_WORKER_DEVICE"
 LOOPBACK = "127.0.0.1"
 SETTLING_SECONDS = 1.0

@@ -102,14 +102,14 @@ class _Planner:
         self._note_frames(number, neighbours)
         if not self._has_right_values(number):
             self._add_task(number, neighbours, gaps + _left_out(history.absent + history.still_missing), None)
-        elif history.absent or not self._is_outdated(number, history):
+        elif history.absent or not self._is_outdated(number, history, gaps):
             self._keep(number, neighbours, history, gaps)
         else:
             needed = [*history.used, *(history.gained if history.superseded else [])]
             fallback = Fallback({other["digest"] for other in needed}, _marks(history, gaps))
             self._add_task(number, neighbours, gaps + _left_out(history.still_missing), fallback)
 
-    def _is_outdated(self, number: int, history: History) -> bool:
+    def _is_outdated(self, number: int, history: History, gaps: list[Gap]) -> bool:
         """Whether this job can make a better output than the present one, whose values are right."""
         tile = self._plan.tiles[number]
         assert tile.existing is not None
@@ -117,7 +117,8 @@ class _Planner:
             self._notes.add(number, COLUMNS_CHANGED)
         if history.gained:
             self._notes.add(number, NEW_HALO, [other["name"] for other in history.gained])
-        return bool(columns_changed or history.gained or history.superseded or history.mended)
+        mended = not set(tile.existing.missing) <= set(_marks(history, gaps))
+        return bool(columns_changed or history.gained or history.superseded or mended)
 
     def _keep(self, number: int, neighbours: list[int], history: History, gaps: list[Gap]) -> None:
         made = self._plan.tiles[number].existing

@@ -15,7 +15,6 @@ class History:
     superseded: bool  # whether any of them has since been changed or replaced
     gained: list[Neighbour]  # this job's neighbours that the output has no halo from
     still_missing: list[Missing]  # its marks that this job does not mend
-    mended: bool  # whether this job mends any
 
     def has_halo_from(self, other: Missing) -> bool:
         """From that tile, or from what was in its place."""
@@ -32,7 +31,7 @@ def history_of(
     """`barred` are the tiles within reach that this job does not take as neighbours, though they may be."""
     tile, now = survey.tiles[number], [survey.named[other] for other in neighbours]
     if made is None:
-        return History([], [], False, now, [], False)
+        return History([], [], False, now, [])
     before = {made.input["digest"], *(old["digest"] for old in made.neighbors)}
     same_input = number in survey.locations and made.input["digest"] == survey.locations[number].digest
 
@@ -63,5 +62,4 @@ def history_of(
         superseded=superseded,
         gained=[other for other in now if other["digest"] not in before - {made.input["digest"]}],
         still_missing=[near for mark in unmended for near in still_near(*mark)],
-        mended=len(unmended) < len(made.lacks),
     )
