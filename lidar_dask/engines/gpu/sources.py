@@ -54,5 +54,5 @@ def describe_constants(recipe: Recipe, wide: bool, lists: bool, normals_only: bo
         "LISTS": int(lists),
         "NORMALS_ONLY": int(normals_only),
         "TENSOR": int(tensor),
-        "MIN_BLOCKS": 3 if in_registers > 64 else 4 if wide or tensor or recipe.auto else 5,  # sets the register budget
+        "MIN_BLOCKS": 3 if in_registers > 64 else 4 if wide or tensor or in_registers > 32 else 5,  # register budget
     }

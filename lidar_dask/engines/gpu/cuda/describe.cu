@@ -4,6 +4,7 @@
 // LISTS takes neighbours from a table instead of searching; AUTO keeps the scale of lowest entropy;
 // NORMALS_ONLY stores packed normals for a later launch with TENSOR, which sums those of the neighbours.
 
+#include "nearest.cuh"
 #include "shape.cuh"
 
 // The caller's neighbours, less missing and ignored points and those beyond the bound.
@@ -21,6 +22,12 @@ INLINE Neighbourhood listed(const Walker& walker, const int* list, int k, const 
     return hood;
 }
 
+// Few warps come here. Kept out of line, it does not take registers from the walk that all of them make.
+__device__ __noinline__ Neighbourhood gather_again(Tree tree, Scratch& scratch, Weights weights, Point query, int place,
+                                                   int k, Band band, double bound, const u64* normals, bool active) {
+    return gather(Walker(tree, scratch, weights, query, place), k, band, bound, normals, active);
+}
+
 extern "C" __global__ void __launch_bounds__(WARPS_PER_BLOCK * WARP, MIN_BLOCKS)
 describe(const Point* points, const Box* boxes, int count, const u32* places, int first_place, int queries,
          double weight_x, double weight_y, double weight_z, double per_metre,
@@ -29,10 +36,15 @@ describe(const Point* points, const Box* boxes, int count, const u32* places, in
          const float* counts, const float* drops, const float* heights,
          const int* slots, int dropped_bits, int first_row, int columns, float* rows, int* crowded) {
     __shared__ Scratch scratch[WARPS_PER_BLOCK];
+    __shared__ int leaf_starts[WARPS_PER_BLOCK][NUMBERED_LEAVES];
     if (warp_is_spare(queries) || any_lane(*(volatile int*)crowded)) return;
     Query query(points, places, first_place, queries);
     Weights weights = {weight_x, weight_y, weight_z};
     Walker walker({points, boxes, count}, scratch[threadIdx.x / WARP], weights, query.point, query.place);
+    Found<IN_REGISTERS> found;
+    if (NEIGHBOURHOOD && NEAREST && !LISTS)
+        found.find(walker, bounds[2 * (SCALES - 1)], leaf_starts[threadIdx.x / WARP], query.active);
+
     i64 row_number = query.point.row - first_row;
     Row row = {rows + row_number * columns, slots, 1u << dropped_bits};
     float drop = drops ? drops[query.number] : 0, height = heights ? heights[query.number] : 0;
@@ -43,15 +55,6 @@ describe(const Point* points, const Box* boxes, int count, const u32* places, in
     if (!NEIGHBOURHOOD) return;
 
     constexpr int ks[SCALES] = {KS};
-    float kth[SCALES];
-    if (NEAREST && !LISTS) {
-        Smallest<IN_REGISTERS> smallest(bounds[2 * (SCALES - 1)], query.active);
-        walker.walk(smallest);
-#pragma unroll
-        for (int scale = 0; scale < SCALES; scale++)
-            kth[scale] = smallest.distances[ks[scale] > 0 && ks[scale] < IN_REGISTERS ? ks[scale] - 1 : IN_REGISTERS - 1];
-    }
-
     Neighbourhood chosen;
     int chosen_scale = 0;
     float lowest_entropy = infinity();
@@ -63,13 +66,19 @@ describe(const Point* points, const Box* boxes, int count, const u32* places, in
         Neighbourhood hood;
         if (LISTS) {
             hood = listed(walker, lists + row_number * ks[SCALES - 1], k, place_of, cloud_rows, bound, scale_normals);
-        } else {
-            float edge = NEAREST ? fminf(kth[scale], bound) : bound;
-            Band band = ks[SCALES - 1] > IN_REGISTERS && k > IN_REGISTERS
-                            ? bisect(walker, k, edge * k / IN_REGISTERS, bound, query.active)
-                            : walker.band(edge, edge);
-            hood = gather(walker, k, band, bound, scale_normals, query.active);
+        } else if (!NEAREST) {
+            hood = gather(walker, k, walker.band(bound, bound), bound, scale_normals, query.active);
             if (hood.count > MAX_NEIGHBOURS) *crowded = 1;
+        } else if (ks[SCALES - 1] > IN_REGISTERS && k > IN_REGISTERS) {
+            float guess = found.band(walker, IN_REGISTERS, bound).possible * k / IN_REGISTERS;
+            hood = gather(walker, k, bisect(walker, k, guess, bound, query.active), bound, scale_normals, query.active);
+        } else {
+            Band band = found.band(walker, k, bound);
+            bool covered = found.covers(band);
+            if (any_lane(query.active && !covered))
+                hood = gather_again(walker.tree, walker.scratch, weights, query.point, query.place, k, band, bound,
+                                    scale_normals, query.active && !covered);
+            if (query.active && covered) found.sum(walker, k, band, bound, scale_normals, hood);
         }
         if (AUTO) {
             float entropy = Shape(hood, weights, per_metre).entropy();

@@ -1,8 +1,8 @@
-// Finds a neighbourhood and sums its moments, without ever storing the neighbours.
+// Sums the moments of a neighbourhood whose edge is known, without ever storing the neighbours.
 //
-// A first walk finds how far away the k-th neighbour is. A second sums every point that is surely
+// The edge is a radius, or the distance of the k-th neighbour. A walk sums every point that is surely
 // nearer, and takes the rest from the band at that distance in the exact order of the tie rule: one
-// distinct offset a walk, so a third walk is needed only where neighbours tie. All sums are exact.
+// distinct offset a walk, so another walk is needed only where neighbours tie. All sums are exact.
 
 #include "walk.cuh"
 
@@ -61,30 +61,6 @@ struct Neighbourhood {
     }
 };
 
-// Keeps the N smallest distances in order, in registers.
-template <int N> struct Smallest : EntersAll {
-    float distances[N];
-
-    INLINE Smallest(float bound, bool active) {
-        reach = active ? bound : IDLE;
-#pragma unroll
-        for (int i = 0; i < N; i++) distances[i] = bound;
-    }
-
-    INLINE void insert(float distance) {
-#pragma unroll
-        for (int i = N - 1; i > 0; i--) distances[i] = fmaxf(distances[i - 1], fminf(distances[i], distance));
-        distances[0] = fminf(distances[0], distance);
-    }
-
-    INLINE void visit(const Walker& walker, u32 candidates, u32, int, int copies) {
-        if (!candidates) return;
-        for (int copy = min(copies, N); copy; copy--)
-            for (u32 rest = candidates; rest;) insert(walker.distance(pop(rest)));
-        reach = distances[N - 1] > 0 ? distances[N - 1] : IDLE;
-    }
-};
-
 // For a k too large for registers: narrows the k-th distance down by counting, from a first guess.
 INLINE Band bisect(const Walker& walker, int k, float guess, float bound, bool active) {
     float least = 0, most = bound;
@@ -114,7 +90,7 @@ struct Gatherer : EntersAll {
         u32 inside = may_fall_short ? 0 : certain;
         for (candidates &= ~inside; candidates;) {
             int slot = pop(candidates);
-            Offset offset = walker.offset(walker.scratch.exact[slot]);
+            Offset offset = walker.offset(walker.staged(slot));
             if (offset.squared > bound) continue;
             if (NEAREST && walker.distance(slot) >= sure) {
                 consider(offset, first + slot, copies);
@@ -132,7 +108,7 @@ struct Gatherer : EntersAll {
     INLINE void add(const Walker& walker, u32 inside, int first, int copies) {
         while (inside) {
             int slot = pop(inside);
-            Point point = walker.scratch.exact[slot], query = walker.query;
+            Point point = walker.staged(slot), query = walker.query;
             hood.add(point.x - query.x, point.y - query.y, point.z - query.z, normals + first + slot, copies);
         }
     }

@@ -2,28 +2,38 @@
 
 #include "warp.cuh"
 
-// Each warp writes its lowest and highest coordinates, then the decimal grids that its points miss, as
-// bits: bit d for a step of 10^-d from the first point, and bit DECIMALS for a value that is not finite.
+// Adds to `misses` the decimal grids that a value is not on: bit d for a step of 10^-d from `first`, and
+// bit DECIMALS if it is not finite.
+INLINE void try_grids(double value, double first, u32& misses) {
+    if (value - value != 0) misses |= 1 << DECIMALS;
+    double per_unit = 1;
+    for (int decimals = 0; decimals < DECIMALS; decimals++, per_unit *= 10) {
+        if (misses >> decimals & 1) continue;
+        double steps = (value - first) * per_unit;
+        if (fabs(steps - rint(steps)) <= DECIMAL_TOLERANCE * per_unit) return;  // it fits the finer ones too
+        misses |= 1 << decimals;
+    }
+}
+
+// Each warp writes its lowest and highest coordinates, then the grids that its points miss.
 extern "C" __global__ void inspect(const VALUE* xyz, i64 row_stride, i64 axis_stride, i64 count, int find_grid,
                                    double* results) {
-    double* result = results + thread_id() / WARP * 7;
+    double first[3], low[3], high[3], *result = results + thread_id() / WARP * 7;
     u32 misses = 0;
-    for (int axis = 0; axis < 3; axis++) {
-        double first = xyz[axis * axis_stride], low = first, high = first;
-        for (i64 row = thread_id(); row < count; row += thread_count()) {
-            double value = xyz[row * row_stride + axis * axis_stride], per_unit = 1;
-            low = fmin(low, value), high = fmax(high, value);
-            if (!find_grid) continue;
-            if (value - value != 0) misses |= 1 << DECIMALS;
-            for (int decimals = 0; decimals < DECIMALS; decimals++, per_unit *= 10) {
-                if (misses >> decimals & 1) continue;
-                double steps = (value - first) * per_unit;
-                if (fabs(steps - rint(steps)) <= DECIMAL_TOLERANCE * per_unit) break;  // it fits the finer ones too
-                misses |= 1 << decimals;
-            }
+    for (int axis = 0; axis < 3; axis++) first[axis] = low[axis] = high[axis] = xyz[axis * axis_stride];
+    for (i64 row = thread_id(); row < count; row += thread_count()) {
+        double values[3];
+        for (int axis = 0; axis < 3; axis++) values[axis] = xyz[row * row_stride + axis * axis_stride];
+#pragma unroll
+        for (int axis = 0; axis < 3; axis++) {
+            low[axis] = fmin(low[axis], values[axis]), high[axis] = fmax(high[axis], values[axis]);
+            if (find_grid) try_grids(values[axis], first[axis], misses);
         }
-        low = warp_min(low), high = warp_max(high);
-        if (lane_id() == 0) result[axis] = low, result[3 + axis] = high;
+    }
+#pragma unroll
+    for (int axis = 0; axis < 3; axis++) {
+        double lowest = warp_min(low[axis]), highest = warp_max(high[axis]);
+        if (lane_id() == 0) result[axis] = lowest, result[3 + axis] = highest;
     }
     for (int span = WARP / 2; span; span /= 2) misses |= __shfl_xor_sync(ALL_LANES, misses, span);
     if (lane_id() == 0) result[6] = misses;
@@ -84,22 +94,33 @@ extern "C" __global__ void select_points(const int* xyz, const u8* tags, i64 cou
     out[0] = x, out[1] = y, out[2] = xyz[3 * row + 2], out[3] = tag;
 }
 
+INLINE u16 to_half(float value) {
+    u16 half;
+#ifndef ON_HOST
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+#else
+    half = half_bits(value);
+#endif
+    return value == value ? half : 0x7E00;
+}
+
+constexpr int COLUMNS_AT_ONCE = 16;
+
 // Deals rows out to columns. `targets` holds each column's address, then whether it is float16.
+// A thread reads several values before it writes any, so that it waits for memory once.
 extern "C" __global__ void split_columns(const float* rows, i64 count, int columns, const u64* targets) {
     i64 row = thread_id();
     if (row >= count) return;
-    for (int column = 0; column < columns; column++) {
-        float value = rows[row * columns + column];
-        if (!targets[2 * column + 1]) {
-            ((float*)targets[2 * column])[row] = value;
-        } else {
-            u16 half;
-#ifndef ON_HOST
-            asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
-#else
-            half = half_bits(value);
-#endif
-            ((u16*)targets[2 * column])[row] = value == value ? half : 0x7E00;
+    for (int first = 0; first < columns; first += COLUMNS_AT_ONCE) {
+        float values[COLUMNS_AT_ONCE];
+#pragma unroll
+        for (int i = 0; i < COLUMNS_AT_ONCE; i++) values[i] = rows[row * columns + min(first + i, columns - 1)];
+#pragma unroll
+        for (int i = 0; i < COLUMNS_AT_ONCE; i++) {
+            if (first + i >= columns) break;
+            const u64* target = targets + 2 * (first + i);
+            if (target[1]) ((u16*)target[0])[row] = to_half(values[i]);
+            else ((float*)target[0])[row] = values[i];
         }
     }
 }

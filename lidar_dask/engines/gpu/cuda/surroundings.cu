@@ -28,7 +28,7 @@ struct Lowest {
     INLINE void visit(const Walker& walker, u32 candidates, u32, int, int) {
         while (candidates) {
             int slot = pop(candidates);
-            const Point& point = walker.scratch.exact[slot];
+            Point point = walker.staged(slot);
             if (point.z < z && (walker.distance(slot) < sure || walker.offset(point).squared <= bound)) z = point.z;
         }
     }
@@ -56,7 +56,7 @@ struct Closest : EntersAll {
         u32 unused, nearest;
         walker.sift(reach, 0, nearest, unused);
         for (candidates &= nearest; candidates;) {
-            Offset offset = walker.offset(walker.scratch.exact[pop(candidates)]);
+            Offset offset = walker.offset(walker.staged(pop(candidates)));
             if (offset < best) best = offset;
         }
     }

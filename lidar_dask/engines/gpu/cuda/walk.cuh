@@ -14,6 +14,7 @@
 #include "tree.cuh"
 
 constexpr int WARPS_PER_BLOCK = 4;
+constexpr int SIFT_RUN = 8;  // points sifted without a branch; all 32 at once would take too many registers
 constexpr float IDLE = -1.0f;
 constexpr u32 NO_CHILD = 0xFFFFFFFFu;
 constexpr int NO_HOME = -1;
@@ -24,9 +25,10 @@ struct alignas(16) Near {
     float x, y, z, squared;
 };
 
-struct Scratch {
-    Point exact[WARP];
-    Near near[WARP];
+// A warp's shared memory. A leaf is staged axis by axis, so that lanes read any of its points without a bank conflict.
+struct alignas(16) Scratch {
+    float x[WARP], y[WARP], z[WARP], squared[WARP];
+    Coordinate exact[3][WARP];
     u32 waiting[MAX_LEVELS][WARP];
 };
 
@@ -81,7 +83,7 @@ struct Query {
     }
 };
 
-INLINE bool warp_is_spare(int count) { return thread_id() - lane_id() >= count; }
+INLINE bool warp_is_spare(int count) { return !any_lane(thread_id() < count); }
 
 struct Walker {
     Tree tree;
@@ -110,9 +112,10 @@ struct Walker {
     }
 
     INLINE float distance(int slot) const {
-        Near other = scratch.near[slot];
-        return squared_length(other.x - here.x, other.y - here.y, other.z - here.z);
+        return squared_length(scratch.x[slot] - here.x, scratch.y[slot] - here.y, scratch.z[slot] - here.z);
     }
+
+    INLINE Point staged(int slot) const { return {scratch.exact[0][slot], scratch.exact[1][slot], scratch.exact[2][slot], 0}; }
 
     INLINE Offset offset(const Point& point) const {
         Offset offset = {0.0, point.x - query.x, point.y - query.y, point.z - query.z};
@@ -135,12 +138,16 @@ struct Walker {
         float outer = reach - here.squared + margin + 0.5f, inner = sure - here.squared - margin;
         float x = -2 * here.x, y = -2 * here.y, z = -2 * here.z;
         candidates = certain = 0;
+#pragma unroll 1
+        for (int run = WARP / SIFT_RUN - 1; run >= 0; run--) {
 #pragma unroll
-        for (int slot = WARP - 1; slot >= 0; slot--) {
-            Near other = scratch.near[slot];
-            float partial = fmaf(other.x, x, fmaf(other.y, y, fmaf(other.z, z, other.squared)));
-            candidates = __funnelshift_l(__float_as_uint(partial - outer), candidates, 1);  // takes in the sign
-            certain = __funnelshift_l(__float_as_uint(partial - inner), certain, 1);
+            for (int i = SIFT_RUN - 1; i >= 0; i--) {
+                int slot = run * SIFT_RUN + i;
+                float partial = fmaf(scratch.z[slot], z, scratch.squared[slot]);
+                partial = fmaf(scratch.x[slot], x, fmaf(scratch.y[slot], y, partial));
+                candidates = __funnelshift_l(__float_as_uint(partial - outer), candidates, 1);  // takes in the sign
+                certain = __funnelshift_l(__float_as_uint(partial - inner), certain, 1);
+            }
         }
     }
 
@@ -158,10 +165,13 @@ struct Walker {
     }
 
     template <class Visitor> INLINE void scan(Visitor& visitor, bool wanted, int first, int count, int copies) const {
-        Point point = tree.points[first + min(lane_id(), count - 1)];
+        int slot = lane_id();
+        Point point = tree.points[first + min(slot, count - 1)];
+        Near other = near(point);
         __syncwarp();
-        scratch.exact[lane_id()] = point;
-        scratch.near[lane_id()] = near(point);
+        scratch.exact[0][slot] = point.x, scratch.exact[1][slot] = point.y, scratch.exact[2][slot] = point.z;
+        scratch.x[slot] = other.x, scratch.y[slot] = other.y, scratch.z[slot] = other.z;
+        scratch.squared[slot] = other.squared;
         __syncwarp();
         u32 candidates, certain;
         sift(visitor.reach, visitor.sure, candidates, certain);
@@ -248,7 +258,7 @@ struct Counter {
         count += __popc(certain) * copies;
         for (candidates &= ~certain; candidates;) {
             int slot = pop(candidates);
-            if (walker.distance(slot) < sure || walker.offset(walker.scratch.exact[slot]).squared <= bound) count += copies;
+            if (walker.distance(slot) < sure || walker.offset(walker.staged(slot)).squared <= bound) count += copies;
         }
     }
 };
