@@ -3,8 +3,10 @@
 import laspy
 import numpy as np
 import pytest
+from scipy.spatial import cKDTree
 
 from lidar_dask import RequestError, compute_features
+from lidar_dask.engines.cpu.engine import CpuSession
 
 from ..clouds import street
 from ..reference import Reference, assert_close, assert_identical
@@ -45,6 +47,42 @@ def test_a_lattice_follows_the_tie_rule(device, k):
     columns = compute_features(steps * 0.25, classification=classes, k=k, features="full", device=device)
     points = sample(len(steps), 150)
     assert_close(columns, Reference(steps, 0.25, classes).features(points, k), points)
+
+
+def test_piles_of_every_size_follow_the_tie_rule(device):
+    rng = np.random.default_rng(6)
+    spots = rng.integers(0, 40, (400, 3))
+    steps = np.repeat(spots, [*[1] * 385, 2, 2, 3, 4, 5, 8, 19, 20, 21, 23, 24, 25, 33, 70, 200], axis=0)
+    points = np.unique(steps, axis=0, return_index=True)[1]
+    for k in (20, 50):
+        columns = compute_features(steps * 0.01, k=k, device=device)
+        assert_close(columns, Reference(steps, 0.01).features(points, k, full=False), points)
+
+
+def test_every_point_where_the_bound_and_k_compete(device):
+    steps = np.random.default_rng(7).integers(0, 36, (3000, 3))
+    distances = cKDTree(steps).query(steps, 20, distance_upper_bound=4 + 1e-9)[0]
+    columns = compute_features(
+        steps * 0.1, k=20, radius=0.4, features="neighbor_count,neighborhood_extent", device=device
+    )
+    np.testing.assert_array_equal(columns["neighbor_count"], np.isfinite(distances).sum(axis=1))
+    farthest = np.where(np.isfinite(distances), distances, 0).max(axis=1)
+    np.testing.assert_allclose(columns["neighborhood_extent"], farthest * 0.1, rtol=1e-6)
+
+
+def test_a_batch_of_queries_far_apart(device, monkeypatch):
+    xyz = np.random.default_rng(8).integers(0, 2000, (7000, 3)) * 0.01
+    options = {"features": "planarity,neighborhood_extent", "device": device}
+    whole = compute_features(xyz, **options)
+    monkeypatch.setattr(CpuSession, "batch_limit", 32)
+    assert_identical(compute_features(xyz, chunk_size=32, batch_size=1, **options), whole)
+
+
+def test_the_count_on_a_dense_scan(device):
+    rng = np.random.default_rng(9)
+    steps = np.concatenate([rng.integers(0, (90, 90, 2), (4000, 3)), rng.integers(40, 46, (2000, 3))])
+    counts = compute_features(steps * 0.05, features="num_points_2m", device=device)["num_points_2m"]
+    np.testing.assert_array_equal(counts, cKDTree(steps).query_ball_point(steps, 40 + 1e-9, return_length=True))
 
 
 @pytest.mark.parametrize("options", [{"k": 20}, {"radius": 2}])

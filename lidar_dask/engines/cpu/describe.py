@@ -7,13 +7,16 @@ import numpy as np
 
 from ...spec.features import MAX_NEIGHBOURS, NORMAL_STEPS, F
 from ..jit import helper, kernel
-from .neighbours import NO_ROOM, Scratch, collect, keep_nearest, list_leaves
+from .lanes import WIDTH, greater
+from .nearest import find_nearest, take_nearest
+from .radius import collect, list_leaves
+from .scratch import NO_ROOM, Scratch
 from .shape import UNDEFINED, Shape, Symmetric, eigenvalues, entropy_of, normal_of, put_features, put_tensor_features
-from .tree import Tree, Vector, distance, greater, lesser, point_at
+from .tree import Tree, Vector, distance, group_of, list_queries, point_at
 
 DONE, CROWDED = 0, -2
 ROUNDER = 1.5 * 2.0**82  # adding and subtracting it rounds to a multiple of 2^30
-GUESS_MARGIN = 1.5
+EXACT_SUM = 2.0**52  # whole numbers add up exactly below this
 
 
 class Task(NamedTuple):
@@ -29,45 +32,37 @@ class Task(NamedTuple):
     normals_only: bool
     start: int
     stop: int
-    drops: np.ndarray  # these two and `rows` are for the rows from `start`
+    drops: np.ndarray  # these two and `rows` are for the rows from `start`, and empty if not needed
     heights: np.ndarray
     rows: np.ndarray
 
 
 @kernel
-def describe(tree: Tree, task: Task, first_leaf: int, end_leaf: int, scratch: Scratch) -> int:
+def describe(tree: Tree, task: Task, leaves: np.ndarray, scratch: Scratch) -> int:
     """Returns DONE, CROWDED, or NO_ROOM if the scratch is too small."""
     k, bound = task.ks[-1], task.bounds[-1, 0]
-    guess, found, previous = 1.0, 0, UNDEFINED
-    for leaf in range(first_leaf, end_leaf):
-        listed, listed_reach = 0, -1.0
-        for place in range(tree.spans[leaf, 0], tree.spans[leaf, 1]):
-            row = tree.rows[place] - task.start
-            if not 0 <= row < task.stop - task.start:
-                continue
-            query = point_at(tree.points, place)
+    found, previous = 0, UNDEFINED
+    for leaf in leaves:
+        queries = list_queries(tree, leaf, task.start, task.stop, scratch.members)
+        listed = list_leaves(tree, leaf, bound, task.weights, scratch) if queries and not k else 0
+        if listed == NO_ROOM:
+            return NO_ROOM
+        for number in range(queries):
+            place = scratch.members[number]
+            row, query = tree.rows[place] - task.start, point_at(tree.points, place)
             if len(task.lists):
                 found = _take_list(tree, task, row, query, scratch)
-            elif query != previous:  # else the neighbours in the scratch are this point's too
-                reach = lesser(guess, bound) if k else bound
-                while True:
-                    if not listed_reach / 16 <= reach <= listed_reach:
-                        listed_reach = lesser(2 * reach, bound)
-                        listed = list_leaves(tree, leaf, listed_reach, task.weights, scratch)
-                    if listed != NO_ROOM:
-                        found = collect(tree, listed, query, reach, k, task.weights, scratch)
-                    if listed == NO_ROOM or found == NO_ROOM:
+            elif k:
+                if number % WIDTH == 0:
+                    group = group_of(tree, scratch.members, number, queries, scratch.group)
+                    if find_nearest(tree, leaf, group, k, bound, task.weights, scratch) == NO_ROOM:
                         return NO_ROOM
-                    if found >= k or reach == bound:
-                        break
-                    reach = lesser(reach * (2 if 2 * found >= k else 4), bound)
-                if k:
-                    found = keep_nearest(tree, found, reach, k, scratch)
-                    guess = GUESS_MARGIN * scratch.distances[found - 1] + 1 if found == k else bound
-                elif found > MAX_NEIGHBOURS:
-                    return CROWDED
+                found = take_nearest(tree, number % WIDTH, query, k, task.weights, scratch)
+            elif query != previous:  # else the neighbours in the scratch are this point's too
+                found, previous = collect(tree, listed, query, bound, task.weights, scratch), query
+                if found == NO_ROOM or found > MAX_NEIGHBOURS:
+                    return NO_ROOM if found == NO_ROOM else CROWDED
             _describe_point(tree, task, place, row, found, scratch)
-            previous = query
     return DONE
 
 
@@ -105,7 +100,8 @@ def _describe_point(tree: Tree, task: Task, place: int, row: int, found: int, sc
             continue
         slots = task.slots[output]
         radius = math.inf if k and shape.count == k else task.bounds[own, 1]
-        put_features(values, slots, shape, normal, radius, task.heights[row], task.drops[row])
+        height = task.heights[row] if len(task.heights) else math.nan
+        put_features(values, slots, shape, normal, radius, height, task.drops[row] if len(task.drops) else math.nan)
         if len(task.normals):
             put_tensor_features(values, _tensor(task.normals[output], taken, bound, scratch), normal)
         values[F.OPTIMAL_K.value] = k if lowest_entropy < math.inf else math.nan
@@ -122,26 +118,39 @@ def _split_add(halves: tuple[float, float], term: float) -> tuple[float, float]:
 
 
 @helper
-def _shape(tree: Tree, task: Task, query: Vector, taken: int, bound: float, scratch: Scratch) -> Shape:
-    n = 0
-    x = y = z = farthest = 0.0
+def _large_products(tree: Tree, query: Vector, taken: int, bound: float, scratch: Scratch) -> Symmetric:
+    """The sums of the offsets' products, where they are too large to add up exactly as they are."""
     xx = xy = xz = yy = yz = zz = (0.0, 0.0)
     for i in range(taken):
         if scratch.distances[i] <= bound:
             point = point_at(tree.points, scratch.places[i])
             dx, dy, dz = point[0] - query[0], point[1] - query[1], point[2] - query[2]
-            n, x, y, z, farthest = n + 1, x + dx, y + dy, z + dz, greater(farthest, scratch.distances[i])
             xx, xy, xz = _split_add(xx, dx * dx), _split_add(xy, dx * dy), _split_add(xz, dx * dz)
             yy, yz, zz = _split_add(yy, dy * dy), _split_add(yz, dy * dz), _split_add(zz, dz * dz)
+    return xx[0] + xx[1], xy[0] + xy[1], xz[0] + xz[1], yy[0] + yy[1], yz[0] + yz[1], zz[0] + zz[1]
+
+
+@helper
+def _shape(tree: Tree, task: Task, query: Vector, taken: int, bound: float, scratch: Scratch) -> Shape:
+    n = 0
+    x = y = z = xx = xy = xz = yy = yz = zz = farthest = 0.0
+    for i in range(taken):
+        if scratch.distances[i] <= bound:
+            point = point_at(tree.points, scratch.places[i])
+            dx, dy, dz = point[0] - query[0], point[1] - query[1], point[2] - query[2]
+            n, x, y, z, farthest = n + 1, x + dx, y + dy, z + dz, greater(farthest, scratch.distances[i])
+            xx, xy, xz, yy, yz, zz = xx + dx * dx, xy + dx * dy, xz + dx * dz, yy + dy * dy, yz + dy * dz, zz + dz * dz
+    if xx + yy + zz >= EXACT_SUM:
+        xx, xy, xz, yy, yz, zz = _large_products(tree, query, taken, bound, scratch)
     wx, wy, wz = task.weights
     scale = n * task.per_metre
     covariance = (
-        (n * (xx[0] + xx[1]) - x * x) * (wx * wx) / (scale * scale),
-        (n * (xy[0] + xy[1]) - x * y) * (wx * wy) / (scale * scale),
-        (n * (xz[0] + xz[1]) - x * z) * (wx * wz) / (scale * scale),
-        (n * (yy[0] + yy[1]) - y * y) * (wy * wy) / (scale * scale),
-        (n * (yz[0] + yz[1]) - y * z) * (wy * wz) / (scale * scale),
-        (n * (zz[0] + zz[1]) - z * z) * (wz * wz) / (scale * scale),
+        (n * xx - x * x) * (wx * wx) / (scale * scale),
+        (n * xy - x * y) * (wx * wy) / (scale * scale),
+        (n * xz - x * z) * (wx * wz) / (scale * scale),
+        (n * yy - y * y) * (wy * wy) / (scale * scale),
+        (n * yz - y * z) * (wy * wz) / (scale * scale),
+        (n * zz - z * z) * (wz * wz) / (scale * scale),
     )
     values = eigenvalues(covariance)
     return Shape(

@@ -50,13 +50,18 @@ def _inspect(axes: np.ndarray, first: np.ndarray, find_grid: bool, result: np.nd
 
 def snap(xyz: np.ndarray, terms: np.ndarray, wide: bool) -> np.ndarray:
     snapped = np.empty(xyz.shape, np.int64 if wide else np.int32)
-
-    def one(part: slice) -> None:
-        for axis, (before, factor, after) in enumerate(terms.T):
-            snapped[part, axis] = np.rint((xyz[part, axis] - before) * factor + after)
-
-    host.parallel(one, host.slices(len(xyz), BLOCK))
+    terms = np.array(terms, float, order="C")
+    host.parallel(
+        lambda part: _snap(np.array(xyz[part], float, order="C"), terms, snapped[part]), host.slices(len(xyz), BLOCK)
+    )
     return snapped
+
+
+@kernel
+def _snap(xyz: np.ndarray, terms: np.ndarray, snapped: np.ndarray) -> None:
+    for row in range(len(xyz)):
+        for axis in range(3):
+            snapped[row, axis] = np.rint((xyz[row, axis] - terms[0, axis]) * terms[1, axis] + terms[2, axis])
 
 
 @kernel

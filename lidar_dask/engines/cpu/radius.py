@@ -1,44 +1,10 @@
-"""The neighbour search.
-
-Everything is a search within a radius, which needs no branch per point. For k neighbours the radius is
-guessed from the previous query, and widened if too few are found. The queries of one leaf share the list
-of leaves around it.
-"""
-
-from typing import NamedTuple
+"""The search within a radius, with no branch per point. The queries of one leaf share the list of leaves around it."""
 
 import numpy as np
 
 from ..jit import helper
+from .scratch import NO_ROOM, Scratch
 from .tree import Tree, Vector, after, distance, gap, is_one_spot, point_at
-
-BUCKETS = 64
-NO_ROOM = -1
-
-
-class Scratch(NamedTuple):
-    nodes: np.ndarray  # the leaves around the current one
-    close: np.ndarray  # those of them in reach of the current query
-    places: np.ndarray  # the points found, and their distances
-    distances: np.ndarray
-    spare_places: np.ndarray
-    spare_distances: np.ndarray
-    buckets: np.ndarray
-    values: np.ndarray
-
-
-def scratch_for(room: int, features: int) -> Scratch:
-    nodes, close, places, spare = (np.empty(room, np.uint32) for _ in range(4))
-    return Scratch(
-        nodes,
-        close,
-        places,
-        np.empty(room),
-        spare,
-        np.empty(room),
-        np.empty(BUCKETS + 2, np.uint32),
-        np.empty(features),
-    )
 
 
 @helper
@@ -61,8 +27,8 @@ def list_leaves(tree: Tree, leaf: int, reach: float, weights: Vector, scratch: S
 
 
 @helper
-def collect(tree: Tree, listed: int, query: Vector, reach: float, k: int, weights: Vector, scratch: Scratch) -> int:
-    """Finds the points within reach. Of many at one spot, k are enough."""
+def collect(tree: Tree, listed: int, query: Vector, reach: float, weights: Vector, scratch: Scratch) -> int:
+    """Finds the points within reach."""
     one = np.uint64(1)
     close = np.uint64(0)
     for i in range(listed):
@@ -72,8 +38,6 @@ def collect(tree: Tree, listed: int, query: Vector, reach: float, k: int, weight
     for j in range(close):
         node = scratch.close[j]
         first, end = tree.spans[node, 0], tree.spans[node, 1]
-        if k and node < tree.first_leaf:
-            end = min(end, first + k)
         if np.int64(found + one) + end - first > len(scratch.places):
             return NO_ROOM
         for place in range(first, end):
@@ -81,35 +45,3 @@ def collect(tree: Tree, listed: int, query: Vector, reach: float, k: int, weight
             scratch.places[found], scratch.distances[found] = place, apart
             found += np.uint64(apart <= reach)
     return int(np.int64(found))
-
-
-@helper
-def keep_nearest(tree: Tree, found: int, reach: float, k: int, scratch: Scratch) -> int:
-    """Puts the k nearest first, in the order of the tie rule: by buckets of distance, then by insertion."""
-    buckets, places, distances = scratch.buckets, scratch.places, scratch.distances
-    per_distance = BUCKETS / reach
-    for bucket in range(len(buckets)):
-        buckets[bucket] = 0
-    for i in range(found):
-        buckets[np.uint32(distances[i] * per_distance) + np.uint32(1)] += 1
-    total, needed = 0, found
-    for bucket in range(len(buckets)):
-        total += buckets[bucket]
-        buckets[bucket] = total
-        needed = total if k <= total < needed else needed
-    for i in range(found):
-        own = np.uint32(distances[i] * per_distance)
-        scratch.spare_places[buckets[own]], scratch.spare_distances[buckets[own]] = places[i], distances[i]
-        buckets[own] += 1
-
-    for i in range(needed):
-        place, apart = scratch.spare_places[i], scratch.spare_distances[i]
-        at = min(i, k)
-        while at and (
-            apart < distances[at - 1]
-            or (apart == distances[at - 1] and point_at(tree.points, place) < point_at(tree.points, places[at - 1]))
-        ):
-            places[at], distances[at] = places[at - 1], distances[at - 1]
-            at -= 1
-        places[at], distances[at] = place, apart
-    return min(found, k)

@@ -15,12 +15,15 @@ from ...spec.recipe import GROUND, IGNORED, Recipe
 from ..base import NeighbourTable, Points, Search, crowded
 from . import surroundings
 from .describe import CROWDED, Task, describe, settle
-from .neighbours import NO_ROOM, scratch_for
-from .tree import build_tree
+from .scratch import NO_ROOM, scratch_for
+from .tree import LEAF_SIZE, build_tree, leaves_with
 
-LEAVES_PER_TASK = 512
-ROWS_PER_TASK = 1 << 15
+TASKS_PER_CORE = 12  # each holds the GIL to start, so there are only enough to share the work evenly
+FEWEST_LEAVES_PER_TASK = 128
+ROWS_PER_TASK = 1 << 16
 FIRST_ROOM = 1 << 13
+ROOM_PER_KEY = 4
+NOT_NEEDED = np.empty(0, np.float32)
 
 
 class CpuSearch(Search):
@@ -43,9 +46,8 @@ class CpuSearch(Search):
             self._place_of[self._tree.rows] = np.arange(len(self._tree.rows))
         if Needs.NORMALS in recipe.needs:
             self._normals = np.empty((recipe.output_scales, len(self._tree.rows), 3), np.int32)
-            unused = np.empty(0, np.float32)
             with meter.stage("features"):
-                self._describe(0, len(points), unused, unused, np.empty((0, 0), np.float32))
+                self._describe(0, len(points), NOT_NEEDED, NOT_NEEDED, np.empty((0, 0), np.float32))
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         recipe, metric = self._recipe, self._metric
@@ -55,30 +57,39 @@ class CpuSearch(Search):
         if self._tree is None:
             return rows
         with self._meter.stage("features"):
-            counts, drops, heights = np.full((3, stop - start), np.nan, np.float32)
+            counts = drops = heights = NOT_NEEDED
             if Needs.COUNT in recipe.needs:
-                self._around(surroundings.count_within, start, counts, features.COUNT_RADIUS)
+                counts = self._around(surroundings.count_within, start, stop, features.COUNT_RADIUS)
             if Needs.DROP in recipe.needs:
-                self._around(surroundings.drop_below, start, drops, features.DROP_RADIUS, metric.per_metre)
+                drops = self._around(surroundings.drop_below, start, stop, features.DROP_RADIUS, metric.per_metre)
             if self._ground is not None:
                 rest = metric.per_metre, self._ground, self._tags
-                self._around(surroundings.height_above, start, heights, features.GROUND_REACH, *rest)
+                heights = self._around(surroundings.height_above, start, stop, features.GROUND_REACH, *rest)
             if Needs.NEIGHBOURHOOD in recipe.needs:
                 self._describe(start, stop, drops, heights, rows)
             for feature, values in ((F.NUM_POINTS_2M, counts), (F.HEIGHT_ABOVE_GROUND, heights)):
                 if (column := recipe.slots()[0, feature]) >= 0:
-                    rows[:, column] = values
+                    rows[:, column] = values if len(values) else np.nan  # heights with no ground
             dropped = np.array([0 if c.feature.is_count else recipe.dropped_bits for c in recipe.columns])
             bits = rows.view(np.uint32)
             host.parallel(lambda part: settle(bits[part], dropped), host.slices(len(rows), ROWS_PER_TASK))
         self._meter.chunks += 1
         return rows
 
-    def _around(self, kernel: Callable[..., None], start: int, out: np.ndarray, radius: float, *rest: Any) -> None:
+    def _tasks(self, start: int, stop: int) -> list[np.ndarray]:
+        """The leaves that hold these rows, in runs."""
         assert self._tree is not None
-        arguments = start, out, self._metric.weights, self._metric.squared(radius), *rest
-        parts = host.slices(len(self._tree.rows), ROWS_PER_TASK)
-        host.parallel(lambda part: kernel(self._tree, part.start, part.stop, *arguments), parts)
+        leaves = leaves_with(self._tree, start, stop)
+        size = max(len(leaves) // (TASKS_PER_CORE * host.cores()), FEWEST_LEAVES_PER_TASK)
+        return [leaves[part] for part in host.slices(len(leaves), size)]
+
+    def _around(self, kernel: Callable[..., None], start: int, stop: int, radius: float, *rest: Any) -> np.ndarray:
+        values = np.full(stop - start, np.nan, np.float32)
+        arguments = start, values, self._metric.weights, self._metric.squared(radius), *rest
+        host.parallel(
+            lambda leaves: kernel(self._tree, leaves, scratch_for(LEAF_SIZE, 0), *arguments), self._tasks(start, stop)
+        )
+        return values
 
     def _describe(self, start: int, stop: int, drops: np.ndarray, heights: np.ndarray, rows: np.ndarray) -> None:
         """With no rows to fill, it finds the normals."""
@@ -104,14 +115,13 @@ class CpuSearch(Search):
         )
         refused = threading.Event()
 
-        def run(leaves: slice) -> None:
+        def run(leaves: np.ndarray) -> None:
             room, status = FIRST_ROOM, NO_ROOM
             while status == NO_ROOM and not refused.is_set():
-                first, end = tree.first_leaf + leaves.start, tree.first_leaf + leaves.stop
-                status = describe(tree, task, first, end, scratch_for(room, len(F)))
+                status = describe(tree, task, leaves, scratch_for(room, room // ROOM_PER_KEY if recipe.ks else 0))
                 room *= 8
             if status == CROWDED:
                 refused.set()
                 raise crowded(recipe)
 
-        host.parallel(run, host.slices(tree.first_leaf, LEAVES_PER_TASK))
+        host.parallel(run, self._tasks(start, stop))

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...spec.features import FULL_HEIGHT, LINE_RATIO, NORMAL_NOISE, F
 from ..jit import helper
-from .tree import Vector, greater, lesser
+from .lanes import greater, lesser
+from .tree import Vector
 
 Symmetric = tuple[float, float, float, float, float, float]  # xx, xy, xz, yy, yz, zz
 UNDEFINED = (math.nan, math.nan, math.nan)

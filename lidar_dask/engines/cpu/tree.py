@@ -1,6 +1,7 @@
 """A balanced k-d tree with no pointers.
 
-Node 1 is the root, and node i has the children 2i and 2i + 1. Coordinates are whole numbers in float64.
+Node 1 is the root, and node i has the children 2i and 2i + 1. Every leaf but one is full, and each half of a leaf lies
+together, so that it fills the lanes of a search. Coordinates are whole numbers in float64.
 """
 
 from typing import NamedTuple
@@ -9,8 +10,14 @@ import numpy as np
 
 from ...machine import host
 from ..jit import helper, kernel
+from .lanes import WIDTH, Lanes, greater, lesser, load
 
-LEAF_SIZE = 24
+LEAF_SIZE = 2 * WIDTH
+PIVOT_MARGIN = 0.15  # towards the centre, so that the place sought tends to end up in the smaller part
+MOST_LEFT = 0.9  # of the points, after a pivot that is worth interpolating again
+
+Vector = tuple[float, float, float]
+Group = tuple[Lanes, Lanes, Lanes]  # a Vector in each lane. The distances below take either
 
 
 class Tree(NamedTuple):
@@ -19,17 +26,20 @@ class Tree(NamedTuple):
     boxes: np.ndarray  # (nodes, 6): low corner, high corner
     spans: np.ndarray  # (nodes, 2): first point, end
     first_leaf: int
+    leaf_rows: np.ndarray  # (2, leaves): the lowest and the highest row in each
 
 
 def build_tree(xyz: np.ndarray, kept: np.ndarray | None, axes: int = 3) -> Tree:
     """Over the points that are `kept`, of which there is at least one, split along the first `axes` axes."""
-    rows = np.arange(len(xyz), dtype=np.int32) if kept is None else np.flatnonzero(kept).astype(np.int32)
-    depth = ((len(rows) - 1) // LEAF_SIZE).bit_length()
-    tree = Tree(
-        np.empty((len(rows), 3)), rows, np.empty((2 << depth, 6)), np.empty((2 << depth, 2), np.int64), 1 << depth
-    )
+    rows = np.empty(len(xyz), np.int32) if kept is None else np.flatnonzero(kept).astype(np.int32)
+    leaves = -(-len(rows) // LEAF_SIZE)
+    depth = (leaves - 1).bit_length()
+    boxes, spans = np.empty((2 * leaves, 6)), np.empty((2 * leaves, 2), np.int32)
+    tree = Tree(np.empty((len(rows), 3)), rows, boxes, spans, leaves, np.empty((2, leaves), np.int32))
 
     def fill(part: slice) -> None:
+        if kept is None:
+            rows[part] = np.arange(part.start, part.stop, dtype=np.int32)
         tree.points[part] = xyz[part] if kept is None else xyz[rows[part]]
 
     host.parallel(fill, host.slices(len(rows), 1 << 18))
@@ -41,10 +51,15 @@ def build_tree(xyz: np.ndarray, kept: np.ndarray | None, axes: int = 3) -> Tree:
     return tree
 
 
+def leaves_with(tree: Tree, start: int, stop: int) -> np.ndarray:
+    """The leaves that may hold one of these rows."""
+    return tree.first_leaf + np.flatnonzero((tree.leaf_rows[0] < stop) & (tree.leaf_rows[1] >= start))
+
+
 @kernel
 def _split(tree: Tree, top: int, levels: int, axes: int) -> None:
     for level in range(levels):
-        for node in range(top << level, (top + 1) << level):
+        for node in range(top << level, min((top + 1) << level, len(tree.boxes))):
             first, end = tree.spans[node, 0], tree.spans[node, 1]
             x0 = y0 = z0 = np.inf
             x1 = y1 = z1 = -np.inf
@@ -54,29 +69,52 @@ def _split(tree: Tree, top: int, levels: int, axes: int) -> None:
                 x1, y1, z1 = greater(x1, x), greater(y1, y), greater(z1, z)
             box = tree.boxes[node]
             box[0], box[1], box[2], box[3], box[4], box[5] = x0, y0, z0, x1, y1, z1
+            axis = 2 if axes == 3 and z1 - z0 > max(x1 - x0, y1 - y0) else int(y1 - y0 > x1 - x0)
+            middle = first + (LEAF_SIZE * _leaves_under(tree, 2 * node) if node < tree.first_leaf else WIDTH)
+            _select(tree, axis, first, middle, end, box[axis], box[3 + axis])
             if node < tree.first_leaf:
-                axis = 2 if axes == 3 and z1 - z0 > max(x1 - x0, y1 - y0) else int(y1 - y0 > x1 - x0)
-                middle = (first + end) // 2
-                _select(tree, axis, first, middle, end)
                 tree.spans[2 * node, 0], tree.spans[2 * node, 1] = first, middle
                 tree.spans[2 * node + 1, 0], tree.spans[2 * node + 1, 1] = middle, end
+            else:
+                lowest = highest = tree.rows[first]
+                for i in range(first, end):
+                    lowest, highest = min(lowest, tree.rows[i]), max(highest, tree.rows[i])
+                tree.leaf_rows[0, node - tree.first_leaf], tree.leaf_rows[1, node - tree.first_leaf] = lowest, highest
 
 
 @helper
-def _select(tree: Tree, axis: int, first: int, middle: int, end: int) -> None:
-    """Quickselect: afterwards no point before `middle` is greater along `axis` than one from there on."""
-    seed = first
+def _leaves_under(tree: Tree, node: int) -> int:
+    first, width = node, 1
+    while first < tree.first_leaf:
+        first, width = 2 * first, 2 * width
+    return (width + min(width, len(tree.boxes) - first)) // 2  # the lowest level may end within the node
+
+
+@helper
+def _select(tree: Tree, axis: int, first: int, middle: int, end: int, low: float, high: float) -> None:
+    """Quickselect: afterwards no point before `middle` is greater along `axis` than one from there on.
+
+    Pivots are interpolated between `low` and `high`, which saves passes on evenly spread points. Once one gains
+    little, they are medians of three.
+    """
+    seed, even = first, True
     while first < middle < end:
-        seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
-        a, b, c = tree.points[first + seed % (end - first), axis], tree.points[middle, axis], tree.points[end - 1, axis]
-        pivot = greater(lesser(a, b), lesser(greater(a, b), c))
+        count = end - first
+        if even:
+            share = (middle - first) / count
+            pivot = low + (high - low) * (share + (0.5 - share) * PIVOT_MARGIN)
+        else:
+            seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
+            a, b, c = tree.points[first + seed % count, axis], tree.points[middle, axis], tree.points[end - 1, axis]
+            pivot = greater(lesser(a, b), lesser(greater(a, b), c))
         cut = _partition(tree, axis, first, end, pivot)
-        if cut == first:  # the pivot is the least value: set all its copies aside
+        if cut == first and not even:  # the pivot is the least value: set all its copies aside
             first = _partition(tree, axis, first, end, np.nextafter(pivot, np.inf))
         elif cut <= middle:
-            first = cut
+            first, low = cut, pivot
         else:
-            end = cut
+            end, high = cut, pivot
+        even = even and end - first < MOST_LEFT * count
 
 
 @helper
@@ -94,20 +132,6 @@ def _partition(tree: Tree, axis: int, first: int, end: int, pivot: float) -> int
 
 
 @helper
-def lesser(a: float, b: float) -> float:
-    """One instruction, where min() would also look for NaN."""
-    return a if a < b else b
-
-
-@helper
-def greater(a: float, b: float) -> float:
-    return a if a > b else b
-
-
-Vector = tuple[float, float, float]
-
-
-@helper
 def point_at(points: np.ndarray, place: int) -> Vector:
     at = np.uint64(place)  # unsigned, so that numba adds no test for a negative index
     return points[at, 0], points[at, 1], points[at, 2]
@@ -115,7 +139,8 @@ def point_at(points: np.ndarray, place: int) -> Vector:
 
 @helper
 def squared(x: float, y: float, z: float, weights: Vector) -> float:
-    return (x * weights[0]) ** 2 + (y * weights[1]) ** 2 + (z * weights[2]) ** 2
+    x, y, z = x * weights[0], y * weights[1], z * weights[2]
+    return x * x + y * y + z * z
 
 
 @helper
@@ -136,8 +161,39 @@ def gap(boxes: np.ndarray, node: int, low: Vector, high: Vector, weights: Vector
 
 
 @helper
+def nearer_child(boxes: np.ndarray, node: int, point: Vector) -> int:
+    """The one whose centre is nearer."""
+    left, right, side = boxes[np.uint64(2 * node)], boxes[np.uint64(2 * node + 1)], 0.0
+    for axis in range(3):
+        to_left, to_right = (
+            left[axis] + left[3 + axis] - 2 * point[axis],
+            right[axis] + right[3 + axis] - 2 * point[axis],
+        )
+        side += to_left * to_left - to_right * to_right
+    return 2 * node + (side > 0)
+
+
+@helper
+def list_queries(tree: Tree, leaf: int, start: int, stop: int, members: np.ndarray) -> int:
+    """Lists the places of those of a leaf's points whose rows are from `start` to `stop`."""
+    count = 0
+    for place in range(tree.spans[leaf, 0], tree.spans[leaf, 1]):
+        members[count] = place
+        count += start <= tree.rows[place] < stop
+    return count
+
+
+@helper
+def group_of(tree: Tree, members: np.ndarray, first: int, end: int, room: np.ndarray) -> Group:
+    """The listed points from `first`, one a lane. Lanes that are left over repeat the last."""
+    for lane in range(WIDTH):
+        room[0, lane], room[1, lane], room[2, lane] = point_at(tree.points, members[min(first + lane, end - 1)])
+    return load(room, 0), load(room, 1), load(room, 2)
+
+
+@helper
 def is_one_spot(tree: Tree, node: int) -> bool:
-    box = tree.boxes[node]
+    box = tree.boxes[np.uint64(node)]
     return box[0] == box[3] and box[1] == box[4] and box[2] == box[5]
 
 
