@@ -22,6 +22,7 @@ ON_DEVICE: dict[str, dict[str, Any]] = {
     "standard, k = auto": {"k": "auto"},
     "standard, radius 1 m": {"radius": 1},
     "full, k = 20": {"features": "full"},
+    "num_points_2m": {"features": "num_points_2m"},
 }
 NORMALS_POINTS = 10_000_000
 
@@ -47,6 +48,8 @@ def speed(bench: Bench) -> Iterator[str]:
                 other,
                 f"peak {text.size(peak)}; the CPU engine is {other / seconds:.1f} times as fast{against}",
             )
+    if not gpu or (bench.peers and peers.installed("pgeof")):
+        yield line("CPU engine, num_points_2m", isolated(peers.on_arrays, "ours, count", bench.tile.arrays)[0])
 
 
 def _load(bench: Bench) -> tuple[Any, np.ndarray, np.ndarray]:

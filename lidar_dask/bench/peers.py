@@ -45,6 +45,7 @@ def _jakteristics(xyz: np.ndarray) -> np.ndarray:
 TOOLS = {
     "ours": lambda xyz: compute_features(xyz, k=K, device="cpu"),
     "ours, radius": lambda xyz: compute_features(xyz, radius=1, device="cpu"),
+    "ours, count": lambda xyz: compute_features(xyz, features="num_points_2m", device="cpu"),
     "pgeof": _pgeof,
     "jakteristics": _jakteristics,
 }
