@@ -1,4 +1,4 @@
-"""Eight float64 values as one, for the kernels: each lane serves one query.
+"""Eight float64 values as one, for the kernels: a lane for each query of a group, or for each of eight neighbours.
 
 numba turns only simple loops into vector instructions. This type states them outright, and LLVM compiles it for
 whatever vector registers the processor has. Lanes add, subtract and multiply with each other and with numbers, and
@@ -105,6 +105,54 @@ def spread(typing: Any, number: Any) -> Any:
 
 
 @intrinsic
+def counting_from(typing: Any, first: Any) -> Any:
+    steps = _FLOATS([float(lane) for lane in range(WIDTH)])
+    return _lane_by_lane(lambda builder, lanes: builder.fadd(lanes, steps), (first,), _LANES)
+
+
+def _joined(builder: ir.IRBuilder, numbers: Sequence[ir.Value]) -> ir.Value:
+    lanes = _FLOATS(None)
+    for lane, number in enumerate(numbers):
+        lanes = builder.insert_element(lanes, number, ir.IntType(32)(lane))
+    return lanes
+
+
+@intrinsic
+def points_at(typing: Any, points: Any, places: Any, first: Any) -> Any:
+    """The x, y and z of the points at `places[first : first + WIDTH]`. Both arrays are contiguous."""
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        xyz, listed = (context.make_array(signature.args[i])(context, builder, values[i]).data for i in (0, 1))
+        whole = ir.IntType(64)
+        listed = builder.gep(listed, [values[2]])
+        chosen = [builder.zext(builder.load(builder.gep(listed, [whole(lane)])), whole) for lane in range(WIDTH)]
+        starts = [builder.gep(xyz, [builder.mul(place, whole(3))]) for place in chosen]
+        axes = [[builder.load(builder.gep(start, [whole(axis)])) for start in starts] for axis in range(3)]
+        return context.make_tuple(builder, signature.return_type, [_joined(builder, axis) for axis in axes])
+
+    return types.UniTuple(_LANES, 3)(points, places, types.int64), generate
+
+
+def _across(builder: ir.IRBuilder, combine: Callable[..., ir.Value], lanes: ir.Value) -> ir.Value:
+    span = WIDTH // 2
+    while span:
+        partners = ir.VectorType(ir.IntType(32), WIDTH)([lane ^ span for lane in range(WIDTH)])
+        lanes = combine(builder, lanes, builder.shuffle_vector(lanes, lanes, partners))
+        span //= 2
+    return builder.extract_element(lanes, ir.IntType(32)(0))
+
+
+@intrinsic
+def total(typing: Any, lanes: Any) -> Any:
+    return _lane_by_lane(lambda builder, lanes: _across(builder, ir.IRBuilder.fadd, lanes), (_LANES,), types.float64)
+
+
+@intrinsic
+def greatest(typing: Any, lanes: Any) -> Any:
+    return _lane_by_lane(lambda builder, lanes: _across(builder, _greater, lanes), (_LANES,), types.float64)
+
+
+@intrinsic
 def if_within(typing: Any, value: Any, limit: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: ir.IRBuilder, value: ir.Value, limit: ir.Value, *choices: ir.Value) -> ir.Value:
         return builder.select(builder.fcmp_ordered("<=", value, limit), *choices)
@@ -130,6 +178,14 @@ def with_low_bits(typing: Any, lanes: Any, bits: Any) -> Any:
         return builder.bitcast(builder.or_(high, _in_every_lane(builder, values[1])), _FLOATS)
 
     return _LANES(lanes, types.uint64), generate
+
+
+@intrinsic
+def trailing_zeros(typing: Any, marks: Any) -> Any:
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> ir.Value:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return types.int64(types.int64), generate
 
 
 def _addresses(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> list[ir.Value]:

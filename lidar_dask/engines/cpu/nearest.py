@@ -67,7 +67,7 @@ def _walk(
     keys, queue, stack = scratch.keys, scratch.queue, scratch.nodes
     for rank in range(kept):
         store(keys, rank, spread(NO_KEY))
-    middle = point_at(tree.points, tree.spans[leaf, 0])
+    home = point_at(tree.points, tree.spans[leaf, 0])
     reach, queued = spread(bound), 0
     searched, stack[0], waiting = leaf, leaf, 1  # all under `searched` is done, or waiting on the stack
     while waiting or searched > 1:
@@ -81,7 +81,7 @@ def _walk(
         first, end = tree.spans[np.uint64(node), 0], tree.spans[np.uint64(node), 1]
         if node < tree.first_leaf:
             if not is_one_spot(tree, node):
-                nearer = nearer_child(tree.boxes, node, middle)
+                nearer = nearer_child(tree.boxes, node, home)
                 stack[np.uint64(waiting)], stack[np.uint64(waiting + 1)] = nearer ^ 1, nearer
                 waiting += 2
                 continue
@@ -114,17 +114,21 @@ def _merge(keys: np.ndarray, kept: int, queue: np.ndarray, first: int) -> None:
 @helper
 def take_nearest(tree: Tree, lane: int, query: Vector, k: int, weights: Vector, scratch: Scratch) -> int:
     """Lists one lane's neighbours in the order of the tie rule. Its keys are in that order but for near ties."""
-    places, distances = scratch.places, scratch.distances
-    found, one = np.uint64(scratch.counts[0, lane]), np.uint64(1)
+    places, found, one = scratch.places, np.uint64(scratch.counts[0, lane]), np.uint64(1)
+    last_rough, first_tied = np.uint64(0), np.uint64(0)
     for rank in range(found):
-        place = np.uint32(np.float64(scratch.keys[rank, np.uint64(lane)]).view(np.uint64) & np.uint64(LOW_BITS))
-        point = point_at(tree.points, place)
-        apart, at = distance(point, query, weights), np.uint64(rank)
-        while at and (
-            apart <= distances[at - one]
-            and (apart < distances[at - one] or point < point_at(tree.points, places[at - one]))
-        ):
-            places[at], distances[at] = places[at - one], distances[at - one]
+        key = np.float64(scratch.keys[rank, np.uint64(lane)]).view(np.uint64)
+        place, rough, at = np.uint32(key & np.uint64(LOW_BITS)), key | np.uint64(LOW_BITS), np.uint64(rank)
+        first_tied, last_rough = first_tied if rough == last_rough else at, rough
+        while at > first_tied and _precedes(tree, place, places[at - one], query, weights):
+            places[at] = places[at - one]
             at -= one
-        places[at], distances[at] = place, apart
+        places[at] = place
     return min(int(np.int64(found)), k)
+
+
+@helper
+def _precedes(tree: Tree, place: int, other: int, query: Vector, weights: Vector) -> bool:
+    """The tie rule: by distance, then by x, y and z."""
+    a, b = point_at(tree.points, place), point_at(tree.points, other)
+    return (distance(a, query, weights), a[0], a[1], a[2]) < (distance(b, query, weights), b[0], b[1], b[2])

@@ -41,7 +41,6 @@ def collect(tree: Tree, listed: int, query: Vector, reach: float, weights: Vecto
         if np.int64(found + one) + end - first > len(scratch.places):
             return NO_ROOM
         for place in range(first, end):
-            apart = distance(point_at(tree.points, place), query, weights)
-            scratch.places[found], scratch.distances[found] = place, apart
-            found += np.uint64(apart <= reach)
+            scratch.places[found] = place
+            found += np.uint64(distance(point_at(tree.points, place), query, weights) <= reach)
     return int(np.int64(found))

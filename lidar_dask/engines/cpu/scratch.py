@@ -5,36 +5,34 @@ from typing import NamedTuple
 import numpy as np
 
 from ...spec.features import F
-from .lanes import lanes_array
+from .lanes import WIDTH, lanes_array
 
 NO_ROOM = -1
 
 
 class Scratch(NamedTuple):
-    group: np.ndarray  # the x, y and z of the queries that are searched for together
     members: np.ndarray  # the places of a leaf's queries
     keys: np.ndarray  # each lane's nearest candidates, sorted
     queue: np.ndarray  # candidates that are yet to be merged into those
     counts: np.ndarray  # a number for each lane
     nodes: np.ndarray  # those that wait to be opened; for a radius, the leaves around the current one
     close: np.ndarray  # those of the leaves that are in reach of the current query
-    places: np.ndarray  # one query's neighbours, and their distances
-    distances: np.ndarray
+    places: np.ndarray  # one query's neighbours. Those past the last are read too, so all are real places
+    distances: np.ndarray  # theirs, in Lanes
     values: np.ndarray  # its features
 
 
 def scratch_for(room: int, keys: int) -> Scratch:
-    """For `room` neighbours of one query, and for `keys` in each lane."""
-    members, nodes, close, places = (np.empty(room, np.uint32) for _ in range(4))
+    """For `room` neighbours of one query, a multiple of WIDTH, and for `keys` in each lane."""
+    members, nodes, close = (np.empty(room, np.uint32) for _ in range(3))
     return Scratch(
-        group=lanes_array(3),
         members=members,
         keys=lanes_array(keys),
         queue=lanes_array(keys),
         counts=lanes_array(1),
         nodes=nodes,
         close=close,
-        places=places,
-        distances=np.empty(room),
+        places=np.zeros(room, np.uint32),
+        distances=lanes_array(room // WIDTH),
         values=np.empty(len(F)),
     )

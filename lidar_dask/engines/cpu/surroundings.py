@@ -6,9 +6,9 @@ import numpy as np
 
 from ...spec.recipe import GROUND
 from ..jit import helper, kernel
-from .lanes import WIDTH, Lanes, any_within, greater, if_within, spread, store
+from .lanes import WIDTH, Lanes, any_within, greater, if_within, points_at, spread, store
 from .scratch import Scratch
-from .tree import Group, Tree, Vector, after, distance, gap, group_of, is_one_spot, list_queries, point_at, squared
+from .tree import Group, Tree, Vector, after, distance, gap, is_one_spot, list_queries, point_at, squared
 
 
 @kernel
@@ -19,7 +19,7 @@ def count_within(
         queries = list_queries(tree, leaf, start, start + len(out), scratch.members)
         for number in range(queries):
             if number % WIDTH == 0:
-                group = group_of(tree, scratch.members, number, queries, scratch.group)
+                group = points_at(tree.points, scratch.members, number)
                 store(scratch.counts, 0, _count(tree, group, weights, bound))
             out[tree.rows[scratch.members[number]] - start] = scratch.counts[0, number % WIDTH]
 

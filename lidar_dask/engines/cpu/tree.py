@@ -10,11 +10,12 @@ import numpy as np
 
 from ...machine import host
 from ..jit import helper, kernel
-from .lanes import WIDTH, Lanes, greater, lesser, load
+from .lanes import WIDTH, Lanes, greater, lesser, trailing_zeros
 
 LEAF_SIZE = 2 * WIDTH
 PIVOT_MARGIN = 0.15  # towards the centre, so that the place sought tends to end up in the smaller part
 MOST_LEFT = 0.9  # of the points, after a pivot that is worth interpolating again
+BLOCK = 32  # points that a partition compares before it moves any
 
 Vector = tuple[float, float, float]
 Group = tuple[Lanes, Lanes, Lanes]  # a Vector in each lane. The distances below take either
@@ -119,16 +120,41 @@ def _select(tree: Tree, axis: int, first: int, middle: int, end: int, low: float
 
 @helper
 def _partition(tree: Tree, axis: int, first: int, end: int, pivot: float) -> int:
-    """Swaps every time: that costs less than the branch it saves."""
-    points, rows = tree.points, tree.rows
-    cut = np.uint64(first)
-    for i in range(np.uint64(first), np.uint64(end)):
-        below = np.uint64(points[i, axis] < pivot)
-        for column in range(3):
-            points[i, column], points[cut, column] = points[cut, column], points[i, column]
-        rows[i], rows[cut] = rows[cut], rows[i]
+    """Puts the points below the pivot first, and returns where they end. No branch depends on a single point.
+
+    It marks the misplaced points in a block at either end, and swaps them in pairs. In the short stretch that is left
+    it swaps every time, which costs less than the branch it saves.
+    """
+    too_high = too_low = 0  # a bit for each point of the two blocks
+    while end - first >= 2 * BLOCK:
+        too_high = too_high or _below(tree, axis, first, pivot) ^ (2**BLOCK - 1)
+        too_low = too_low or _below(tree, axis, end - BLOCK, pivot)
+        while too_high and too_low:
+            _swap(tree, first + trailing_zeros(too_high), end - BLOCK + trailing_zeros(too_low))
+            too_high, too_low = too_high & (too_high - 1), too_low & (too_low - 1)
+        first, end = first if too_high else first + BLOCK, end if too_low else end - BLOCK
+    cut = first
+    for place in range(first, end):
+        below = tree.points[np.uint64(place), np.uint64(axis)] < pivot
+        _swap(tree, place, cut)
         cut += below
-    return int(np.int64(cut))
+    return cut
+
+
+@helper
+def _below(tree: Tree, axis: int, first: int, pivot: float) -> int:
+    marks = 0
+    for i in range(BLOCK):
+        marks |= (tree.points[np.uint64(first + i), np.uint64(axis)] < pivot) << i
+    return marks
+
+
+@helper
+def _swap(tree: Tree, place: int, other: int) -> None:
+    points, rows, a, b = tree.points, tree.rows, np.uint64(place), np.uint64(other)
+    for axis in range(3):
+        points[a, axis], points[b, axis] = points[b, axis], points[a, axis]
+    rows[a], rows[b] = rows[b], rows[a]
 
 
 @helper
@@ -175,20 +201,14 @@ def nearer_child(boxes: np.ndarray, node: int, point: Vector) -> int:
 
 @helper
 def list_queries(tree: Tree, leaf: int, start: int, stop: int, members: np.ndarray) -> int:
-    """Lists the places of those of a leaf's points whose rows are from `start` to `stop`."""
+    """Lists the places of a leaf's points with rows from `start` to `stop`. The last is repeated, to fill lanes."""
     count = 0
     for place in range(tree.spans[leaf, 0], tree.spans[leaf, 1]):
         members[count] = place
         count += start <= tree.rows[place] < stop
+    for spare in range(count, LEAF_SIZE if count else 0):
+        members[spare] = members[count - 1]
     return count
-
-
-@helper
-def group_of(tree: Tree, members: np.ndarray, first: int, end: int, room: np.ndarray) -> Group:
-    """The listed points from `first`, one a lane. Lanes that are left over repeat the last."""
-    for lane in range(WIDTH):
-        room[0, lane], room[1, lane], room[2, lane] = point_at(tree.points, members[min(first + lane, end - 1)])
-    return load(room, 0), load(room, 1), load(room, 2)
 
 
 @helper
