@@ -71,7 +71,8 @@ describe(const Point* points, const Box* boxes, int count, const u32* places, in
             if (hood.count > MAX_NEIGHBOURS) *crowded = 1;
         } else if (ks[SCALES - 1] > IN_REGISTERS && k > IN_REGISTERS) {
             float guess = found.band(walker, IN_REGISTERS, bound).possible * k / IN_REGISTERS;
-            hood = gather(walker, k, bisect(walker, k, guess, bound, query.active), bound, scale_normals, query.active);
+            Band band = narrow_down(walker, k, guess, bound, query.active);
+            hood = gather(walker, k, band, bound, scale_normals, query.active);
         } else {
             Band band = found.band(walker, k, bound);
             bool covered = found.covers(band);

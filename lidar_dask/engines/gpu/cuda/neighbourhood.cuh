@@ -61,18 +61,24 @@ struct Neighbourhood {
     }
 };
 
+constexpr int LEFT_TO_CHOOSE = 2;  // neighbours in the band; each costs `gather` a walk, and spares `narrow_down` several
+constexpr float LEAST_STEP = 0.2f;  // of the interval, by which a probe keeps away from its ends
+
 // For a k too large for registers: narrows the k-th distance down by counting, from a first guess.
-INLINE Band bisect(const Walker& walker, int k, float guess, float bound, bool active) {
+// Once both ends are counted, it probes where the k-th would be if the points between them were evenly spread.
+INLINE Band narrow_down(const Walker& walker, int k, float guess, float bound, bool active) {
     float least = 0, most = bound;
-    int nearer = 0;  // than `least`
+    int nearer = 0, within = 0;  // the counts at `least` and at `most`
     for (guess = fmaxf(guess, 0.5f); any_lane(active); guess *= 2) {
-        float probe = fminf(guess, (least + most) / 2);
+        float share = within ? fminf(fmaxf((k - 0.5f - nearer) / (within - nearer), LEAST_STEP), 1 - LEAST_STEP) : 0.5f;
+        float probe = fminf(guess, least + (most - least) * share);
         Counter counter({probe, probe}, -1.0, active);
         walker.walk(counter);
         if (active && counter.count < k) least = probe, nearer = counter.count;
-        else if (active) most = probe;
-        // Stop when one neighbour is left to choose, or when the rest are too close to tell apart.
-        if ((nearer == k - 1 && most <= 2 * least) || most - least <= 4 * SLACK * most || most < 1) active = false;
+        else if (active) most = probe, within = counter.count;
+        // Stop when few neighbours are left to choose, or when the rest are too close to tell apart.
+        bool few_left = k - nearer <= LEFT_TO_CHOOSE && most <= 2 * least;
+        if (few_left || most - least <= 4 * SLACK * most || most - least < 1) active = false;
     }
     return walker.band(least, most);
 }
