@@ -1,8 +1,8 @@
-// Finds a neighbourhood and sums its moments, without ever storing the neighbours.
+// Sums the moments of a neighbourhood whose edge is known, without ever storing the neighbours.
 //
-// A first walk finds how far away the k-th neighbour is. A second sums every point that is surely
+// The edge is a radius, or the distance of the k-th neighbour. A walk sums every point that is surely
 // nearer, and takes the rest from the band at that distance in the exact order of the tie rule: one
-// distinct offset a walk, so a third walk is needed only where neighbours tie. All sums are exact.
+// distinct offset a walk, so another walk is needed only where neighbours tie. All sums are exact.
 
 #include "walk.cuh"
 
@@ -61,42 +61,24 @@ struct Neighbourhood {
     }
 };
 
-// Keeps the N smallest distances in order, in registers.
-template <int N> struct Smallest : EntersAll {
-    float distances[N];
-
-    INLINE Smallest(float bound, bool active) {
-        reach = active ? bound : IDLE;
-#pragma unroll
-        for (int i = 0; i < N; i++) distances[i] = bound;
-    }
-
-    INLINE void insert(float distance) {
-#pragma unroll
-        for (int i = N - 1; i > 0; i--) distances[i] = fmaxf(distances[i - 1], fminf(distances[i], distance));
-        distances[0] = fminf(distances[0], distance);
-    }
-
-    INLINE void visit(const Walker& walker, u32 candidates, u32, int, int copies) {
-        if (!candidates) return;
-        for (int copy = min(copies, N); copy; copy--)
-            for (u32 rest = candidates; rest;) insert(walker.distance(pop(rest)));
-        reach = distances[N - 1] > 0 ? distances[N - 1] : IDLE;
-    }
-};
+constexpr int LEFT_TO_CHOOSE = 2;  // neighbours in the band; each costs `gather` a walk, and spares `narrow_down` several
+constexpr float LEAST_STEP = 0.2f;  // of the interval, by which a probe keeps away from its ends
 
 // For a k too large for registers: narrows the k-th distance down by counting, from a first guess.
-INLINE Band bisect(const Walker& walker, int k, float guess, float bound, bool active) {
+// Once both ends are counted, it probes where the k-th would be if the points between them were evenly spread.
+INLINE Band narrow_down(const Walker& walker, int k, float guess, float bound, bool active) {
     float least = 0, most = bound;
-    int nearer = 0;  // than `least`
+    int nearer = 0, within = 0;  // the counts at `least` and at `most`
     for (guess = fmaxf(guess, 0.5f); any_lane(active); guess *= 2) {
-        float probe = fminf(guess, (least + most) / 2);
+        float share = within ? fminf(fmaxf((k - 0.5f - nearer) / (within - nearer), LEAST_STEP), 1 - LEAST_STEP) : 0.5f;
+        float probe = fminf(guess, least + (most - least) * share);
         Counter counter({probe, probe}, -1.0, active);
         walker.walk(counter);
         if (active && counter.count < k) least = probe, nearer = counter.count;
-        else if (active) most = probe;
-        // Stop when one neighbour is left to choose, or when the rest are too close to tell apart.
-        if ((nearer == k - 1 && most <= 2 * least) || most - least <= 4 * SLACK * most || most < 1) active = false;
+        else if (active) most = probe, within = counter.count;
+        // Stop when few neighbours are left to choose, or when the rest are too close to tell apart.
+        bool few_left = k - nearer <= LEFT_TO_CHOOSE && most <= 2 * least;
+        if (few_left || most - least <= 4 * SLACK * most || most - least < 1) active = false;
     }
     return walker.band(least, most);
 }
@@ -114,7 +96,7 @@ struct Gatherer : EntersAll {
         u32 inside = may_fall_short ? 0 : certain;
         for (candidates &= ~inside; candidates;) {
             int slot = pop(candidates);
-            Offset offset = walker.offset(walker.scratch.exact[slot]);
+            Offset offset = walker.offset(walker.staged(slot));
             if (offset.squared > bound) continue;
             if (NEAREST && walker.distance(slot) >= sure) {
                 consider(offset, first + slot, copies);
@@ -132,7 +114,7 @@ struct Gatherer : EntersAll {
     INLINE void add(const Walker& walker, u32 inside, int first, int copies) {
         while (inside) {
             int slot = pop(inside);
-            Point point = walker.scratch.exact[slot], query = walker.query;
+            Point point = walker.staged(slot), query = walker.query;
             hood.add(point.x - query.x, point.y - query.y, point.z - query.z, normals + first + slot, copies);
         }
     }
