@@ -72,6 +72,13 @@ def test_pdal_reads_our_outputs(run, data, tmp_path, name):
         np.testing.assert_array_equal(np.sort(ours[column]), np.sort(theirs[their_name]))
 
 
+def test_the_height_under_pdals_name(run, tile, tmp_path):
+    (output,) = run(tile, features="height_above_ground").outputs
+    ferry = {"type": "filters.ferry", "dimensions": "height_above_ground=>HeightAboveGround"}
+    theirs = pdal(output, tmp_path / "pdal.las", ferry)
+    np.testing.assert_array_equal(theirs["HeightAboveGround"], laspy.read(output)["height_above_ground"])
+
+
 def test_cloudcompare(real_device, tile, tmp_path):
     """It keeps coordinates in float32, so it gets them from a local origin."""
     if not shutil.which("CloudCompare"):
