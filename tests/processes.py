@@ -1,5 +1,6 @@
 """Runs the command line in processes of its own, as users do."""
 
+import json
 import os
 import signal
 import subprocess
@@ -76,6 +77,13 @@ def row_of_tiles(folder, count=6, points=3000):
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.glob("*.laz")}
+
+
+def logged(folder, *names):
+    """The whole lines of a folder's log: all, or those of some events."""
+    path = folder / "_log.jsonl"
+    entries = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
+    return [entry for entry in entries if not names or entry["event"] in names]
 
 
 def meddling(folder, code):

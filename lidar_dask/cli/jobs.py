@@ -1,10 +1,8 @@
-"""submit, status and cancel."""
+"""submit and cancel."""
 
-import json
 import shlex
 import signal
 import textwrap
-from dataclasses import asdict
 from typing import Any
 
 from .. import text
@@ -12,28 +10,28 @@ from ..cluster import scheduler_plugin
 from ..cluster.cluster_file import ClusterFile
 from ..cluster.launch import OwningClient, dashboard_of, open_client
 from ..errors import RequestError
-from ..jobs.job import AttachedJob, DryRun
+from ..jobs.forecast import forecast
+from ..jobs.job import AttachedJob
 from ..jobs.submit import start
 from ..planning.plan import Plan, make_plan
-from ..reporting.report import Report
+from ..reporting import log
+from ..reporting.report import MOST_SHOWN, Report
 from ..spec.settings import Settings
 from .progress import TRY_AGAIN, follow
 
-STATUS_VERSION = 1
+
+def submit(paths: list[str], config: str | None = None, verbose: bool = False, **options: Any) -> int:
+    return run(paths, Settings.of(options, config), verbose)[1]
 
 
-def submit(paths: list[str], config: str | None = None, **options: Any) -> int:
-    return run(paths, Settings.of(options, config))[1]
-
-
-def run(paths: list[str], settings: Settings) -> tuple[Report | None, int]:
+def run(paths: list[str], settings: Settings, verbose: bool = False) -> tuple[Report | None, int]:
     early: list[int] = []  # signals that came before the job could take them
     signal.signal(signal.SIGUSR1, lambda number, frame: early.append(number))
     plan = make_plan(paths, settings)
+    if settings.dry_run:
+        return None, _dry_run(plan, verbose)
     _show_plan(plan)
     job = start(plan)
-    if isinstance(job, DryRun):
-        return None, int(any(tile.error for tile in plan.tiles))
     if settings.cluster and (settings.workers or settings.tiles_in_flight):
         print("Note: workers and tiles_in_flight are those that the cluster was started with.")
     if isinstance(job, AttachedJob) and isinstance(client := job.driver.client, OwningClient):
@@ -41,13 +39,14 @@ def run(paths: list[str], settings: Settings) -> tuple[Report | None, int]:
     elif settings.cluster:
         print(f"Dashboard: {text.printable(ClusterFile.read(settings.cluster).dashboard)}")
     if not isinstance(job, AttachedJob):
-        print(
-            f"Job {job.id} runs on. Follow it with: lidar-dask status --cluster {shlex.quote(settings.cluster or '')}"
-        )
+        folder = text.printable(shlex.quote(plan.folder))
+        print(f"Job {job.id} runs on. Follow it with: lidar-dask status {folder}")
+        if verbose:
+            print(f"Note: a detached job's events are only in its folder's {log.FILE_NAME}.")
         return None, 0
     if early:
         job.cancel()
-    report, status = follow(job.driver)
+    report, status = follow(job.driver, verbose)
     print(report)
     if report.to_dict()["stopped"]:
         more = ", with --resume" if settings.overwrite and not settings.resume else ""
@@ -64,43 +63,27 @@ def _show_plan(plan: Plan) -> None:
         f"{text.counted(len(columns), 'column')}. About {text.size(plan.needed_bytes)} to write in "
         f"{text.printable(plan.folder)} ({text.size(plan.free_bytes)} free)."
     )
-    if not plan.settings.dry_run:
-        return
-    print(textwrap.fill(f"Columns: {', '.join(columns)}", 100, subsequent_indent="  "))
-    for tile in plan.tiles:
-        result = (
-            "context"
-            if tile.context
-            else "has an output, redone only if it is out of date"
-            if tile.existing
-            else text.size(tile.estimate)
-        )
-        result = f"will fail: {tile.error}" if tile.error else f"{tile.points:,} points, {result}"
-        print(text.printable(f"  {tile.name}: {result}"))
 
 
-def status(cluster: str | None, config: str | None, as_json: bool) -> int:
-    cluster = Settings.of({"cluster": cluster}, config).cluster_file()
-    with open_client(cluster) as client:
-        found, dashboard = scheduler_plugin.status(client), ClusterFile.read(cluster).dashboard
-    if as_json:
-        jobs = [job.progress.to_dict() | {"folder": job.folder} for job in found.jobs.values()]
-        workers = list(map(asdict, found.workers))
-        print(
-            json.dumps({"version": STATUS_VERSION, "dashboard": dashboard, "jobs": jobs, "workers": workers}, indent=1)
-        )
-        return 0
-    print(f"Dashboard: {text.printable(dashboard)}")
-    for worker in found.workers:
-        engine = "CPU engine"
-        if gpu := worker.gpu:
-            engine = f"{gpu.name}, {gpu.utilization}% busy, {text.size(gpu.used_bytes)} of {text.size(gpu.pool_bytes)}"
-        print(f"Worker {worker.address}: {engine}, {text.counted(worker.tasks, 'task')}")
-    for job in found.jobs.values():
-        print(f"Job {job.progress.id}: {job.progress}, in {job.folder}")
-    if not found.jobs:
-        print("No jobs.")
-    return 0
+def _dry_run(plan: Plan, verbose: bool) -> int:
+    """Opens with the totals, and lists only the tiles that need attention."""
+    found = forecast(plan)
+    redone = f" ({found.redone:,} of them out of date)" if found.redone else ""
+    print(f"{found.to_do:,} to do{redone}, {found.up_to_date:,} up to date, {len(found.failing):,} failing.")
+    _show_plan(plan)
+    columns = ", ".join(column.name for column in plan.settings.recipe().columns)
+    print(textwrap.fill(f"Columns: {columns}", 100, subsequent_indent="  "))
+    for note in found.notes:
+        print(f"Note: {text.printable(note)}")
+    remarks = {number: " ".join(own) for number, own in found.remarks.items()}
+    for title, words in (("Will fail:", found.failing), ("Note on", remarks)):
+        shown = sorted(words)[: None if verbose else MOST_SHOWN]
+        for number in shown:
+            print(text.printable(f"{title} {plan.tiles[number].name}: {words[number]}"))
+        if len(words) > len(shown):
+            print(f"... and {len(words) - len(shown):,} more, which -v lists")
+    plan.check_space()
+    return int(bool(found.failing))
 
 
 def cancel(cluster: str | None, config: str | None, job: str | None) -> int:

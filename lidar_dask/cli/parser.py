@@ -53,6 +53,7 @@ def build_parser() -> Parser:
     )
     submit.add_argument("paths", nargs="+", metavar="PATH", help="LAS, LAZ or COPC files, folders or patterns")
     add_config(submit)
+    submit.add_argument("-v", "--verbose", action="store_true", help="print every event of the job's log as it happens")
     for title, names in GROUPS.items():
         add_options(submit.add_argument_group(title), names)
 
@@ -74,11 +75,18 @@ def build_parser() -> Parser:
         ("serve.worker", "add this machine's workers to a running cluster"),
     ):
         own = command(target, text)
-        add_options(own, ["cluster", "interface", *WORKER_OPTIONS])
+        if target == "serve.cluster":
+            own.add_argument(
+                "--cluster", metavar="FILE", help="the file to write, with which clients and workers connect"
+            )
+        else:
+            add_options(own, ["cluster"])
+        add_options(own, ["interface", *WORKER_OPTIONS])
         add_options(own, ["dashboard_address"] if target == "serve.cluster" else [])
         add_config(own)
 
-    status = command("jobs.status", "show a running cluster's jobs and workers")
+    status = command("status.status", "show the latest job in an output folder, or a cluster's jobs and workers")
+    status.add_argument("folder", nargs="?", metavar="DIR", help="the output folder of a running, ended or killed job")
     add_options(status, ["cluster"])
     add_config(status)
     status.add_argument("--json", action="store_true", dest="as_json", help="as JSON")

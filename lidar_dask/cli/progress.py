@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as ProgressBar
 
+from .. import text
 from ..jobs.driver import Driver
+from ..reporting.events import Event, JobStopping, TileFailed
 from ..reporting.progress import Progress
 from ..reporting.report import Report
 
@@ -19,9 +21,9 @@ REFRESH_SECONDS, LINE_SECONDS = 0.2, 5
 TRY_AGAIN = 75  # EX_TEMPFAIL: stopped in good order, for a batch system to requeue
 
 
-def follow(driver: Driver) -> tuple[Report, int]:
+def follow(driver: Driver, verbose: bool) -> tuple[Report, int]:
     """Returns the report and the exit status."""
-    received = []
+    received, printed = [], 0
 
     def on_signal(number: int, frame: object) -> None:
         received.append(number)
@@ -35,7 +37,13 @@ def follow(driver: Driver) -> tuple[Report, int]:
     before = [signal.signal(number, on_signal) for number in numbers]
     try:
         with _display() as show:
-            while not driver.result.done():
+            while True:
+                ended, new = driver.result.done(), driver.state.events[printed:]
+                printed += len(new)
+                for event in new:
+                    _print_event(event, verbose)
+                if ended:
+                    break
                 show(driver.state.progress())
                 wait([driver.result], REFRESH_SECONDS)
     finally:
@@ -47,11 +55,18 @@ def follow(driver: Driver) -> tuple[Report, int]:
     return report, 0 if report.ok else 1
 
 
+def _print_event(event: Event, verbose: bool) -> None:
+    if verbose or event.needs_attention:
+        print(time.strftime("%H:%M:%S", time.localtime(event.time)), text.printable(event))
+    if verbose and isinstance(event, TileFailed | JobStopping) and event.traceback:
+        print("\n".join(f"    {text.printable(line)}" for line in event.traceback.splitlines()))
+
+
 @contextmanager
 def _display() -> Iterator[Callable[[Progress], None]]:
     if sys.stdout.isatty():
         with ProgressBar(
-            BarColumn(), TextColumn("{task.description}", markup=False), console=Console(), transient=True
+            BarColumn(), TextColumn("{task.description}", markup=False), console=Console(soft_wrap=True), transient=True
         ) as bar:
             task = bar.add_task("")
 

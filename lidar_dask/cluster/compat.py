@@ -2,13 +2,16 @@
 
 import asyncio
 import pickle
+import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import psutil
 from dask.typing import Key
 from distributed import Client, Future, Nanny, Scheduler, Worker
+from distributed.core import rpc
 from distributed.deploy import Cluster
 from distributed.protocol import to_serialize
 from distributed.utils import get_ip_interface, sync
@@ -66,13 +69,69 @@ def gather_within(client: Client, futures: list[Future], seconds: float) -> list
 @dataclass(frozen=True)
 class WorkerState:
     address: str
+    name: str
+    nanny: str | None  # the address of the process that restarts it, which its successor has too
     threads: int
     tasks: int
-    metrics: dict[str, Any]  # from its last heartbeat
+    metrics: dict[str, Any]  # these three from its last heartbeat
+    heartbeat: float = 0.0  # when it was sent, by the worker's clock
+    executing: dict[Key, float] = field(default_factory=dict)  # the seconds for which each task had run
+
+
+@dataclass(frozen=True)
+class ProcessState:
+    """A worker's process, as its operating system sees it."""
+
+    id: int
+    stopped: bool
+    cpu_seconds: float  # in its own code, not the kernel's
+
+
+def worker_state(scheduler: Scheduler, address: str) -> WorkerState:
+    own = scheduler.workers[address]
+    executing = {task.key: seconds for task, seconds in own.executing.items()}
+    tasks, heartbeat = len(own.processing), own.metrics.get("time", 0.0)
+    return WorkerState(address, str(own.name), own.nanny, own.nthreads, tasks, own.metrics, heartbeat, executing)
 
 
 def worker_states(scheduler: Scheduler) -> list[WorkerState]:
-    return [WorkerState(name, w.nthreads, len(w.processing), w.metrics) for name, w in scheduler.workers.items()]
+    return [worker_state(scheduler, address) for address in scheduler.workers]
+
+
+async def ask_nanny(scheduler: Scheduler, nanny: str, seconds: float) -> ProcessState | None:
+    """How its worker's process is. None if the nanny does not answer, or has no worker now."""
+    try:
+        async with asyncio.timeout(seconds), rpc(nanny, connection_args=scheduler.connection_args) as remote:
+            answer = await remote.run(function=pickle.dumps(_process_of))
+    except OSError:  # timeouts too
+        return None
+    return ProcessState(*answer["result"]) if answer["result"] else None
+
+
+def _process_of(dask_worker: Nanny) -> tuple[int, bool, float] | None:
+    if dask_worker.pid is None:
+        return None
+    try:
+        process = psutil.Process(dask_worker.pid)
+        return process.pid, process.status() == psutil.STATUS_STOPPED, process.cpu_times().user
+    except psutil.NoSuchProcess:
+        return None
+
+
+def vouch_for_worker(scheduler: Scheduler, address: str) -> None:
+    """Dask restarts a worker that has sent no heartbeat for five minutes. This starts those minutes anew."""
+    if address in scheduler.workers:
+        scheduler.workers[address].last_seen = time.time()
+
+
+async def replace_worker(scheduler: Scheduler, address: str) -> None:
+    """Its nanny kills it and starts another. Its tasks run again, as after any death."""
+    await scheduler.restart_workers([address], wait_for_workers=False, on_error="return", stimulus_id="frozen")
+
+
+async def drop_worker(scheduler: Scheduler, address: str) -> None:
+    """Its tasks run elsewhere. Should it wake, it finds itself unknown, and ends."""
+    await scheduler.remove_worker(address, stimulus_id="frozen")
 
 
 def holders_of(scheduler: Scheduler, keys: Sequence[Key]) -> dict[Key, list[str]]:
@@ -149,8 +208,18 @@ def remove_stock_page(path: str) -> None:
     applications.pop(path, None)
 
 
-def add_page(scheduler: Scheduler, name: str, build: Callable[[Any], None]) -> None:
-    """Puts a page first in the dashboard's menu, if there is a dashboard. `build` fills a visitor's Bokeh document."""
+def unlink_worker_dashboard(scheduler: Scheduler, address: str) -> None:
+    """Dask's page Info links to a worker's own dashboard through a proxy, even if the scheduler has none."""
+    rules = scheduler.http_application.wildcard_router.rules
+    if not any("proxy" in rule.matcher.regex.pattern for rule in rules):
+        scheduler.workers[address].services.pop("dashboard", None)
+
+
+def add_page(scheduler: Scheduler, name: str, build: Callable[[Any], None], head: str) -> None:
+    """Puts a page first in the dashboard's menu, if there is a dashboard.
+
+    `build` fills a visitor's Bokeh document, and `head` is HTML for the head of Dask's template.
+    """
     from distributed.dashboard.components.scheduler import BOKEH_THEME, env
     from distributed.dashboard.core import BokehApplication
 
@@ -160,11 +229,12 @@ def add_page(scheduler: Scheduler, name: str, build: Callable[[Any], None]) -> N
     variables = stock._applications["/status"].application.handlers[0]._func.args[1]
     variables["pages"].insert(0, name)
     variables["plots"][:] = [plot for plot in variables["plots"] if f"/{plot['url']}" in stock.app_paths]
+    template = env.from_string('{% extends "simple.html" %}{% block extra_resources %}{{ head | safe }}{% endblock %}')
 
     def serve(scheduler: Scheduler, variables: dict[str, Any], document: Any) -> None:
         build(document)
-        document.template, document.theme = env.get_template("simple.html"), BOKEH_THEME
-        document.template_variables.update(variables)
+        document.template, document.theme = template, BOKEH_THEME
+        document.template_variables.update(variables, head=head)
 
     page = BokehApplication({f"/{name}": serve}, scheduler, variables["prefix"], variables)
     scheduler.http_application.add_application(page)

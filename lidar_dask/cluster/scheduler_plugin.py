@@ -1,4 +1,4 @@
-"""Puts a `Monitor` on the scheduler, and lets drivers, tasks and commands call it."""
+"""Puts a `Monitor` and a `Watchdog` on the scheduler, and lets drivers, tasks and commands call the monitor."""
 
 import time
 from collections.abc import Callable
@@ -9,9 +9,9 @@ from distributed import Client, Scheduler, SchedulerPlugin, Status, Worker
 
 from ..errors import ClusterLostError
 from ..reporting.update import Update
-from . import compat
+from . import compat, watchdog
 from .compat import Key
-from .monitor import ClusterStatus, Monitor, Permission
+from .monitor import ClusterStatus, Monitor, Reply
 
 NAME = "lidar-dask"
 SAMPLE_SECONDS = 0.5
@@ -31,13 +31,24 @@ class MonitorPlugin(SchedulerPlugin):
 
         self.monitor = monitor = Monitor(partial(compat.worker_states, scheduler))
 
-        def begin(job: str, tile: int, keys: list[Key]) -> Holders | None:
-            return compat.holders_of(scheduler, keys) if monitor.begin(job, tile) else None
+        def begin(job: str, tile: int, worker: str, keys: list[Key]) -> Holders | None:
+            return compat.holders_of(scheduler, keys) if monitor.begin(job, tile, worker) else None
 
         for function in (monitor.check_in, monitor.halt, monitor.status, begin):
             compat.offer_on_scheduler(scheduler, f"lidar_dask_{function.__name__}", function)
-        compat.repeat_on_scheduler(scheduler, NAME, monitor.sample_gpus, SAMPLE_SECONDS)
-        compat.add_page(scheduler, dashboard.PAGE, partial(dashboard.build, monitor))
+        compat.repeat_on_scheduler(scheduler, NAME, monitor.sample, SAMPLE_SECONDS)
+        look = watchdog.Watchdog(scheduler, monitor.tell).look
+        compat.repeat_on_scheduler(scheduler, f"{NAME}-watchdog", look, watchdog.ROUND_SECONDS)
+        compat.add_page(scheduler, dashboard.PAGE, partial(dashboard.build, monitor), dashboard.HEAD)
+        for worker in compat.worker_states(scheduler):
+            compat.unlink_worker_dashboard(scheduler, worker.address)
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        compat.unlink_worker_dashboard(scheduler, worker)
+        self.monitor.add_worker(worker, compat.worker_state(scheduler, worker).nanny)
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **cause: Any) -> None:
+        self.monitor.lose_worker(worker)
 
     def remove_client(self, scheduler: Scheduler, client: str) -> None:
         self.monitor.lose_client(client)
@@ -64,13 +75,13 @@ def install(client: Client) -> None:
     patiently(client, partial(client.register_plugin, MonitorPlugin()))
 
 
-def check_in(client: Client, update: Update, alone: bool = False, busy: bool = False) -> Permission:
+def check_in(client: Client, update: Update, alone: bool = False, busy: bool = False) -> Reply:
     return _call(client, "check_in", client.id, update, alone, busy)
 
 
 def begin(worker: Worker, job: str, tile: int, keys: list[Key]) -> Holders | None:
     """A task asks before it begins a tile. Returns the workers that hold the results `keys`, or None to refuse."""
-    return _call(worker, "begin", job, tile, keys)
+    return _call(worker, "begin", job, tile, worker.address, keys)
 
 
 def halt(client: Client, job: str) -> set[int] | None:

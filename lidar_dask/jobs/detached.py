@@ -14,7 +14,7 @@ from ..errors import ClusterError, RequestError
 from ..planning.plan import Plan
 from ..reporting.progress import Progress
 from ..reporting.report import Report
-from ..reporting.state import JobState
+from ..reporting.summary import Summary
 from .driver import Driver
 from .job import Job
 
@@ -73,7 +73,7 @@ class DetachedJob(Job):
             cause = "The cluster no longer knows the job."
         except ClusterError as error:
             cause = str(error)
-        return JobState.of_report(self._load_report(f"{cause[0].upper()}{cause[1:]} ")).progress()
+        return Summary.of_report(self._load_report(f"{cause[0].upper()}{cause[1:]} ")).progress()
 
     def _report(self) -> Report:
         report = self._final_report = self._final_report or self._load_report()

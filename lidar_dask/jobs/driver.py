@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from distributed import Client
 
@@ -15,6 +16,7 @@ from ..errors import ClusterLostError, OutputError
 from ..planning.layout import Layout, lay_out
 from ..planning.location_cache import LocationCache
 from ..planning.plan import Plan
+from ..reporting.log import LogWriter
 from ..reporting.records import Status
 from ..reporting.report import Report, save_report
 from ..reporting.state import JobState, record_of
@@ -46,6 +48,7 @@ class Driver:
             plan.inspect_outputs()  # again, now that no other job can add any
             self._cache = LocationCache(plan)
             self.state = JobState.of_plan(plan)
+            self._log = LogWriter(plan.folder, plan.id, self.state.events)
             on_error.pop_all()
         self.state.notes += [] if self._claim.exclusive else [NO_LOCKS]
         self.result: Future[Report] = Future()
@@ -54,12 +57,15 @@ class Driver:
         self._failed_context: dict[int, Outcome] = {}
         self._at_once = self._alone = self._may_submit = False
         self._checked_in = 0.0
+        self._located = self._to_locate = 0
         self._in_hand: set[int] | None = None
 
     def start(self, connect: Callable[[], Client], close_client: bool) -> None:
         try:
             self.client, self._close_client = connect(), close_client
-        except BaseException:
+        except BaseException as error:
+            self.state.abort("interrupted." if isinstance(error, KeyboardInterrupt) else f"it got no cluster. {error}")
+            self._log.close()
             self._claim.release()
             raise
         threading.Thread(target=self._main, name=f"lidar-dask-job-{self.state.id}", daemon=True).start()
@@ -105,7 +111,7 @@ class Driver:
         self.state.end()
 
     def _close(self) -> Report:
-        """Saves the report, and gives up the folder and the client."""
+        """Ends the log, saves the report, and gives up the folder and the client."""
         with ExitStack() as last:  # its steps run in reverse, each even if the others fail
             if self._close_client and isinstance(self.client, OwningClient):
                 last.callback(self._claim.release)  # once no worker is left to write there
@@ -115,6 +121,8 @@ class Driver:
                     last.callback(self.client.close)
                 last.callback(self._announce_end)
                 last.callback(self._claim.release)  # first, since whoever hears of the end may submit again at once
+            if fault := self._log.close():
+                self.state.notes.append(f"The log could not be written to its end: {fault.strerror}.")
             try:
                 self._cache.save(self._locations, unfinished=self.state.has_pending_tiles)
                 save_report(self.state.report())
@@ -129,7 +137,7 @@ class Driver:
     # The two phases
 
     def _locate(self, submitter: Submitter) -> None:
-        plan, state = self._plan, self.state
+        plan = self._plan
         known: dict[int, Location | None] = {}
         for number, tile in enumerate(plan.tiles):
             if tile.error:
@@ -138,22 +146,24 @@ class Driver:
                 known[number] = self._cache.last_known(tile)
             else:
                 self._locations[number] = None
-        state.to_locate = len(known)
+        self._to_locate = len(known)
+        self.state.count_located(0, len(known))
         for number, outcome in locate_tiles(submitter, plan, known):
-            state.located += 1
+            self._located += 1
             if outcome.error:
                 self._fail_to_locate(number, outcome)
             else:
                 self._add_cost(number, outcome)
                 self._locations[number] = outcome.value
+        self.state.count_located(self._located, self._to_locate)
         if len(known) > TILES_WORTH_CACHING:
             self._cache.save(self._locations, unfinished=True)
 
     def _enrich(self, submitter: Submitter) -> None:
         plan, state = self._plan, self.state
         layout = lay_out(plan, self._locations)
-        state.start_running()
         self._record_layout(layout)
+        state.start_running(layout.kept)
         for number, outcome in enrich_tiles(submitter, plan, layout):
             missing = list(layout.tasks[number].missing)
             for neighbour, cut in outcome.neighbours.items():
@@ -184,8 +194,6 @@ class Driver:
                 self._settle(number, Status.FAILED, outcome)
             else:
                 state.notes.append(f"The context tile {tiles[number].name} was not needed. {outcome.error}")
-        for number, missing in layout.kept.items():
-            state.settle(number, Status.KEPT, missing=missing)
 
     def _fail_to_locate(self, number: int, outcome: Outcome) -> None:
         if self._plan.tiles[number].context and not self._stops_job(number, outcome):
@@ -195,7 +203,7 @@ class Driver:
 
     def _fail(self, number: int, outcome: Outcome) -> None:
         if self._stops_job(number, outcome):
-            self.stop(outcome.error or "")
+            self.state.stop(outcome.error or "", outcome.traceback)
         else:
             self._settle(number, Status.FAILED, outcome)
 
@@ -210,11 +218,10 @@ class Driver:
     def _settle(self, number: int, status: Status, outcome: Outcome, missing: list[str] | None = None) -> None:
         state = self.state
         if number not in state.tiles:
-            state.add_tile(number, record_of(self._plan.tiles[number]))
+            state.add_context_tile(number, record_of(self._plan.tiles[number]))
         record = state.tiles[number]
         if record.status == Status.FAILED:
             return
-        state.settle(number, status, outcome.error, missing)
         self._add_cost(number, outcome)
         record.engine, record.worker = outcome.engine, outcome.worker
         if isinstance(result := outcome.value, TileResult):
@@ -222,8 +229,11 @@ class Driver:
             record.decoder, record.encoder = result.decoder, result.encoder
             if result.footprint:
                 state.place(number, main_box(result.footprint))
+        state.settle(number, status, outcome.error, missing, outcome.traceback)
 
     def _add_cost(self, number: int, outcome: Outcome) -> None:
+        for cause in outcome.retries:
+            self.state.retry(number, cause)
         if number in self.state.tiles:
             self.state.tiles[number].add_cost(outcome.meter)
 
@@ -241,8 +251,14 @@ class Driver:
             self._in_hand = scheduler_plugin.halt(self.client, self.state.id) or set()
         return self._in_hand
 
+    def note_retry(self, number: int, cause: str) -> None:
+        self.state.retry(number, cause)
+
     def _check_in(self, alone: bool = False, busy: bool = False) -> None:
-        permission = scheduler_plugin.check_in(self.client, self.state.take_update(), alone, busy)
-        self._checked_in, self._alone, self._may_submit = time.monotonic(), alone, permission.may_submit
-        if not permission.admits_tiles:
+        self.state.count_located(self._located, self._to_locate)  # here, so that not every tile is an event
+        reply = scheduler_plugin.check_in(self.client, self.state.take_update(), alone, busy)
+        self._checked_in, self._alone, self._may_submit = time.monotonic(), alone, reply.may_submit
+        clock_offset = time.time() - reply.time
+        self.state.hear([replace(event, time=event.time + clock_offset) for event in reply.news], reply.at_work)
+        if not reply.admits_tiles:
             self.stop(CANCELLED)

@@ -12,6 +12,8 @@ OVERHEAD_BYTES = 1000
 class Outcome:
     value: Any = None
     error: str | None = None
+    traceback: str | None = None  # of an error that we did not foresee
+    retries: list[str] = field(default_factory=list)  # why each attempt before the last one failed
     stops_job: bool = False  # every other tile would meet the same error
     not_visible: bool = False  # the worker found no such file
     meter: Meter = field(default_factory=Meter)

@@ -14,8 +14,10 @@ from distributed import Client, Future, KilledWorker
 
 from ..cluster import compat
 from ..cluster.launch import OwningClient
+from ..cluster.monitor import task_key
 from ..cluster.scheduler_plugin import CLUSTER_GONE, patiently
 from ..errors import ClusterLostError
+from ..reporting import log
 from .outcome import Outcome
 
 POLL_SECONDS = 0.25
@@ -26,6 +28,7 @@ KILLED = (
     "It killed its worker, also when run alone; most likely the machine ran out of memory. "
     "Give the job more memory or fewer --workers, or split the tile."
 )
+SUSPECT = "Its worker died, or the task that it shared failed, so it runs alone."
 Outcomes = dict[int, Outcome]  # by tile number
 
 
@@ -37,6 +40,20 @@ class Supervisor(Protocol):
 
     def last_tiles(self) -> set[int] | None:
         """None while the job goes on. Once it is stopped, the tiles in hand, which may finish."""
+
+    def note_retry(self, number: int, cause: str) -> None:
+        """Hears that a tile's task is submitted again."""
+
+
+class TaskFault(Exception):
+    """Carries a task's unforeseen error from its worker as an outcome, since Dask would drop a long traceback."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return str(self.outcome.error)[:200]  # Dask replaces an exception whose text is long
 
 
 @dataclass(frozen=True)
@@ -74,6 +91,7 @@ class Submitter:
                     batch, alone = self._fill(next_task, len(running)), False
                 elif not waits and not running:
                     batch, alone = [suspects.popleft()], True
+                    self._supervisor.note_retry(next(iter(batch[0].calls)), SUSPECT)
                 for task, future in zip(batch, self._submit(batch), strict=True):
                     running[future] = task
                     future.add_done_callback(finished.put)
@@ -102,7 +120,7 @@ class Submitter:
         lazy = []
         for task in batch:
             self._submitted += 1
-            key = (f"{task.kind}-{self._job}0", self._submitted)  # the digit makes Dask group tasks by their kind
+            key = task_key(task.kind, self._job, self._submitted, task.calls)
             lazy.append(delayed(partial(_call, task.calls), name=task.kind, traverse=False)(dask_key_name=key))
         return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
 
@@ -155,19 +173,34 @@ class Submitter:
 
 
 def _call(calls: dict[int, Callable[[], Outcome]]) -> Outcomes:
-    return {number: call() for number, call in calls.items()}
+    try:
+        return {number: call() for number, call in calls.items()}
+    except Exception as error:  # noqa: BLE001  (raised below, where it is not the fault's context and need not pickle)
+        fault = TaskFault(_outcome_of(error))
+    raise fault
 
 
 def _failure(future: Future) -> Outcome | None:
-    """None if its worker died. Anything else that a task raises is a fault of ours, or of the installation."""
+    """None if its worker died."""
     error = future.exception()
     if isinstance(error, KilledWorker):
         return None
+    return error.outcome if isinstance(error, TaskFault) else _outcome_of(error.with_traceback(future.traceback()))
+
+
+def _outcome_of(error: BaseException) -> Outcome:
+    """What a task raises is a fault of ours or of the installation, unless the cluster is gone."""
     if isinstance(error, ClusterLostError):
         return Outcome(error=str(error), stops_job=True)
+    whole = "".join(traceback.format_exception(error))
     if isinstance(error, ImportError):
-        return Outcome(error=f"A worker lacks a package ({error}). Install lidar-dask on every worker.", stops_job=True)
-    where = traceback.extract_tb(future.traceback())[-1:]
+        cause = f"A worker lacks a package ({error}). Install lidar-dask on every worker."
+        return Outcome(error=cause, traceback=whole, stops_job=True)
+    where = traceback.extract_tb(error.__traceback__)[-1:]
     place = f" at {where[0].filename.rpartition('/')[2]}:{where[0].lineno}" if where else ""
     cause = str(error).partition("\n")[0]
-    return Outcome(error=f"Unexpected {type(error).__name__}{place}: {cause}. This is a bug; please report it.")
+    return Outcome(
+        error=f"Unexpected {type(error).__name__}{place}: {cause}. "
+        f"This is a bug; please report it, with its traceback from {log.FILE_NAME}.",
+        traceback=whole,
+    )

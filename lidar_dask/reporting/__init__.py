@@ -1,1 +1,1 @@
-"""A job's state, and the progress and report that are derived from it."""
+"""A job's state, and the log, progress and report that are derived from it."""

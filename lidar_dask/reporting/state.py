@@ -1,9 +1,10 @@
-"""The one owner of a job's state. Progress, updates for the scheduler and the report are all derived from it."""
+"""The one owner of a job's state. Its events, its progress, updates for the scheduler and the report derive from it."""
 
 import json
+import os
+import socket
 import time
-from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -11,10 +12,16 @@ from .. import text
 from .._version import VERSION
 from ..planning.plan import Plan
 from ..planning.tile import PlannedTile
-from .progress import Phase, Progress
+from . import events
+from .events import Event, Step
+from .progress import Progress
 from .records import Status, TileRecord
 from .report import FORMAT_VERSION, Report
-from .update import MAX_ERROR_LENGTH, MAX_MAP_TILES, MapTile, Update
+from .summary import Summary, settling
+from .update import MAX_CAUSE_LENGTH, MAX_MAP_TILES, MapTile, Update
+
+SOFTWARE = f"lidar-dask {VERSION}"
+IDLE_SECONDS = 2  # for which no worker may be seen at a job's tasks before it counts as waiting; heartbeats lag
 
 
 def record_of(tile: PlannedTile) -> TileRecord:
@@ -23,7 +30,7 @@ def record_of(tile: PlannedTile) -> TileRecord:
 
 @dataclass
 class JobState:
-    """The driver's thread changes it. Any thread may call `progress` and `stop`."""
+    """The driver's thread changes it. Any thread may call `progress` and `stop`, and read `events`."""
 
     id: str
     folder: str
@@ -32,19 +39,21 @@ class JobState:
     estimated_bytes: int
     tiles: dict[int, TileRecord]  # by their numbers in the plan; a context tile is here only if it failed
     notes: list[str] = field(default_factory=list)
-    stop_reason: str | None = None
-    traceback: str | None = None  # of the error that ended the driver
-    located: int = 0
-    to_locate: int = 0
-    started: float = field(default_factory=time.time)
-    running_since: float | None = None  # once every tile is located
-    ended: float | None = None
 
     def __post_init__(self) -> None:
-        self._counts: Counter[Status] = Counter()
-        self._points: Counter[Status] = Counter()
-        for record in self.tiles.values():
-            self._count(record, 1)
+        start = events.JobStarted(
+            software=SOFTWARE,
+            host=socket.gethostname(),
+            process=os.getpid(),
+            tiles=len(self.tiles),
+            points=sum(record.points for record in self.tiles.values()),
+            settings=self.settings,
+        )
+        self.events: list[Event] = [start]  # only ever appended to, so each reader keeps its own place in it
+        self._summary = Summary(self.id, start)
+        self._names = {number: record.name for number, record in self.tiles.items()}
+        self._begun_on: dict[int, str] = {}  # the worker that last began to enrich each tile
+        self._seen_at_work: float | None = None
         self._boxes: dict[int, list[float] | None] = {}  # of the tiles on the map
         self._moved: set[int] = set()  # these two since the last update
         self._settled: set[int] = set()
@@ -56,65 +65,58 @@ class JobState:
         tiles = {number: record_of(tile) for number, tile in enumerate(plan.tiles) if not tile.context}
         state = cls(plan.id, plan.folder, settings, [c.name for c in recipe.columns], plan.needed_bytes, tiles)
         state.notes += plan.notes
+        state._names = {number: tile.name for number, tile in enumerate(plan.tiles)}
         state._boxes = {number: plan.tiles[number].claimed_box for number in list(tiles)[:MAX_MAP_TILES]}
         state._moved = set(state._boxes)
         return state
 
-    @classmethod
-    def of_report(cls, report: Report) -> Self:
-        """A job of which only the report is left."""
-        data, tiles = report.to_dict(), map(TileRecord.of_entry, report.tiles)
-        started = datetime.fromisoformat(data["started"]).timestamp()
-        return cls(
-            id=data["job"],
-            folder=data["folder"],
-            settings=data["settings"],
-            columns=data["columns"],
-            estimated_bytes=data["estimated_bytes"],
-            tiles=dict(enumerate(tiles)),
-            notes=data["notes"],
-            stop_reason=data["stopped"],
-            traceback=data.get("traceback"),
-            started=started,
-            running_since=started,
-            ended=started + data["seconds"],
-        )
+    def _emit(self, event: Event) -> None:
+        self._summary.add(event)
+        self.events.append(event)
+
+    # The job as a whole
 
     @property
-    def phase(self) -> Phase:
-        if self.ended is None:
-            return Phase.LOCATING if self.running_since is None else Phase.RUNNING
-        return Phase.STOPPED if self.stop_reason else Phase.FAILED if self._counts[Status.FAILED] else Phase.DONE
+    def stop_reason(self) -> str | None:
+        return self._summary.stop_reason
 
     @property
     def has_pending_tiles(self) -> bool:
-        return self._counts[Status.PENDING] > 0
+        return self._summary.has_pending_tiles
 
-    @property
-    def has_changed(self) -> bool:
-        """Whether a tile has, since the last update."""
-        return bool(self._moved or self._settled)
+    def count_located(self, located: int, to_locate: int) -> None:
+        if self._summary.end is None and (located, to_locate) != (self._summary.located, self._summary.to_locate):
+            self._emit(events.JobLocating(located=located, to_locate=to_locate))
 
-    def stop(self, reason: str) -> None:
+    def start_running(self, kept: dict[int, list[str]]) -> None:
+        """`kept` has the tiles whose outputs stay, each with the neighbours that it lacks a halo from."""
+        whole = [number for number, missing in kept.items() if not missing]
+        for number in whole:
+            self.tiles[number].status = Status.KEPT
+        self._moved.update(whole)
+        self._emit(events.JobRunning(kept=len(whole), kept_points=sum(self.tiles[number].points for number in whole)))
+        for number, missing in kept.items():
+            if missing:
+                self.settle(number, Status.KEPT, missing=missing)
+
+    def stop(self, reason: str, traceback: str | None = None) -> None:
         """The first reason stands."""
-        if self.ended is None:
-            self.stop_reason = self.stop_reason or reason
-
-    def start_running(self) -> None:
-        self.running_since = time.time()
+        if self._summary.end is None and self.stop_reason is None:
+            self._emit(events.JobStopping(reason=reason, traceback=traceback))
 
     def end(self) -> None:
         """A stop that came too late to leave any tile undone is forgotten."""
-        self.stop_reason = self.stop_reason if self.has_pending_tiles else None
-        self.ended = time.time()
+        self._emit(events.JobEnded(stopped=self.stop_reason if self.has_pending_tiles else None))
 
     def abort(self, reason: str, traceback: str | None = None) -> None:
         """Ends the job as stopped, whatever has become of its tiles."""
-        self.stop_reason, self.traceback, self.ended = reason, traceback, time.time()
+        self._emit(events.JobEnded(stopped=reason, traceback=traceback))
 
-    def add_tile(self, number: int, record: TileRecord) -> None:
+    # Its tiles
+
+    def add_context_tile(self, number: int, record: TileRecord) -> None:
+        """Only to settle it as failed."""
         self.tiles[number] = record
-        self._count(record, 1)
 
     def place(self, number: int, box: list[float]) -> None:
         """Corrects where a tile is on the map, once its points have been seen."""
@@ -122,69 +124,99 @@ class JobState:
             self._boxes[number] = box
             self._moved.add(number)
 
-    def settle(self, number: int, status: Status, error: str | None = None, missing: list[str] | None = None) -> None:
+    def retry(self, number: int, cause: str) -> None:
+        self._emit(events.TileRetried(number=number, tile=self._names[number], cause=cause))
+
+    def settle(
+        self,
+        number: int,
+        status: Status,
+        error: str | None = None,
+        missing: list[str] | None = None,
+        traceback: str | None = None,
+    ) -> None:
         """A failure is final. It can follow a success, when a tile has its output but its strips cannot be cut."""
         record = self.tiles[number]
         if record.status == Status.FAILED:
             return
-        self._count(record, -1)
-        record.status, record.error = status, error
-        self._count(record, 1)
+        was, record.status, record.error = record.status, status, error
         if missing:
             record.missing_neighbors = missing
             record.notes.append(
                 f"It lacks a halo from {text.some(missing)}, and has a seam there. "
                 "To mend it, run the job again with a sound copy of that among its tiles or its --context."
             )
+        if status == Status.FAILED and len(self._boxes) < 2 * MAX_MAP_TILES:
+            self._boxes.setdefault(number, None)
+        if status == Status.DONE and record.worker and number in self._begun_on:
+            self._note_worker(number, record.worker)
         self._settled.add(number)
+        self._emit(settling(number, record, was, time.time(), traceback))
 
-    def _count(self, record: TileRecord, sign: int) -> None:
-        self._counts[record.status] += sign
-        self._points[record.status] += 0 if record.context else sign * record.points
+    # What only the scheduler sees
+
+    def hear(self, news: list[Event], at_work: bool) -> None:
+        """`news` is of workers, and of the tiles that they begin. `at_work` says that one is at a task of this job."""
+        summary = self._summary
+        if summary.end is not None:
+            return
+        for event in news:
+            if isinstance(event, events.WorkerEvent):
+                held = [begun.tile for begun in summary.in_hand.values() if begun.worker == event.worker]
+                self._emit(replace(event, tiles=held))
+            elif isinstance(event, events.TileBegun) and event.step == Step.ENRICH:
+                self._note_worker(event.number, event.worker)
+                if self.tiles[event.number].status == Status.PENDING:  # a quick tile's result can overtake the news
+                    self._emit(replace(event, tile=self._names[event.number]))
+            elif isinstance(event, events.TileEvent):
+                self._emit(replace(event, tile=self._names[event.number]))
+        now = time.time()
+        self._seen_at_work = now if at_work else max(self._seen_at_work or now, summary.last_progress)
+        if now - self._seen_at_work > IDLE_SECONDS and summary.waiting_since is None:
+            self._emit(events.JobWaiting(time=self._seen_at_work))
+
+    def _note_worker(self, number: int, worker: str) -> None:
+        """Dask gives a tile that has begun to another worker only when the first is lost."""
+        if self._begun_on.get(number, worker) != worker:
+            self.retry(number, f"Its worker {self._begun_on[number]} was lost.")
+        self._begun_on[number] = worker
+
+    # What is derived from it
 
     def progress(self) -> Progress:
-        now, done, left = self.ended or time.time(), self._points[Status.DONE], self._points[Status.PENDING]
-        rate = done / (now - self.running_since) if done and self.running_since else None
-        return Progress(
-            id=self.id,
-            state=self.phase,
-            tiles=len(self.tiles),
-            done=self._counts[Status.DONE],
-            kept=self._counts[Status.KEPT],
-            failed=self._counts[Status.FAILED],
-            located=self.located,
-            to_locate=self.to_locate,
-            points_done=done,
-            points_left=left,
-            points_per_second=rate,
-            seconds=now - self.started,
-            seconds_left=0.0 if self.ended else rate and left / rate,
-        )
+        return self._summary.progress()
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether a tile has, since the last update."""
+        return bool(self._moved or self._settled)
 
     def take_update(self) -> Update:
         """What the scheduler has yet to hear."""
         redrawn = sorted((self._moved | self._settled) & self._boxes.keys())
-        settled = {number: self.tiles[number] for number in sorted(self._settled) if self.tiles[number].worker}
+        settled = {number: self.tiles[number] for number in sorted(self._settled)}
         self._moved, self._settled = set(), set()
         map_tiles = {number: self._map_tile(number) for number in redrawn}
         return Update(text.printable(self.folder), self.progress(), map_tiles, settled)
 
     def _map_tile(self, number: int) -> MapTile:
-        record = self.tiles[number]
-        error = text.printable(record.error or "")[:MAX_ERROR_LENGTH]
-        return MapTile(text.printable(record.name), self._boxes[number], record.status, error)
+        record, seam = self.tiles[number], number in self._summary.seams
+        cause = f"It lacks a halo from {text.some(record.missing_neighbors)}." if seam else record.error or ""
+        name, cause = text.printable(record.name), text.printable(cause)[:MAX_CAUSE_LENGTH]
+        return MapTile(name, self._boxes[number], record.status, seam, cause)
 
     def report(self) -> Report:
+        summary = self._summary
         return Report(
             {
                 "version": FORMAT_VERSION,
-                "software": f"lidar-dask {VERSION}",
+                "software": SOFTWARE,
                 "job": self.id,
                 "folder": self.folder,
-                "started": datetime.fromtimestamp(self.started, UTC).isoformat(timespec="seconds"),
+                "started": datetime.fromtimestamp(summary.start.time, UTC).isoformat(timespec="seconds"),
                 "seconds": round(self.progress().seconds, 6),
-                "stopped": self.stop_reason,
-                "traceback": self.traceback,
+                "stopped": summary.end and summary.end.stopped,
+                "traceback": summary.end and summary.end.traceback,
                 "settings": self.settings,
                 "columns": self.columns,
                 "estimated_bytes": self.estimated_bytes,

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from .progress import Progress
 from .records import Status, TileRecord
 
-MAX_MAP_TILES = 20_000
-MAX_ERROR_LENGTH = 300
+MAX_MAP_TILES = 20_000  # and as many again of those that fail
+MAX_CAUSE_LENGTH = 1000
 
 
 @dataclass(frozen=True)
 class MapTile:
-    """A tile on the dashboard's map. Its texts are safe to print."""
+    """A tile on the dashboard. Its texts are safe to print."""
 
     name: str
     box: list[float] | None
     status: Status
-    error: str
+    seam: bool
+    cause: str  # of its failure, or of its seam
 
 
 @dataclass(frozen=True)
@@ -26,4 +27,4 @@ class Update:
     folder: str
     progress: Progress
     map_tiles: dict[int, MapTile] = field(default_factory=dict)
-    settled: dict[int, TileRecord] = field(default_factory=dict)  # tiles that a worker has ended
+    settled: dict[int, TileRecord] = field(default_factory=dict)  # but for those that were kept without a task

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ..errors import FileNotVisibleError, RequestError, TileError
 from .atomic import PartialFile, partial_file
-from .lock import FolderLock
-from .store import Claim, FileStatus, InputFile, Store
+from .lock import FolderLock, claimants, probe
+from .store import Claim, FileStatus, InputFile, Life, Store
 
 SETTLING_SECONDS = 5  # a file younger than this could change again without getting a new time
 
@@ -52,7 +52,8 @@ class LocalStore(Store):
             return None
         status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # a link may lead nowhere
         readable = os.path.isfile(path) and os.access(path, os.R_OK)
-        return FileStatus((status.st_dev, status.st_ino), status.st_size, readable)
+        touched = max(status.st_ctime, os.lstat(path).st_ctime)
+        return FileStatus((status.st_dev, status.st_ino), status.st_size, readable, status.st_mtime, touched)
 
     @contextmanager
     def open(self, path: str) -> Iterator[InputFile]:
@@ -74,6 +75,22 @@ class LocalStore(Store):
     def create(self, path: str, job: str | None = None) -> AbstractContextManager[PartialFile]:
         return partial_file(path, job)
 
+    def append_lines(self, path: str, lines: bytes) -> None:
+        """The file is closed each time, which is when NFS shows the lines to other machines."""
+        descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
+        try:
+            size = os.lseek(descriptor, 0, os.SEEK_END)
+            if size and os.pread(descriptor, 1, size - 1) != b"\n":  # a crash tore the last line
+                lines = b"\n" + lines
+            try:
+                while lines:
+                    lines = lines[os.write(descriptor, lines) :]
+            except OSError:
+                os.ftruncate(descriptor, size)
+                raise
+        finally:
+            os.close(descriptor)
+
     def remove(self, path: str) -> None:
         Path(path).unlink(missing_ok=True)
 
@@ -89,3 +106,9 @@ class LocalStore(Store):
 
     def claim(self, folder: str, job: str) -> Claim:
         return FolderLock(Path(folder), job)
+
+    def claimants(self, folder: str) -> list[str]:
+        return claimants(Path(folder))
+
+    def probe_claim(self, folder: str, job: str) -> Life:
+        return probe(Path(folder), job)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from .atomic import PartialFile
 
@@ -13,6 +14,8 @@ class FileStatus:
     identity: Hashable  # the same under every name that the file has
     size: int
     readable: bool  # whether it is a regular file that we may read
+    modified: float = 0.0  # when its content was written, by its own account
+    touched: float = float("inf")  # when it last changed in any way, as by being moved here
 
 
 class InputFile(ABC):
@@ -32,6 +35,14 @@ class InputFile(ABC):
     @abstractmethod
     def has_changed(self) -> bool:
         """Whether the file was written to since it was opened."""
+
+
+class Life(Enum):
+    """What an onlooker can tell of the job behind a claim."""
+
+    ALIVE = auto()  # it gave a sign of life while we looked
+    GONE = auto()
+    SILENT = auto()  # it gave none, and yet may only be suspended
 
 
 class Claim(ABC):
@@ -62,6 +73,10 @@ class Store(ABC):
         """A new file, which gets its name when the block ends without an error and while `job` has its claim."""
 
     @abstractmethod
+    def append_lines(self, path: str, lines: bytes) -> None:
+        """Adds to a file, or makes it, beginning on a line of their own. On an OSError none of them is added."""
+
+    @abstractmethod
     def remove(self, path: str) -> None:
         """Does nothing if there is no such file."""
 
@@ -72,3 +87,11 @@ class Store(ABC):
     @abstractmethod
     def claim(self, folder: str, job: str) -> Claim:
         """Makes the folder if need be. Raises RequestError if another job has it, or it cannot be written."""
+
+    @abstractmethod
+    def claimants(self, folder: str) -> list[str]:
+        """The jobs that have claimed a folder and not released it, dead or alive. The last to show life is first."""
+
+    @abstractmethod
+    def probe_claim(self, folder: str, job: str) -> Life:
+        """From any machine, and without writing. It may wait some seconds for a sign of life."""

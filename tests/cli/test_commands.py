@@ -2,7 +2,9 @@
 
 import os
 import pty
+import re
 import subprocess
+from collections import Counter
 
 import laspy
 import matplotlib.image
@@ -15,6 +17,7 @@ from lidar_dask.machine import devices
 from lidar_dask.spec.features import FEATURES
 
 from ..conftest import ENGINE
+from ..lasfiles import patch
 from ..processes import COMMAND, cli, row_of_tiles
 
 
@@ -52,12 +55,32 @@ def test_a_dry_run(tmp_path, capsys):
     row_of_tiles(tmp_path / "in", 2, 1000)
     assert main(["submit", str(tmp_path / "in"), "--dry-run", "-o", str(tmp_path / "out"), "--k", "10,20"]) == 0
     text = capsys.readouterr().out
-    assert (
-        "2 tiles, 2,000 points, 32 columns. About" in text
-        and "planarity_k10" in text
-        and "t01.laz: 1,000 points" in text
-    )
-    assert not (tmp_path / "out").exists()
+    assert text.startswith("2 to do, 0 up to date, 0 failing.\n2 tiles, 2,000 points, 32 columns. About")
+    assert "planarity_k10" in text and "t01.laz" not in text and not (tmp_path / "out").exists()
+
+
+def test_a_dry_run_foretells_the_job(run, tmp_path, capsys):
+    tiles = row_of_tiles(tmp_path / "in", 12, 300)
+    outputs = run(tiles[:-1]).outputs  # the last tile is new, which outdates its neighbour
+    outputs[0].unlink()  # which outdates none
+    tiles[2].touch()  # nor does this
+    patch(tiles[4], 26, "4s", b"edit")  # which outdates it and both its neighbours
+    tiles[7].write_bytes(tiles[7].read_bytes()[:-100])
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    assert main(["submit", str(tmp_path / "in"), "--dry-run", "-o", str(tmp_path / "out")]) == 1
+    text = capsys.readouterr().out
+    assert text.startswith("6 to do (4 of them out of date), 5 up to date, 1 failing.\n")
+    listed = re.findall(r"^(Will fail|Note on):? (\S+):", text, re.MULTILINE)
+    assert listed == [("Will fail", "t07.laz"), *(("Note on", f"t{number:02}.laz") for number in (4, 6, 8))]
+    assert before == {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    assert Counter(tile["status"] for tile in run(tiles).tiles) == {"done": 6, "kept": 5, "failed": 1}
+
+
+def test_the_help_of_cluster_says_that_it_writes_its_file(capsys):
+    with pytest.raises(SystemExit):
+        main(["cluster", "--help"])
+    text = " ".join(capsys.readouterr().out.split())
+    assert "the file to write" in text and "a running cluster" not in text
 
 
 @pytest.mark.parametrize(
@@ -69,6 +92,8 @@ def test_a_dry_run(tmp_path, capsys):
         (["submit", "a.laz", "--config", "none.yaml"], "cannot read the config file"),
         (["plot", "none.laz"], "no such file"),
         (["cluster"], "--cluster FILE"),
+        (["status"], "output folder, or the cluster's file"),
+        (["status", "nowhere"], "has no _log.jsonl or _report.json"),
     ],
 )
 def test_a_wrong_request_has_status_2(arguments, message, capsys):

@@ -14,7 +14,7 @@ import pytest
 from distributed import Client, LocalCluster, Security
 
 from lidar_dask import ClusterError, Report, connect, start_cluster, submit
-from lidar_dask.reporting.state import JobState
+from lidar_dask.reporting.summary import Summary
 
 from ..processes import SLOWLY, cli, contents, group_of, meddling, row_of_tiles, serving, started, until
 
@@ -85,12 +85,14 @@ def test_detached_jobs_share_a_cluster_and_can_be_cancelled(run, tmp_path):
         assert (
             job.done()
             and job.wait() is report
-            and job.progress().keys() == JobState.of_report(report).progress().to_dict().keys()
+            and job.progress().keys() == Summary.of_report(report).progress().to_dict().keys()
         )
         assert report.ok and contents(tmp_path / "short") == contents(tmp_path / "calm")
 
         long, short = status(cluster.file)["jobs"]
         assert (long["state"], short["state"]) == ("running", "done") and long["points_per_second"] > 0
+        both = json.loads(cli("status", tmp_path / "long", "--cluster", cluster.file, "--json").stdout)
+        assert [(own["id"], own["state"]) for own in both["jobs"]] == [(long["id"], "running")] and both["workers"]
         (tmp_path / "job.yaml").write_text(f"cluster: {cluster.file}\nk: 10\n")
         assert cli("cancel", "--config", tmp_path / "job.yaml").returncode == 0
         until((tmp_path / "long" / "_report.json").exists)

@@ -11,7 +11,7 @@ from lidar_dask.errors import TileError
 from lidar_dask.jobs import driver
 from lidar_dask.tiles import pipeline
 
-from ..processes import SLOWLY, contents, meddling, row_of_tiles, serving, started, until
+from ..processes import SLOWLY, contents, logged, meddling, row_of_tiles, serving, started, until
 
 
 @pytest.mark.parametrize(("detach", "raised"), [(False, ZeroDivisionError), (True, ClusterError)])
@@ -26,7 +26,14 @@ def test_an_exception_in_the_driver(run, client, tmp_path, monkeypatch, detach, 
     assert scheduler_plugin.status(client).jobs[job.id].progress.state == "stopped"
     report = Report.load(tmp_path / "out")
     assert not report.ok and "ZeroDivisionError" in str(report) and "in _enrich" in report.to_dict()["traceback"]
+    assert logged(tmp_path / "out", "job_ended")[0]["traceback"] == report.to_dict()["traceback"]
     assert run(tiles).ok
+
+
+def test_a_job_that_gets_no_cluster_says_so_in_its_log(tmp_path):
+    with pytest.raises(ClusterError):
+        submit(row_of_tiles(tmp_path / "in", 1, 30), tmp_path / "out", cluster=tmp_path / "none.json")
+    assert "no cluster is ready" in logged(tmp_path / "out", "job_ended")[0]["stopped"]
 
 
 def test_a_tile_that_is_done_and_then_fails_to_give_strips(client, tmp_path, monkeypatch):
@@ -60,4 +67,5 @@ def test_a_stalled_scheduler_is_ridden_out(run, tmp_path):
         cluster.send_signal(signal.SIGCONT)
         assert job.wait(120) == 0 and "Traceback" not in job.output(), job.output()
         assert detached.wait(120).ok
+    assert not logged(tmp_path / "out", "worker_frozen", "worker_lost")
     assert contents(tmp_path / "out") == contents(tmp_path / "detached") == contents(tmp_path / "calm")

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from lidar_dask import Report, connect, submit
+from lidar_dask.reporting.folder import FolderStatus
 
-from ..processes import SLOWLY, cli, contents, group_of, meddling, row_of_tiles, serving, started, until
+from ..processes import SLOWLY, cli, contents, group_of, logged, meddling, row_of_tiles, serving, started, until
 
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
 
@@ -22,7 +23,8 @@ def job(run, tmp_path):
 
 
 def assert_tidy(folder, expected):
-    assert contents(folder) == expected and {path.name for path in folder.iterdir()} == {*expected, "_report.json"}
+    assert contents(folder) == expected
+    assert {path.name for path in folder.iterdir()} == {*expected, "_report.json", "_log.jsonl"}
 
 
 def test_a_worker_killed_in_mid_tile(job, tmp_path):
@@ -34,6 +36,10 @@ if (task, name) == ("enrich", "t03.laz") and not (here / "died").exists():
     result = cli(*job[0], env=meddling(tmp_path / "meddle", code))
     assert result.returncode == 0 and (tmp_path / "meddle" / "died").exists(), result.text
     assert_tidy(tmp_path / "out", job[1])
+    lost, back = logged(tmp_path / "out", "worker_lost", "worker_back")
+    assert "t03.laz" in lost["tiles"] and back["replaces"] == lost["worker"] != back["worker"]
+    assert "t03.laz" in [entry["tile"] for entry in logged(tmp_path / "out", "tile_retried")]
+    assert f"Worker {lost['worker']} was lost" in result.text and "Done:" not in result.text
 
 
 @pytest.mark.parametrize("tasks", [("enrich",), ("cut_strips", "enrich"), ("locate",)])
@@ -42,6 +48,7 @@ def test_a_tile_that_always_kills_its_worker(job, tmp_path, tasks):
     report = Report.load(tmp_path / "out")
     assert result.returncode == 1 and "Failed: t03.laz: It killed its worker" in result.text
     assert len(report.failed) == 1 and len(report.outputs) == 7
+    assert any(own["tile"] == "t03.laz" and "alone" in own["cause"] for own in logged(tmp_path / "out", "tile_retried"))
     seamed = {name for name, data in contents(tmp_path / "out").items() if data != job[1][name]}
     assert seamed == (set() if tasks == ("enrich",) else {"t02.laz", "t04.laz"})
     assert seamed == {os.path.basename(tile["input"]) for tile in report.tiles if tile["missing_neighbors"]}
@@ -68,6 +75,7 @@ def test_the_whole_job_killed_at_random_moments(job, tmp_path):
             time.sleep(rng.uniform(0, 0.6))
             os.killpg(process.pid, signal.SIGKILL)
         assert contents(out).items() <= job[1].items()
+    assert FolderStatus.read(str(out)).progress.state == "killed" and len(logged(out, "job_started")) == 3
     assert cli(*job[0]).returncode == 0
     assert_tidy(out, job[1])
 
@@ -90,6 +98,8 @@ def test_ctrl_c(job, tmp_path):
         until(lambda: not group_of(process), 5)
         assert "run the same command again" in process.output() and "Traceback" not in process.output()
     assert len(Report.load(tmp_path / "out").outputs) == 2
+    stopping, ended = logged(tmp_path / "out", "job_stopping", "job_ended")
+    assert stopping["reason"] == ended["stopped"] == "interrupted."
     assert "6 tiles done" in cli(*job[0]).text
     assert_tidy(tmp_path / "out", job[1])
 

@@ -1,13 +1,15 @@
 """A job's claim on its output folder."""
 
 import errno
+import fcntl
 import os
 from pathlib import Path
 
 import pytest
 
 from lidar_dask import RequestError
-from lidar_dask.storage import store_for
+from lidar_dask.storage import lock, store_for
+from lidar_dask.storage.store import Life
 
 
 def claim(folder, job):
@@ -35,3 +37,28 @@ def test_a_full_disk_while_claiming_leaves_the_folder_free(tmp_path, monkeypatch
         claim(tmp_path, "first")
     assert list(tmp_path.iterdir()) == []
     claim(tmp_path, "second").release()
+
+
+@pytest.mark.parametrize("locks", [True, False])
+def test_a_claim_is_alive_until_it_is_released(tmp_path, monkeypatch, locks):
+    def no_locks(*arguments):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    if not locks:
+        monkeypatch.setattr(fcntl, "flock", no_locks)
+    store, own = store_for(str(tmp_path)), claim(tmp_path, "job")
+    assert own.exclusive == locks and store.claimants(str(tmp_path)) == ["job"]
+    assert store.probe_claim(str(tmp_path), "job") == Life.ALIVE
+    own.release()
+    assert store.probe_claim(str(tmp_path), "job") == Life.GONE and store.claimants(str(tmp_path)) == []
+
+
+@pytest.mark.parametrize("clock_ahead", [0, 3600])
+def test_a_fresh_claim_from_another_host_is_not_taken_for_alive(tmp_path, monkeypatch, clock_ahead):
+    """Its process number is one that is alive here, or that is not: neither says anything of that host."""
+    monkeypatch.setattr(lock, "PROBE_SECONDS", 0.4)
+    monkeypatch.setattr(lock, "PULSE_SECONDS", 0.01)
+    (path := tmp_path / ".lidar-dask-job.job").touch()
+    os.utime(path, (path.stat().st_mtime + clock_ahead,) * 2)
+    (tmp_path / lock.LOCK).write_text(f"job job, process {99_999_999 if clock_ahead else os.getpid()} on elsewhere")
+    assert store_for(str(tmp_path)).probe_claim(str(tmp_path), "job") == Life.SILENT

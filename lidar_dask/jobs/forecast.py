@@ -1,0 +1,80 @@
+"""What a job would do with each tile, found without a cluster and without decoding a point."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .. import text
+from ..errors import TileError
+from ..formats.source import read_source
+from ..planning.layout import MAX_CLAIMED_METRES, lay_out
+from ..planning.plan import Plan
+from ..planning.tile import PlannedTile
+from ..storage import store_for
+from ..tiles.location import Location
+
+
+@dataclass(frozen=True)
+class Forecast:
+    to_do: int
+    redone: int  # of those, how many have an output that is out of date
+    up_to_date: int
+    failing: dict[int, str]  # these two by tile number
+    remarks: dict[int, list[str]]
+    notes: list[str]  # on the job as a whole
+
+
+class Recorded(NamedTuple):
+    """What an output's provenance says of an input."""
+
+    location: Location
+    written: float  # when that output was
+
+
+def forecast(plan: Plan) -> Forecast:
+    """Lays the job out as it would be, but from what the outputs record and the headers claim."""
+    failing = {number: tile.error for number, tile in enumerate(plan.tiles) if tile.error}
+    records, locations = _recorded_inputs(plan), dict[int, Location | None]()
+    namesakes = Counter(tile.name for tile in plan.tiles)
+    for number, tile in enumerate(plan.tiles):
+        if number in failing:
+            continue
+        try:
+            locations[number] = _presumed_location(tile, records.get(tile.name), namesakes[tile.name] > 1)
+        except (TileError, OSError) as error:
+            failing[number] = str(error)
+    layout = lay_out(plan, locations)
+    remarks = {number: list(notes) for number, notes in layout.notes.items() if notes and plan.tiles[number].output}
+    for number, missing in ({n: task.missing for n, task in layout.tasks.items()} | layout.kept).items():
+        if missing:
+            remarks.setdefault(number, []).append(f"It will lack a halo from {text.some(missing)}, and have a seam.")
+    redone = sum(plan.tiles[number].existing is not None for number in layout.tasks)
+    return Forecast(len(layout.tasks), redone, len(layout.kept), failing, remarks, plan.notes + layout.job_notes)
+
+
+def _recorded_inputs(plan: Plan) -> dict[str, Recorded]:
+    """By name: from a tile's own output, or else from a neighbour's."""
+    own, others = {}, {}
+    for tile in plan.tiles:
+        if tile.existing and tile.output and (status := store_for(tile.output).stat(tile.output)):
+            made = tile.existing
+            own[tile.name] = Recorded(Location(made.input["digest"], made.footprint), status.modified)
+            for other in made.neighbors:
+                others[other["name"]] = Recorded(Location(other["digest"], [other["box"]]), status.modified)
+    return others | own
+
+
+def _presumed_location(tile: PlannedTile, recorded: Recorded | None, has_namesake: bool) -> Location:
+    """The file is read only if it has been touched since it was recorded, or the record may be of another."""
+    claimed = [tile.claimed_box] if tile.points and tile.claimed_box and _is_sound(tile.claimed_box) else []
+    if recorded is None:
+        return Location(tile.path, claimed)  # its path stands for a digest that no output has
+    status = store_for(tile.path).stat(tile.path)
+    if status is not None and status.touched < recorded.written and not has_namesake:
+        return recorded.location
+    digest = read_source(tile.path).digest
+    return recorded.location if digest == recorded.location.digest else Location(digest, claimed)
+
+
+def _is_sound(box: list[float]) -> bool:
+    return box[0] <= box[2] and box[1] <= box[3] and max(map(abs, box)) < MAX_CLAIMED_METRES
