@@ -110,6 +110,7 @@ def _attempt(settings: Settings, work: Callable[..., Any], *arguments: Any) -> O
             outcome.error = f"Reading or writing failed: {error}. Check the disk, and run the same command again."
             if pause is not None:
                 outcome.meter.notes.append(f"Tried again after an error of the file system ({error.strerror}).")
+                outcome.retries.append(f"Reading or writing failed: {error}.")
                 time.sleep(pause)
                 continue
         except Exception:
