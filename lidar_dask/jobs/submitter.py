@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 from dask import delayed
@@ -67,6 +68,7 @@ class Submitter:
     def __init__(self, client: Client, job: str, supervisor: Supervisor) -> None:
         self._client, self._job, self._supervisor = client, job, supervisor
         self._submitted = self.threads = 0
+        self._held_up: set[compat.Key] = set()  # tasks whose results could not be fetched at first
         self._counted_threads, self._had_workers = 0.0, time.monotonic()
 
     def run(self, next_task: Callable[[], Task | None]) -> Iterator[tuple[str, int, Outcome]]:
@@ -140,16 +142,27 @@ class Submitter:
                 results[future] = _failure(future)
             elif running[future].stays_on_worker:
                 results[future] = dict.fromkeys(running[future].calls, Outcome(future))
-        wanted = [future for future in done if future not in results]
-        try:
-            if wanted:
-                results.update(zip(wanted, compat.gather_within(self._client, wanted, FETCH_SECONDS), strict=True))
-        except (OSError, KilledWorker):  # the scheduler is stalled, or a worker died and Dask makes its results again
-            for future in wanted:
-                future.add_done_callback(finished.put)
+        results |= self._fetch([future for future in done if future not in results], finished)
         for future in results:
             if future.status == "error" or not running[future].stays_on_worker:
                 future.release()
+        return results
+
+    def _fetch(self, wanted: list[Future], finished: "queue.SimpleQueue[Future]") -> dict[Future, Outcomes]:
+        """Those that cannot be had now are put back, and later fetched singly: one frozen worker holds up no other."""
+        fresh = [future for future in wanted if future.key not in self._held_up]
+        groups = deque([fresh] if fresh else [])
+        groups += [[future] for future in wanted if future.key in self._held_up]
+        results: dict[Future, Outcomes] = {}
+        while groups:
+            group = groups.popleft()
+            try:
+                results.update(zip(group, compat.gather_within(self._client, group, FETCH_SECONDS), strict=True))
+            except (OSError, KilledWorker):  # the scheduler or a worker is stalled, or Dask makes a lost result again
+                self._held_up.update(future.key for future in group)
+                for future in chain(*groups, group):
+                    future.add_done_callback(finished.put)
+                break
         return results
 
     def _withdraw(self, running: dict[Future, Task], in_hand: set[int]) -> None:
