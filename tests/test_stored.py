@@ -12,10 +12,11 @@ from lidar_dask import Report
 from lidar_dask.reporting.folder import FolderStatus
 
 STORED = Path(__file__).parent / "stored"
+JOBS = sorted(path for path in STORED.iterdir() if path.name.isdigit())
 
 
 @pytest.mark.parametrize("format", ["laz", "parquet"])
-@pytest.mark.parametrize("stored", sorted(STORED.glob("[0-9]*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", JOBS, ids=lambda path: path.name)
 def test_a_stored_job_opens_and_resumes(run, tmp_path, stored, format):
     folder = shutil.copytree(stored, tmp_path / "survey")
     report = Report.load(folder / format)

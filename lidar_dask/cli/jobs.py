@@ -3,6 +3,7 @@
 import shlex
 import signal
 import textwrap
+from collections import defaultdict
 from typing import Any
 
 from .. import text
@@ -75,13 +76,18 @@ def _dry_run(plan: Plan, verbose: bool) -> int:
     print(textwrap.fill(f"Columns: {columns}", 100, subsequent_indent="  "))
     for note in found.notes:
         print(f"Note: {text.printable(note)}")
-    remarks = {number: " ".join(own) for number, own in found.remarks.items()}
-    for title, words in (("Will fail:", found.failing), ("Note on", remarks)):
-        shown = sorted(words)[: None if verbose else MOST_SHOWN]
-        for number in shown:
-            print(text.printable(f"{title} {plan.tiles[number].name}: {words[number]}"))
-        if len(words) > len(shown):
-            print(f"... and {len(words) - len(shown):,} more, which -v lists")
+    noted = defaultdict(list)
+    for number in sorted(found.remarks):
+        for remark in found.remarks[number]:
+            noted[remark].append(plan.tiles[number].name)
+    for lines in (
+        [f"Will fail: {plan.tiles[number].name}: {error}" for number, error in sorted(found.failing.items())],
+        [f"Note on {', '.join(names) if verbose else text.some(names)}: {remark}" for remark, names in noted.items()],
+    ):
+        for line in lines[: None if verbose else MOST_SHOWN]:
+            print(text.printable(line))
+        if len(lines) > MOST_SHOWN and not verbose:
+            print(f"... and {len(lines) - MOST_SHOWN:,} more, which -v lists")
     plan.check_space()
     return int(bool(found.failing))
 

@@ -70,8 +70,8 @@ def test_a_dry_run_foretells_the_job(run, tmp_path, capsys):
     assert main(["submit", str(tmp_path / "in"), "--dry-run", "-o", str(tmp_path / "out")]) == 1
     text = capsys.readouterr().out
     assert text.startswith("6 to do (4 of them out of date), 5 up to date, 1 failing.\n")
-    listed = re.findall(r"^(Will fail|Note on):? (\S+):", text, re.MULTILINE)
-    assert listed == [("Will fail", "t07.laz"), *(("Note on", f"t{number:02}.laz") for number in (4, 6, 8))]
+    assert "\nWill fail: t07.laz: The" in text and "\nNote on t04.laz: " in text and "Note on t06.laz, t08.laz" in text
+    assert not re.search(r"t0[0129]\.laz", text), "these need no attention"
     assert before == {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
     assert Counter(tile["status"] for tile in run(tiles).tiles) == {"done": 6, "kept": 5, "failed": 1}
 
