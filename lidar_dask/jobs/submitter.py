@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Protocol
 
 from dask import delayed
@@ -14,8 +15,10 @@ from distributed import Client, Future, KilledWorker
 
 from ..cluster import compat
 from ..cluster.launch import OwningClient
+from ..cluster.monitor import task_key
 from ..cluster.scheduler_plugin import CLUSTER_GONE, patiently
 from ..errors import ClusterLostError
+from ..reporting import log
 from .outcome import Outcome
 
 POLL_SECONDS = 0.25
@@ -26,6 +29,7 @@ KILLED = (
     "It killed its worker, also when run alone; most likely the machine ran out of memory. "
     "Give the job more memory or fewer --workers, or split the tile."
 )
+SUSPECT = "Its worker died, or the task that it shared failed, so it runs alone."
 Outcomes = dict[int, Outcome]  # by tile number
 
 
@@ -37,6 +41,20 @@ class Supervisor(Protocol):
 
     def last_tiles(self) -> set[int] | None:
         """None while the job goes on. Once it is stopped, the tiles in hand, which may finish."""
+
+    def note_retry(self, number: int, cause: str) -> None:
+        """Hears that a tile's task is submitted again."""
+
+
+class TaskFault(Exception):
+    """Carries a task's unforeseen error from its worker as an outcome, since Dask would drop a long traceback."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return str(self.outcome.error)[:200]  # Dask replaces an exception whose text is long
 
 
 @dataclass(frozen=True)
@@ -50,6 +68,7 @@ class Submitter:
     def __init__(self, client: Client, job: str, supervisor: Supervisor) -> None:
         self._client, self._job, self._supervisor = client, job, supervisor
         self._submitted = self.threads = 0
+        self._held_up: set[compat.Key] = set()  # tasks whose results could not be fetched at first
         self._counted_threads, self._had_workers = 0.0, time.monotonic()
 
     def run(self, next_task: Callable[[], Task | None]) -> Iterator[tuple[str, int, Outcome]]:
@@ -74,6 +93,7 @@ class Submitter:
                     batch, alone = self._fill(next_task, len(running)), False
                 elif not waits and not running:
                     batch, alone = [suspects.popleft()], True
+                    self._supervisor.note_retry(next(iter(batch[0].calls)), SUSPECT)
                 for task, future in zip(batch, self._submit(batch), strict=True):
                     running[future] = task
                     future.add_done_callback(finished.put)
@@ -102,7 +122,7 @@ class Submitter:
         lazy = []
         for task in batch:
             self._submitted += 1
-            key = (f"{task.kind}-{self._job}0", self._submitted)  # the digit makes Dask group tasks by their kind
+            key = task_key(task.kind, self._job, self._submitted, task.calls)
             lazy.append(delayed(partial(_call, task.calls), name=task.kind, traverse=False)(dask_key_name=key))
         return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
 
@@ -122,16 +142,27 @@ class Submitter:
                 results[future] = _failure(future)
             elif running[future].stays_on_worker:
                 results[future] = dict.fromkeys(running[future].calls, Outcome(future))
-        wanted = [future for future in done if future not in results]
-        try:
-            if wanted:
-                results.update(zip(wanted, compat.gather_within(self._client, wanted, FETCH_SECONDS), strict=True))
-        except (OSError, KilledWorker):  # the scheduler is stalled, or a worker died and Dask makes its results again
-            for future in wanted:
-                future.add_done_callback(finished.put)
+        results |= self._fetch([future for future in done if future not in results], finished)
         for future in results:
             if future.status == "error" or not running[future].stays_on_worker:
                 future.release()
+        return results
+
+    def _fetch(self, wanted: list[Future], finished: "queue.SimpleQueue[Future]") -> dict[Future, Outcomes]:
+        """Those that cannot be had now are put back, and later fetched singly: one frozen worker holds up no other."""
+        fresh = [future for future in wanted if future.key not in self._held_up]
+        groups = deque([fresh] if fresh else [])
+        groups += [[future] for future in wanted if future.key in self._held_up]
+        results: dict[Future, Outcomes] = {}
+        while groups:
+            group = groups.popleft()
+            try:
+                results.update(zip(group, compat.gather_within(self._client, group, FETCH_SECONDS), strict=True))
+            except (OSError, KilledWorker):  # the scheduler or a worker is stalled, or Dask makes a lost result again
+                self._held_up.update(future.key for future in group)
+                for future in chain(*groups, group):
+                    future.add_done_callback(finished.put)
+                break
         return results
 
     def _withdraw(self, running: dict[Future, Task], in_hand: set[int]) -> None:
@@ -155,19 +186,34 @@ class Submitter:
 
 
 def _call(calls: dict[int, Callable[[], Outcome]]) -> Outcomes:
-    return {number: call() for number, call in calls.items()}
+    try:
+        return {number: call() for number, call in calls.items()}
+    except Exception as error:  # noqa: BLE001  (raised below, where it is not the fault's context and need not pickle)
+        fault = TaskFault(_outcome_of(error))
+    raise fault
 
 
 def _failure(future: Future) -> Outcome | None:
-    """None if its worker died. Anything else that a task raises is a fault of ours, or of the installation."""
+    """None if its worker died."""
     error = future.exception()
     if isinstance(error, KilledWorker):
         return None
+    return error.outcome if isinstance(error, TaskFault) else _outcome_of(error.with_traceback(future.traceback()))
+
+
+def _outcome_of(error: BaseException) -> Outcome:
+    """What a task raises is a fault of ours or of the installation, unless the cluster is gone."""
     if isinstance(error, ClusterLostError):
         return Outcome(error=str(error), stops_job=True)
+    whole = "".join(traceback.format_exception(error))
     if isinstance(error, ImportError):
-        return Outcome(error=f"A worker lacks a package ({error}). Install lidar-dask on every worker.", stops_job=True)
-    where = traceback.extract_tb(future.traceback())[-1:]
+        cause = f"A worker lacks a package ({error}). Install lidar-dask on every worker."
+        return Outcome(error=cause, traceback=whole, stops_job=True)
+    where = traceback.extract_tb(error.__traceback__)[-1:]
     place = f" at {where[0].filename.rpartition('/')[2]}:{where[0].lineno}" if where else ""
     cause = str(error).partition("\n")[0]
-    return Outcome(error=f"Unexpected {type(error).__name__}{place}: {cause}. This is a bug; please report it.")
+    return Outcome(
+        error=f"Unexpected {type(error).__name__}{place}: {cause}. "
+        f"This is a bug; please report it, with its traceback from {log.FILE_NAME}.",
+        traceback=whole,
+    )

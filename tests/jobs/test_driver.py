@@ -1,17 +1,18 @@
 """However a job ends, its state ends with it, and it leaves a report."""
 
 import signal
+import threading
 import time
 
 import pytest
 
 from lidar_dask import ClusterError, Report, connect, submit
-from lidar_dask.cluster import scheduler_plugin
+from lidar_dask.cluster import compat, scheduler_plugin
 from lidar_dask.errors import TileError
 from lidar_dask.jobs import driver
 from lidar_dask.tiles import pipeline
 
-from ..processes import SLOWLY, contents, meddling, row_of_tiles, serving, started, until
+from ..processes import SLOWLY, contents, logged, meddling, row_of_tiles, serving, started, until
 
 
 @pytest.mark.parametrize(("detach", "raised"), [(False, ZeroDivisionError), (True, ClusterError)])
@@ -26,7 +27,14 @@ def test_an_exception_in_the_driver(run, client, tmp_path, monkeypatch, detach, 
     assert scheduler_plugin.status(client).jobs[job.id].progress.state == "stopped"
     report = Report.load(tmp_path / "out")
     assert not report.ok and "ZeroDivisionError" in str(report) and "in _enrich" in report.to_dict()["traceback"]
+    assert logged(tmp_path / "out", "job_ended")[0]["traceback"] == report.to_dict()["traceback"]
     assert run(tiles).ok
+
+
+def test_a_job_that_gets_no_cluster_says_so_in_its_log(tmp_path):
+    with pytest.raises(ClusterError):
+        submit(row_of_tiles(tmp_path / "in", 1, 30), tmp_path / "out", cluster=tmp_path / "none.json")
+    assert "no cluster is ready" in logged(tmp_path / "out", "job_ended")[0]["stopped"]
 
 
 def test_a_tile_that_is_done_and_then_fails_to_give_strips(client, tmp_path, monkeypatch):
@@ -42,6 +50,25 @@ def test_a_tile_that_is_done_and_then_fails_to_give_strips(client, tmp_path, mon
     job = submit(tiles, tmp_path / "out", client=client, device="cpu")
     assert [tile["status"] for tile in job.wait(60).tiles] == ["failed", "done"]
     assert job.progress()["points_done"] == scheduler_plugin.status(client).jobs[job.id].progress.points_done == 30
+
+
+def test_a_result_on_a_frozen_worker_holds_up_no_other(client, tmp_path, monkeypatch):
+    stuck, thawed = [], threading.Event()
+
+    def gather_within(client, futures, seconds, real=compat.gather_within):
+        stuck.append(futures[0].key)
+        if stuck[0] in [future.key for future in futures] and not thawed.is_set():
+            time.sleep(0.05)
+            raise TimeoutError
+        return real(client, futures, seconds)
+
+    monkeypatch.setattr(compat, "gather_within", gather_within)
+    job = submit(row_of_tiles(tmp_path / "in", 12, 30), tmp_path / "out", client=client, device="cpu", halo=False)
+    try:
+        until(lambda: job.progress()["done"] == 11)
+    finally:
+        thawed.set()
+    assert job.wait(60).ok
 
 
 def test_a_stalled_scheduler_is_ridden_out(run, tmp_path):
@@ -60,4 +87,5 @@ def test_a_stalled_scheduler_is_ridden_out(run, tmp_path):
         cluster.send_signal(signal.SIGCONT)
         assert job.wait(120) == 0 and "Traceback" not in job.output(), job.output()
         assert detached.wait(120).ok
+    assert not logged(tmp_path / "out", "worker_frozen", "worker_lost")
     assert contents(tmp_path / "out") == contents(tmp_path / "detached") == contents(tmp_path / "calm")

@@ -229,7 +229,7 @@ def test_a_full_disk_stops_the_job_at_once(run, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "pwritev", full)
     report = run(tiles)
     assert not report.ok and not report.failed and str(report).count("Stopped: The disk of") == 1
-    assert len(calls) < 15 and list((tmp_path / "out").iterdir()) == []
+    assert len(calls) < 15 and [path.name for path in (tmp_path / "out").iterdir()] == ["_log.jsonl"]
 
 
 def test_a_job_that_will_not_fit_does_not_start(run, tiles, tmp_path, monkeypatch):
