@@ -1,6 +1,6 @@
 """What releases have written still opens. `stored/` has a folder for each format version, which never changes.
 
-Those named by a number hold a whole job, and `log-N` a log.
+Those named by a number hold a whole job, and `log-N` a log. planning/test_corrections.py reads `1-wrong`.
 """
 
 import shutil

@@ -11,8 +11,8 @@ from ..cluster import scheduler_plugin
 from ..cluster.cluster_file import ClusterFile
 from ..cluster.launch import OwningClient, dashboard_of, open_client
 from ..errors import RequestError
-from ..jobs.forecast import forecast
-from ..jobs.job import AttachedJob
+from ..jobs.forecast import Forecast
+from ..jobs.job import AttachedJob, DryRun
 from ..jobs.submit import start
 from ..planning.plan import Plan, make_plan
 from ..reporting import log
@@ -29,10 +29,12 @@ def run(paths: list[str], settings: Settings, verbose: bool = False) -> tuple[Re
     early: list[int] = []  # signals that came before the job could take them
     signal.signal(signal.SIGUSR1, lambda number, frame: early.append(number))
     plan = make_plan(paths, settings)
-    if settings.dry_run:
-        return None, _dry_run(plan, verbose)
-    _show_plan(plan)
+    if not settings.dry_run:
+        _show_plan(plan)
     job = start(plan)
+    if isinstance(job, DryRun):
+        _show_forecast(plan, job.forecast, verbose)
+        return None, int(bool(job.forecast.failing))
     if settings.cluster and (settings.workers or settings.tiles_in_flight):
         print("Note: workers and tiles_in_flight are those that the cluster was started with.")
     if isinstance(job, AttachedJob) and isinstance(client := job.driver.client, OwningClient):
@@ -66,9 +68,8 @@ def _show_plan(plan: Plan) -> None:
     )
 
 
-def _dry_run(plan: Plan, verbose: bool) -> int:
+def _show_forecast(plan: Plan, found: Forecast, verbose: bool) -> None:
     """Opens with the totals, and lists only the tiles that need attention."""
-    found = forecast(plan)
     redone = f" ({found.redone:,} of them out of date)" if found.redone else ""
     print(f"{found.to_do:,} to do{redone}, {found.up_to_date:,} up to date, {len(found.failing):,} failing.")
     _show_plan(plan)
@@ -82,14 +83,12 @@ def _dry_run(plan: Plan, verbose: bool) -> int:
             noted[remark].append(plan.tiles[number].name)
     for lines in (
         [f"Will fail: {plan.tiles[number].name}: {error}" for number, error in sorted(found.failing.items())],
-        [f"Note on {', '.join(names) if verbose else text.some(names)}: {remark}" for remark, names in noted.items()],
+        [f"Note on {', '.join(names) if verbose else text.tiles(names)}: {remark}" for remark, names in noted.items()],
     ):
         for line in lines[: None if verbose else MOST_SHOWN]:
             print(text.printable(line))
         if len(lines) > MOST_SHOWN and not verbose:
             print(f"... and {len(lines) - MOST_SHOWN:,} more, which -v lists")
-    plan.check_space()
-    return int(bool(found.failing))
 
 
 def cancel(cluster: str | None, config: str | None, job: str | None) -> int:

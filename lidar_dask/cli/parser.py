@@ -1,11 +1,10 @@
 """The commands and their arguments."""
 
 import argparse
-import difflib
 from typing import Any, NoReturn
 
 from .._version import VERSION
-from ..text import printable
+from ..text import printable, suggestion
 from .options import GROUPS, WORKER_OPTIONS, add_options
 
 SUITES = ("arrays", "files", "variants", "memory", "scale", "simulation")
@@ -19,8 +18,7 @@ class Parser(argparse.ArgumentParser):
         namespace, unknown = super().parse_known_args(*arguments, **options)
         flags = [word.partition("=")[0] for word in unknown if word.startswith("-")]
         if flags:
-            nearest = difflib.get_close_matches(flags[0], self._option_string_actions, 1, 0)[0]
-            self.error(f"there is no option {flags[0]}. The nearest is {nearest}")
+            self.error(f"there is no option {flags[0]}{suggestion(flags[0], self._option_string_actions)}")
         if unknown and isinstance(getattr(namespace, "paths", None), list):  # paths on both sides of a flag
             namespace.paths, unknown = namespace.paths + unknown, []
         return namespace, unknown

@@ -9,10 +9,12 @@ from functools import partial
 from typing import Any
 
 import psutil
+import pynvml
 from dask.typing import Key
 from distributed import Client, Future, Nanny, Scheduler, Worker
 from distributed.core import rpc
 from distributed.deploy import Cluster
+from distributed.diagnostics import nvml
 from distributed.protocol import to_serialize
 from distributed.utils import get_ip_interface, sync
 from tornado.ioloop import IOLoop, PeriodicCallback
@@ -172,6 +174,16 @@ def interface_address(interface: str) -> str:
     return get_ip_interface(interface)
 
 
+def stop_watching_unreadable_gpu() -> None:
+    """Every Dask server polls the first visible GPU, and does not start if NVML refuses, as it does for a MIG card."""
+    try:
+        if nvml.device_get_count():
+            nvml.one_time()
+            nvml.real_time()
+    except (pynvml.NVMLError, ValueError):  # also a name that is not text, and a CUDA_VISIBLE_DEVICES of "none"
+        nvml.NVML_STATE = nvml.NVMLState.DISABLED_CONFIG
+
+
 def keep_slow_nannies(cluster: Any) -> None:
     """A local cluster would close a nanny for good if its worker is still restarting 15 s after a death."""
     cluster._update_worker_status = partial(Cluster._update_worker_status, cluster)
@@ -179,13 +191,16 @@ def keep_slow_nannies(cluster: Any) -> None:
 
 async def stop_at_once(nannies: list[Nanny]) -> None:
     """Dask would wait for running tasks. An unfinished tile leaves only a hidden file, which the job removes."""
-    for nanny in nannies:
+
+    async def stop(nanny: Nanny) -> None:
         process = nanny.process and nanny.process.process
         closing = asyncio.ensure_future(nanny.close(reason="cluster-closed"))
         await asyncio.wait([closing], timeout=GENTLE_STOP_SECONDS)
         if process and process.is_alive():
             await process.kill()
         await closing
+
+    await asyncio.gather(*map(stop, nannies))
 
 
 def close_at_once(cluster: Any) -> None:
@@ -199,6 +214,16 @@ def close_at_once(cluster: Any) -> None:
 def dashboard_socket(cluster: Any) -> tuple[str, int]:
     """Where the dashboard listens. Dask's own link names the scheduler's interface, which need not be the same."""
     return next(iter(cluster.scheduler.http_server._sockets.values())).getsockname()[:2]
+
+
+def add_dashboard(cluster: Any) -> None:
+    """To a local cluster whose scheduler was started with `dashboard=False`."""
+    from distributed.dashboard.scheduler import connect
+
+    async def add() -> None:
+        connect(cluster.scheduler.http_application, cluster.scheduler.http_server, cluster.scheduler)
+
+    cluster.sync(add)
 
 
 def remove_stock_page(path: str) -> None:

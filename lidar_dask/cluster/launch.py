@@ -17,7 +17,7 @@ from distributed import Client
 
 from ..errors import ClusterError, RequestError
 from ..spec.settings import Settings
-from . import compat, compat_start, local, scheduler_plugin, workers
+from . import compat, local, scheduler_plugin, workers
 from .cluster_file import ClusterFile
 from .sizing import WorkerSpec
 from .workers import LOOPBACK
@@ -86,7 +86,7 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
 def _starting() -> Iterator[None]:
     """Puts a failure to start into words, and restores the variables that Dask sets in this process."""
     before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
-    compat_start.stop_watching_unreadable_gpu()
+    compat.stop_watching_unreadable_gpu()
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", r"Port \d+ is already in use")  # the address in use is shown
@@ -205,4 +205,4 @@ async def join(settings: Settings, path: str, ready: Callable[[WorkerSpec], None
         ends = [asyncio.ensure_future(stop.wait()), asyncio.gather(*(nanny.finished() for nanny in nannies))]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
     finally:
-        await asyncio.gather(*(compat.stop_at_once([nanny]) for nanny in nannies))
+        await compat.stop_at_once(nannies)

@@ -11,7 +11,7 @@ import dask
 from distributed import LocalCluster, Nanny, Security
 
 from ..machine import host
-from . import compat, compat_start
+from . import compat
 from .sizing import WorkerSpec
 from .workers import nanny_for
 
@@ -26,7 +26,7 @@ def starting(machine: WorkerSpec, address: str, dashboard_address: str) -> Itera
         compat.keep_slow_nannies(cluster)
         cluster.sync(cluster.spawn_workers, machine, address)
         compat.remove_stock_page("/hardware")  # it would let any visitor start benchmarks on the workers
-        compat_start.add_dashboard(cluster)  # only now, since Bokeh takes as long to import as Dask does
+        compat.add_dashboard(cluster)  # only now, since Bokeh takes as long to import as Dask does
         yield cluster
         cluster.sync(lambda: cluster.joined)
     except BaseException:

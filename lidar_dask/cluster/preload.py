@@ -14,7 +14,7 @@ from typing import Any
 from distributed import Worker
 
 from ..errors import ClusterError
-from . import compat_start
+from . import compat
 from .sizing import Share
 
 GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
@@ -37,7 +37,7 @@ class PreparedWorker(Worker):
         gc.enable()
         sys.setswitchinterval(GIL_SECONDS)
         sys.unraisablehook = _unless_cuda
-        compat_start.stop_watching_unreadable_gpu()
+        compat.stop_watching_unreadable_gpu()
         super().__init__(**options)
         atexit.register(os._exit, 0)  # once the worker has closed, nobody need wait while Python frees every object
 

@@ -21,7 +21,7 @@ from ..reporting.records import Status
 from ..reporting.report import Report, save_report
 from ..reporting.state import JobState, record_of
 from ..storage import store_for
-from ..tiles.footprints import main_box
+from ..tiles.footprints import Footprint, main_box
 from ..tiles.location import Location
 from ..tiles.task import TileResult
 from .outcome import Outcome
@@ -31,6 +31,7 @@ from .tasks import CANCELLED
 
 CHECK_IN_SECONDS = 1.0  # at the latest; also whenever a tile has changed
 TILES_WORTH_CACHING = 100  # with more, their locations are saved before the job goes on, in case it is killed
+NEIGHBOUR_FAILED = "A neighbour failed while its strips were cut. Mend it, and run the job again."
 NO_LOCKS = "The output folder's file system has no locks, so a second job there would not be refused."
 
 
@@ -170,6 +171,7 @@ class Driver:
             for neighbour, cut in outcome.neighbours.items():
                 if cut.error:
                     missing.append(plan.tiles[neighbour].name)
+                    state.tiles[number].notes.append(NEIGHBOUR_FAILED)
                     self._fail(neighbour, cut)
                 else:
                     self._add_cost(neighbour, cut)
@@ -185,8 +187,7 @@ class Driver:
     def _record_layout(self, layout: Layout) -> None:
         tiles, state = self._plan.tiles, self.state
         for number, location in layout.locations.items():
-            if location.footprint:
-                state.place(number, main_box(location.footprint))
+            self._place(number, location.footprint)
         for number in layout.notes.keys() & state.tiles.keys():
             state.tiles[number].notes += layout.notes[number]
         state.notes += layout.job_notes
@@ -195,6 +196,12 @@ class Driver:
                 self._settle(number, Status.FAILED, outcome)
             else:
                 state.notes.append(f"The context tile {tiles[number].name} was not needed. {outcome.error}")
+
+    def _place(self, number: int, footprint: Footprint) -> None:
+        """Its points have now shown where a tile lies, which its header only claimed."""
+        if footprint and number in self.state.tiles:
+            self.state.place(number, main_box(footprint))
+            self.state.tiles[number].frame = self._plan.tiles[number].crs.summary(main_box(footprint))
 
     def _fail_to_locate(self, number: int, outcome: Outcome) -> None:
         if self._plan.tiles[number].context and not self._stops_job(number, outcome):
@@ -228,8 +235,8 @@ class Driver:
         if isinstance(result := outcome.value, TileResult):
             record.halo_points, record.output_bytes = result.halo_points, result.output_bytes
             record.decoder, record.encoder = result.decoder, result.encoder
-            if result.footprint:
-                state.place(number, main_box(result.footprint))
+            record.withheld_points, record.noise_points = result.withheld_points, result.noise_points
+            self._place(number, result.footprint)
         state.settle(number, status, outcome.error, missing, outcome.traceback)
 
     def _add_cost(self, number: int, outcome: Outcome) -> None:

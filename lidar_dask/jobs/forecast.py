@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .. import text
 from ..errors import TileError
 from ..formats.source import read_source
 from ..planning.layout import lay_out
@@ -46,10 +45,6 @@ def forecast(plan: Plan) -> Forecast:
             failing[number] = str(error)
     layout = lay_out(plan, locations, LocationCache(plan).digests)
     remarks = {number: list(notes) for number, notes in layout.notes.items() if notes and plan.tiles[number].output}
-    lacking = {number: [other.name for other in task.missing] for number, task in layout.tasks.items()}
-    for number, missing in (lacking | layout.kept).items():
-        if missing:
-            remarks.setdefault(number, []).append(f"It will lack a halo from {text.some(missing)}, and have a seam.")
     redone = sum(plan.tiles[number].existing is not None for number in layout.tasks)
     return Forecast(len(layout.tasks), redone, len(layout.kept), failing, remarks, plan.notes + layout.job_notes)
 

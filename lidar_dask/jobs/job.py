@@ -13,6 +13,7 @@ from ..reporting.records import Status
 from ..reporting.report import Report
 from ..reporting.state import JobState
 from .driver import Driver
+from .forecast import forecast
 from .tasks import CANCELLED
 
 REFRESH_SECONDS = 0.25
@@ -110,9 +111,11 @@ class DryRun(Job):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan.id)
-        self._state = JobState.of_plan(plan)
-        for number in self._state.tiles:
-            if error := plan.tiles[number].error:
+        self.forecast, self._state = forecast(plan), JobState.of_plan(plan)
+        self._state.notes = self.forecast.notes
+        for number, record in self._state.tiles.items():
+            record.notes += self.forecast.remarks.get(number, [])
+            if error := self.forecast.failing.get(number):
                 self._state.settle(number, Status.FAILED, error)
         self._state.abort("this was a dry run, and nothing was written.")
 

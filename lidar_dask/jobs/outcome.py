@@ -24,4 +24,6 @@ class Outcome:
     def __sizeof__(self) -> int:
         """For Dask, which counts it in a worker's memory."""
         parts = self.value.values() if isinstance(self.value, dict) else [self.value]
-        return OVERHEAD_BYTES + sum(getattr(part, "nbytes", 0) for part in parts)
+        return OVERHEAD_BYTES + sum(
+            {id(part): getattr(part, "nbytes", 0) for part in parts}.values()
+        )  # some are shared

@@ -35,6 +35,8 @@ class TileRecord:
     encoder: str | None = None
     halo_points: int | None = None
     output_bytes: int | None = None
+    withheld_points: int | None = None
+    noise_points: int | None = None
     missing_neighbors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by stage

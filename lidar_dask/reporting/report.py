@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .. import text
 from ..errors import RequestError
 from ..machine.metrics import STAGES
+from ..spec.recipe import NOISE_CLASSES
 from ..storage import store_for
 
 if TYPE_CHECKING:
@@ -97,6 +98,7 @@ class Report:
             [f"Note: {note}" for note in data["notes"]]
             + [f"Note on {text.tiles(names)}: {note}" for note, names in notes.items()]
         )
+        lines += self._seam_lines() + self._noise_lines()
         lines += _shortened([f"Failed: {os.path.basename(tile['input'])}: {tile['error']}" for tile in self.failed])
         points, seconds = sum(tile["points"] for tile in done), data["seconds"]
         summary = f"{text.counted(len(done), 'tile')} done"
@@ -107,8 +109,27 @@ class Report:
         for status, words in (("kept", "already up to date"), ("failed", "failed"), ("pending", "not started")):
             summary += f", {count:,} {words}" if (count := len(self._having(status))) else ""
         lines += [f"Stopped: {data['stopped']}"] if data["stopped"] else []
-        where = "" if data["settings"]["dry_run"] else f" Outputs and {FILE_NAME} are in {data['folder']}"
+        where = "" if data["settings"]["dry_run"] else f" Outputs are in {data['folder']}"
         return [text.printable(line) for line in [*lines, f"{summary}.{where}"]]
+
+    def _seam_lines(self) -> list[str]:
+        seamed = [tile for tile in self._having("done", "kept") if tile["missing_neighbors"]]
+        missing = sorted({name for tile in seamed for name in tile["missing_neighbors"]})
+        return [f"Note on {_names(seamed)}: It lacks a halo from {text.some(missing)}, and has a seam."] * bool(seamed)
+
+    def _noise_lines(self) -> list[str]:
+        lines = []
+        for key, what, option in (
+            ("withheld_points", "withheld", "--ignore-withheld"),
+            ("noise_points", "in a noise class", f"--ignore-classes {','.join(map(str, NOISE_CLASSES))}"),
+        ):
+            if tiles := [tile for tile in self.tiles if tile.get(key)]:
+                count = text.counted(sum(tile[key] for tile in tiles), "point")
+                lines.append(
+                    f"Note on {_names(tiles)}: {count} {what} took part like any other, and may spoil heights. "
+                    f"To leave them out, give {option} --overwrite."
+                )
+        return lines
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
@@ -123,6 +144,10 @@ class Report:
             .to_html(max_rows=MOST_SHOWN, index=False, float_format="%.3f", na_rep="")
         )
         return "".join(f"<p>{html.escape(line)}</p>" for line in self._lines()) + table
+
+
+def _names(tiles: list[dict[str, Any]]) -> str:
+    return text.tiles([os.path.basename(tile["input"]) for tile in tiles])
 
 
 def save_report(report: Report) -> None:

@@ -142,10 +142,6 @@ class JobState:
         was, record.status, record.error = record.status, status, error
         if missing:
             record.missing_neighbors = missing
-            record.notes.append(
-                f"It lacks a halo from {text.some(missing)}, and has a seam there. "
-                "To mend it, run the job again with a sound copy of that among its tiles or its --context."
-            )
         if status == Status.FAILED and len(self._boxes) < 2 * MAX_MAP_TILES:
             self._boxes.setdefault(number, None)
         if status == Status.DONE and record.worker and number in self._begun_on:

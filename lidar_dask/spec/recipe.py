@@ -17,7 +17,11 @@ MAX_DIMENSIONS = 341  # 192-byte descriptors in one VLR
 # Bits of the one-byte tag that each point carries beside its coordinates.
 GROUND = 1
 IGNORED = 2
+NOISE = 4  # these two are only counted
+WITHHELD = 8
 CHANNEL_SHIFT = 4
+
+NOISE_CLASSES = (7, 18, 65, 66)  # low and high noise; IGN's artefacts and virtual points
 
 
 @dataclass(frozen=True)

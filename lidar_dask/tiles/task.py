@@ -60,3 +60,5 @@ class TileResult:
     decoder: str
     encoder: str
     footprint: Footprint
+    withheld_points: int | None = None  # these two count those that are not ignored, if a feature needs heights
+    noise_points: int | None = None
