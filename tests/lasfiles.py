@@ -109,17 +109,23 @@ def assert_new_layers_equal_lazrs(output, columns=16):
         assert layers_of(ours, length, layers)[-4 * columns :] == layers_of(theirs, length, layers)[-4 * columns :]
 
 
-def rechunk(path, counts, variable=True):
-    """Rewrites a LAZ file with chunks of these sizes."""
+def lazrs_chunk(records, point_format):
+    extra = records.shape[1] - laspy.PointFormat(point_format).size
+    usual = bytes(lazrs.LazVlr.new_for_compression(point_format, extra).record_data())
+    data = lazrs.compress_points(
+        lazrs.LazVlr(usual[:12] + struct.pack("<I", 1 << 30) + usual[16:]), records.tobytes(), False
+    )
+    return bytes(data[8 : struct.unpack_from("<q", data)[0]])
+
+
+def rechunk(path, counts, variable=True, cut=0):
+    """Rewrites a LAZ file with chunks of these sizes. The last one loses `cut` bytes."""
     raw = Raw(path)
     (old,) = raw.payloads(b"laszip encoded", 22204)
     new = old[:12] + struct.pack("<I", 0xFFFFFFFF if variable else counts[0]) + old[16:]
-    records, vlr, chunks = raw.records(), lazrs.LazVlr(new), []
-    for part in np.split(records, np.cumsum(counts)[:-1]):
-        data = lazrs.compress_points(
-            lazrs.LazVlr(old[:12] + struct.pack("<I", 1 << 30) + old[16:]), part.tobytes(), False
-        )
-        chunks.append(data[8 : struct.unpack_from("<q", data)[0]] if len(part) else b"")
+    vlr, parts = lazrs.LazVlr(new), np.split(raw.records(), np.cumsum(counts)[:-1])
+    chunks = [lazrs_chunk(part, raw.format & 63) if len(part) else b"" for part in parts]
+    chunks[-1] = chunks[-1][: len(chunks[-1]) - cut]
     table = io.BytesIO()
     lazrs.write_chunk_table(table, list(zip(counts, map(len, chunks), strict=True)), vlr)
     end = struct.pack("<q", raw.start + 8 + sum(map(len, chunks)))

@@ -28,6 +28,12 @@ DOWNLOAD_BYTES_PER_COLUMN = 8  # one batch's columns being laid out, and the las
 TABLE_BYTES_PER_NEIGHBOUR = 8  # the caller's row numbers, and their 32-bit copy
 ENCODER_MODEL_ROWS = 800  # a chunk's encoder models take as much memory as this many rows
 
+# Bytes for each row of a batch whose records the engine writes anew.
+CODER_MODEL_BYTES = 32  # its share of the chunks' models, and of the spare room in their streams
+PACKING_COPIES = 2  # of its new record: this batch's, and the last one's on its way to the host
+COMPRESSING_COPIES = 5  # the same, with room for the encoder's worst case (2) and the joined streams (1)
+COLUMN_COPIES = 2  # of its old record, as columns: coordinates and single bits take more room there
+
 SMALLEST_BATCH = 100_000  # rows; a cloud that leaves room for fewer is cut into pieces instead
 
 # Decoding.
@@ -39,7 +45,7 @@ PARTS_HELD = 3  # while decoding in parts: the one in use, the next, and as much
 
 # The host.
 HOST_SHARE = 4  # the calls in flight may keep one part in this many of its memory for records or results
-HOST_BATCH_BYTES = 1 << 28  # features that a sink on the host takes at once
+HOST_BATCH_BYTES = 1 << 28  # new records that a sink on the host takes at once
 DOWNLOAD_BATCH_BYTES = 1 << 27  # small enough for a download to overlap the next batch
 MOST_DOWNLOADS = 8  # beyond this, more batches overlap no better
 
@@ -115,14 +121,23 @@ def decoding_rows(session: Session, source: Source) -> int:
     return max(1, rows if session.splits else min(rows, session.batch_limit))
 
 
+def rewriting_bytes(source: Source, new_length: int, format: str) -> int:
+    """What the engine needs for each row of a batch, to write its record anew with this length."""
+    old_length = source.header.record_length
+    reading = 2 * old_length + CODER_MODEL_BYTES  # compressed and plain
+    if format == "parquet":
+        return reading + COLUMN_COPIES * old_length + new_length
+    return reading + (COMPRESSING_COPIES if format == "laz" else PACKING_COPIES) * new_length
+
+
 def host_share(tiles_in_flight: int | None) -> int:
     """Bytes of host memory that one call may keep for its records, or for its results."""
     return host.memory() // HOST_SHARE // (tiles_in_flight or 1)
 
 
-def host_batch_rows(columns: int) -> int:
+def host_batch_rows(record_length: int) -> int:
     """The most rows that a sink on the host takes at once."""
-    return HOST_BATCH_BYTES // (VALUE_BYTES * columns)
+    return HOST_BATCH_BYTES // record_length
 
 
 def download_batch_rows(points: int, columns: int) -> int:

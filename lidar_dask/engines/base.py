@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import RequestError
+from ..formats.records import Field
 from ..formats.source import Source
 from ..machine.metrics import Meter
 from ..spec.features import MAX_NEIGHBOURS
@@ -146,6 +147,31 @@ class Session(ABC):
         """Copies each column of `rows` into an array of float32 or float16."""
 
 
+class RecordCodec(ABC):
+    """Works on whole point records, for outputs that cannot be spliced.
+
+    Records are bytes of shape (points, record length), and stay where this codec keeps them. Features are the engine's.
+    """
+
+    name: str  # where it runs, for the report: "gpu" or "host"
+
+    @abstractmethod
+    def read(self, session: Session, source: Source, chunks: slice) -> Array:
+        """The records of some chunks."""
+
+    @abstractmethod
+    def pack(self, session: Session, records: Array, kept: np.ndarray, features: Array) -> Array:
+        """New records: the bytes of the old ones that `kept` lists, followed by the features."""
+
+    @abstractmethod
+    def compress(self, session: Session, records: Array, point_format: int) -> tuple[list[int], Array]:
+        """LAZ chunks of CHUNK_POINTS: their sizes, and their bytes end to end."""
+
+    @abstractmethod
+    def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:
+        """An array on the host for each of the records' fields, and then for each feature."""
+
+
 class Codec(ABC):
     """Turns a file's bytes into points, and features into compressed bytes."""
 
@@ -158,6 +184,14 @@ class Codec(ABC):
     @abstractmethod
     def decode(self, session: Session, source: Source, chunks: slice, recipe: Recipe, xy_only: bool = False) -> Points:
         """The points of some chunks, on the session's engine. With `xy_only`, Z and the tags are meaningless."""
+
+    @abstractmethod
+    def ready_to_copy(self, source: Source, room: int) -> Source:
+        """The file, about to be decoded and then written out. It may keep `room` bytes of host memory for that."""
+
+    @abstractmethod
+    def record_codec(self, source: Source) -> RecordCodec:
+        """What works on this file's whole records."""
 
     @abstractmethod
     def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:

@@ -1,11 +1,53 @@
 """The codec that runs on the host. It reads every file, for either engine."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..formats.records import read_points
+from ..formats.records import Field, check_count, compress, read_points, read_records, with_records
 from ..formats.source import Source
+from ..machine import host
 from ..spec.recipe import Recipe
-from .base import Array, Codec, Points, Session
+from .base import Array, Codec, Points, RecordCodec, Session
+
+PACKED_ROWS = 1 << 14  # for a thread at a time, so that they stay in its cache
+
+
+class HostRecords(RecordCodec):
+    name = "host"
+
+    def read(self, session: Session, source: Source, chunks: slice) -> np.ndarray:
+        with session.meter.stage("decode"):
+            return read_records(source, chunks)
+
+    def pack(self, session: Session, records: np.ndarray, kept: np.ndarray, features: Array) -> np.ndarray:
+        runs = np.split(kept, np.flatnonzero(np.diff(kept) > 1) + 1)
+        parts = [*(records[:, run[0] : run[-1] + 1] for run in runs), session.to_host(features).view(np.uint8)]
+        packed = np.empty((len(records), sum(part.shape[1] for part in parts)), np.uint8)
+
+        def pack(rows: slice) -> None:
+            at = 0
+            for part in parts:
+                width = part.shape[1]
+                packed[rows, at : at + width].view(f"V{width}")[:] = part[rows].view(f"V{width}")
+                at += width
+
+        with session.meter.stage("encode"):
+            host.parallel(pack, host.slices(len(records), PACKED_ROWS))
+        return packed
+
+    def compress(self, session: Session, records: np.ndarray, point_format: int) -> tuple[list[int], np.ndarray]:
+        with session.meter.stage("encode"):
+            data, sizes = compress(records, point_format)
+        return sizes, np.frombuffer(data, np.uint8)
+
+    def columns(
+        self, session: Session, records: np.ndarray, fields: Sequence[Field], features: Array
+    ) -> list[np.ndarray]:
+        values = session.to_host(features)
+        with session.meter.stage("encode"):
+            own = host.parallel(lambda field: field.values(records), fields)
+            return own + host.parallel(np.ascontiguousarray, values.T)
 
 
 class HostCodec(Codec):
@@ -18,6 +60,13 @@ class HostCodec(Codec):
         with session.meter.stage("decode"):
             xyz, tags = read_points(source, chunks, recipe, xy_only)
         return Points(session.upload(xyz), session.upload(tags))
+
+    def ready_to_copy(self, source: Source, room: int) -> Source:
+        check_count(source)
+        return with_records(source, room)
+
+    def record_codec(self, source: Source) -> RecordCodec:
+        return HostRecords()
 
     def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
         from .layer_encoder import encode_layers  # numba is slow to import, and the GPU engine has its own encoder

@@ -1,29 +1,55 @@
-"""Parquet outputs: coordinates, each point's own fields, and the features."""
+"""Parquet outputs: coordinates, each point's own fields, and the features.
+
+Each row group is encoded on a core of its own, and they are written in order.
+"""
 
 import base64
 import json
-from typing import Any, BinaryIO
+import threading
+from collections import deque
+from concurrent.futures import Future, wait
+from functools import cache
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..machine import host
 from ..machine.metrics import Meter
+from ..storage.atomic import PartialFile
+from . import parquet_footer
 from .crs import Crs
 from .extra_bytes import Schema
 from .fields import column_values, own_fields
 from .provenance import PARQUET_KEY, Provenance
+from .records import standard_fields
 from .source import Source
 
 ROW_GROUP = 1_000_000
+DICTIONARY_COLUMNS = ("x", "y", "z", "intensity")  # their values recur, but not in runs
 MAX_RECORD_BYTES = 1 << 23  # readers refuse a large footer, in which Arrow stores the metadata twice
+
+
+class Part(NamedTuple):
+    """Some rows of a row group."""
+
+    columns: list[np.ndarray]  # the writer's standard fields, then the features
+    records: np.ndarray | None  # if it needs them, for the extra dimensions
+
+
+@cache
+def _encoding_turns() -> threading.Semaphore:
+    """Bounds the row groups that all of a process's tiles hold in memory."""
+    return threading.Semaphore(host.cores())
 
 
 class ParquetWriter:
     def __init__(
-        self, file: BinaryIO, source: Source, schema: Schema, crs: Crs, provenance: Provenance, meter: Meter
+        self, file: PartialFile, source: Source, schema: Schema, crs: Crs, provenance: Provenance, meter: Meter
     ) -> None:
-        self._header, self._schema, self._meter = source.header, schema, meter
+        self._file, self._header, self._schema, self._meter = file, source.header, schema, meter
         header, self._fields = source.header, provenance.fields
         types = [*provenance.fields, *([column.name, "float32"] for column in schema.columns)]
         tail = header.data_end if header.compressed else source.chunks.offsets[-1]
@@ -40,29 +66,78 @@ class ParquetWriter:
                 )
         metadata = {PARQUET_KEY: provenance.text(), "crs": crs.wkt or "", "las": json.dumps(las)}
         self._table = pa.schema([(name, pa.from_numpy_dtype(np.dtype(kind))) for name, kind in types], metadata)
-        floats = [name for name, kind in types if kind.startswith("float")]
-        self._writer = pq.ParquetWriter(
-            file,
-            self._table,
-            compression="zstd",
-            use_dictionary=[name for name, _ in types if name not in floats],
-            use_byte_stream_split=floats,
-        )
+        self._options = _encodings(self._table)
 
-    def add(self, records: np.ndarray, rows: np.ndarray) -> None:
-        with self._meter.stage("encode"):
-            values = column_values(own_fields(self._header, self._schema, records), self._fields)
-            values |= {column.name: rows[:, place] for place, column in enumerate(self._schema.columns)}
-            arrays = [
-                pa.array(values[f.name].astype(f.type.to_pandas_dtype()))
-                if f.name in values
-                else pa.nulls(len(rows), f.type)
-                for f in self._table
-            ]
+        own, standard = own_fields(header, schema), standard_fields(header)
+        written = [name for name in own if column_values({name: own[name]}, self._fields)]
+        self._names = [name for name in written if name in standard]
+        self.standard_fields = [standard[name] for name in self._names]
+        self.needs_records = len(written) > len(self._names)
+
+        self._parts: list[Part] = []  # of the next row group
+        self._added, self._end = 0, file.write(0, [parquet_footer.MAGIC])
+        self._encoding: deque[Future[tuple[memoryview, parquet_footer.Struct]]] = deque()
+        self._groups: list[parquet_footer.Struct] = []
+
+    def parts(self, count: int) -> list[slice]:
+        """The next rows, cut where row groups end. Those do not depend on how the rows arrive."""
+        cuts = [0, *range(ROW_GROUP - self._added % ROW_GROUP, count, ROW_GROUP), count]
+        return [slice(*ends) for ends in pairwise(cuts)]
+
+    def add(self, part: Part) -> None:
+        self._parts.append(part)
+        self._added += len(part.columns[-1])
+        if self._added % ROW_GROUP and self._added < self._header.count:
+            return
+        parts, self._parts = self._parts, []
+        _encoding_turns().acquire()
+        self._encoding.append(host.threads().submit(self._encode, parts))
+        self._encoding[-1].add_done_callback(lambda _: _encoding_turns().release())
+        while self._encoding and (self._encoding[0].done() or len(self._encoding) > host.cores()):
+            self._write_next()
+
+    def finish(self) -> None:
+        while self._encoding:
+            self._write_next()
         with self._meter.stage("write"):
-            self._writer.write_table(pa.Table.from_arrays(arrays, schema=self._table), ROW_GROUP)
+            _, footer = self._as_file(self._table.empty_table())
+            self._file.write(self._end, [parquet_footer.ending(footer, self._groups)])
 
     def close(self) -> None:
-        """Needed after an error too, or Arrow would write to a closed file later."""
+        """Even after an error, nothing is still running on return."""
+        wait([future for future in self._encoding if not future.cancel()])
+
+    def _encode(self, parts: list[Part]) -> tuple[memoryview, parquet_footer.Struct]:
+        with self._meter.stage("encode"):
+            return self._as_file(pa.concat_tables(map(self._as_table, parts)).combine_chunks())
+
+    def _as_table(self, part: Part) -> pa.Table:
+        own = {} if part.records is None else own_fields(self._header, self._schema, part.records)
+        values = column_values(own | dict(zip(self._names, part.columns, strict=False)), self._fields)
+        features = part.columns[len(self._names) :]
+        values |= {column.name: own for column, own in zip(self._schema.columns, features, strict=True)}
+        arrays = [
+            pa.array(values[field.name].astype(field.type.to_pandas_dtype(), copy=False))
+            if field.name in values
+            else pa.nulls(len(part.columns[-1]), field.type)
+            for field in self._table
+        ]
+        return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())
+
+    def _as_file(self, table: pa.Table) -> tuple[memoryview, parquet_footer.Struct]:
+        stream = pa.BufferOutputStream()
+        pq.write_table(table, stream, ROW_GROUP, write_page_index=False, **self._options)
+        return parquet_footer.split(memoryview(stream.getvalue()).cast("B"))
+
+    def _write_next(self) -> None:
+        pages, footer = self._encoding.popleft().result()
         with self._meter.stage("write"):
-            self._writer.close()
+            self._groups += parquet_footer.moved_groups(footer, self._end)
+            self._end = self._file.write(self._end, [pages])
+
+
+def _encodings(table: pa.Schema) -> dict[str, Any]:
+    """docs/performance.md has the measurements behind these choices."""
+    listed = [name for name in table.names if name in DICTIONARY_COLUMNS]
+    floats = [field.name for field in table if pa.types.is_floating(field.type) and field.name not in listed]
+    return {"compression": "zstd", "use_dictionary": listed, "use_byte_stream_split": floats}

@@ -6,8 +6,9 @@ Both hold the GIL, so each call gets about one chunk a core.
 import io
 import os
 import struct
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+import laspy
 import laszip
 import lazrs
 import numpy as np
@@ -16,11 +17,51 @@ from ..errors import TileError, damaged
 from ..machine import host
 from ..spec.recipe import CHANNEL_SHIFT, IGNORED, Recipe
 from . import laz
-from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Record, read_header
+from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Header, Record, read_header
 from .source import Source
 
 SPARE_BYTES = 32
 LAYERED_WAVEFORMS = (9, 10)  # lazrs alters their wave packets where the scanner channel varies
+
+
+@dataclass(frozen=True)
+class Field:
+    """Where a standard field lies in a record."""
+
+    start: int
+    stored: np.dtype
+    mask: int = 0xFF  # of a field within one byte
+    scale: float = 0.0  # with a scale, it becomes a float64
+    offset: float = 0.0
+
+    @property
+    def shift(self) -> int:
+        return (self.mask & -self.mask).bit_length() - 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float64) if self.scale else self.stored
+
+    def values(self, records: np.ndarray) -> np.ndarray:
+        stored = records[:, self.start : self.start + self.stored.itemsize].view(self.stored)[:, 0]
+        if self.scale:
+            return stored * self.scale + self.offset
+        return stored.copy() if self.mask == 0xFF else (stored & self.mask) >> self.shift
+
+
+def standard_fields(header: Header) -> dict[str, Field]:
+    """By the names that they have as columns."""
+    layout, composed = laspy.PointFormat(header.point_format).dtype(), laspy.point.dims.COMPOSED_FIELDS
+    fields = {}
+    for name, (stored, start) in layout.fields.items():
+        if name in ("X", "Y", "Z"):
+            axis = "XYZ".index(name)
+            fields[name.lower()] = Field(start, stored, scale=header.scale[axis], offset=header.offset[axis])
+        elif parts := composed[header.point_format].get(name):
+            fields |= {part.name: Field(start, stored, part.mask) for part in parts}
+        else:
+            fields[name] = Field(start, stored)
+    return fields
 
 
 def points_per_call() -> int:

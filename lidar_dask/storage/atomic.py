@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from ..errors import OutputError
 
@@ -37,11 +37,6 @@ class PartialFile:
 
     def clear(self) -> None:
         os.ftruncate(self._descriptor, 0)
-        os.lseek(self._descriptor, 0, os.SEEK_SET)
-
-    def stream(self) -> BinaryIO:
-        """For a library that writes the file from start to end."""
-        return open(self._descriptor, "wb", closefd=False)
 
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size

@@ -9,12 +9,12 @@ from functools import partial
 import numpy as np
 
 from ..compute import memory
-from ..engines.base import Session
+from ..engines.base import Array, RecordCodec, Session
+from ..formats import laz
 from ..formats.container import Container
 from ..formats.extra_bytes import Schema
-from ..formats.parquet import ROW_GROUP, ParquetWriter
+from ..formats.parquet import ParquetWriter, Part
 from ..formats.provenance import Provenance
-from ..formats.records import points_per_call, read_records
 from ..formats.repack import Repacker
 from ..formats.splice import Splicer
 from ..machine import host
@@ -34,7 +34,7 @@ class Sink(ABC):
 
     @abstractmethod
     def encode(self, batch: Batch) -> Callable[[], None]:
-        """Does the engine's part of the work on a batch, and returns the host's part, which writes it."""
+        """Does the work on a batch that fills the engine, and returns the rest, which writes it."""
 
 
 @dataclass(frozen=True)
@@ -50,34 +50,42 @@ class Output:
         return self.format == "laz" and self.tile.source.can_splice
 
     @property
+    def record_codec(self) -> RecordCodec:
+        return self.tile.codec.record_codec(self.tile.source)
+
+    @property
     def row_bytes(self) -> int:
         """The engine's memory that the sink needs for each row of a batch."""
-        return memory.SPLICING_BYTES_PER_COLUMN * len(self.schema.columns) if self.is_spliced else 0
+        if self.is_spliced:
+            return memory.SPLICING_BYTES_PER_COLUMN * len(self.schema.columns)
+        if self.record_codec.name == "host":
+            return 0
+        return memory.rewriting_bytes(self.tile.source, self.schema.record_length, self.format)
 
     def encoder(self, engine: str) -> str:
         """For the report."""
-        return f"{engine} splice" if self.is_spliced else "host"
+        if self.is_spliced:
+            return f"{engine} splice"
+        return "host" if self.format == "parquet" else self.record_codec.name
 
     @contextmanager
     def sink(self, session: Session, file: PartialFile, provenance: Provenance) -> Iterator[Sink]:
         """The file is complete when the block ends."""
         source, meter = self.tile.source, session.meter
         file.clear()  # of an attempt that ran out of memory
-        writer: Splicer | Repacker | ParquetWriter
         if self.format == "parquet":
-            with (
-                file.stream() as stream,
-                closing(ParquetWriter(stream, source, self.schema, self.tile.crs, provenance, meter)) as writer,
-            ):
-                yield RecordSink(session, self, writer)
+            with closing(ParquetWriter(file, source, self.schema, self.tile.crs, provenance, meter)) as parquet:
+                yield ParquetSink(session, self, parquet)
+                parquet.finish()
             return
         container = Container(file, source, self.schema, self.format == "laz", provenance)
+        writer: Splicer | Repacker
         if self.is_spliced:
             writer = Splicer(container, source, self.schema)
             yield SplicingSink(session, self.tile, writer)
         else:
-            writer = Repacker(container, source.header.point_format, self.schema, self.format == "laz", meter)
-            yield RecordSink(session, self, writer)
+            writer = Repacker(container, source.header.count, self.schema)
+            yield RepackingSink(session, self, writer)
         session.wait()
         with meter.stage("write"):
             writer.finish()
@@ -109,32 +117,75 @@ class SplicingSink(Sink):
 
 
 class RecordSink(Sink):
-    """The host decodes the input's records, and writes them again with their features."""
+    """The input's records are decoded whole, batch by batch, and written again with their features."""
 
-    def __init__(self, session: Session, output: Output, writer: Repacker | ParquetWriter) -> None:
-        self._session, self._source, self._writer = session, output.tile.source, writer
-        self._most_rows = memory.host_batch_rows(len(output.schema.columns))
-        # The runs do not depend on the engine's memory, so neither do a Parquet file's row groups.
-        chunks = self._source.chunks
-        self._runs = {chunks.rows(run).stop: run for run in chunks.batches(2 * ROW_GROUP)}  # by the row they end at
-        self._waiting: list[np.ndarray] = []
+    def __init__(self, session: Session, output: Output) -> None:
+        self._session, self._source, self._codec = session, output.tile.source, output.record_codec
+        self._most_rows = len(output.tile)
+        if self._codec.name == "host":
+            self._most_rows = memory.host_batch_rows(output.schema.record_length)
+        self._spare: tuple[int, Array] = 0, ()  # the first row and the records of a chunk that spans many batches
+
+    def _even_batches(self, most_rows: int, unit: int) -> list[slice]:
+        """Of about equal size, which is a multiple of `unit`."""
+        count = self._source.header.count
+        units, most_units = -(-count // unit), max(1, min(most_rows, self._most_rows + unit - 1) // unit)
+        return host.slices(count, unit * -(-units // -(-units // most_units))) if count else []
 
     def batches(self, most_rows: int) -> list[slice]:
-        return [
-            slice(rows.start + part.start, rows.start + part.stop)
-            for rows in map(self._source.chunks.rows, self._runs.values())
-            for part in host.slices(rows.stop - rows.start, min(most_rows, self._most_rows))
-        ]
+        return self._even_batches(most_rows, min(most_rows, laz.CHUNK_POINTS))
 
     def encode(self, batch: Batch) -> Callable[[], None]:
-        return partial(self._write, self._session.to_host(batch.values), batch.rows.stop)
+        # A chunk is serial, so its kernels use little of the GPU for a long time. They need not wait for a turn.
+        return partial(self._write, batch)
 
-    def _write(self, values: np.ndarray, end: int) -> None:
-        self._waiting.append(values)
-        if end not in self._runs:
-            return
-        waiting, self._waiting = self._waiting, []
-        with self._session.meter.stage("decode"):
-            parts = self._source.chunks.batches(points_per_call(), self._runs[end])
-            records = np.concatenate([read_records(self._source, part) for part in parts])
-        self._writer.add(records, waiting[0] if len(waiting) == 1 else np.concatenate(waiting))
+    @abstractmethod
+    def _write(self, batch: Batch) -> None: ...
+
+    def _records(self, rows: slice) -> Array:
+        first, records = self._spare
+        if rows.stop > first + len(records):
+            starts = self._source.chunks.starts
+            chunks = slice(int(starts.searchsorted(rows.start, "right")) - 1, int(starts.searchsorted(rows.stop)))
+            first, records = int(starts[chunks.start]), self._codec.read(self._session, self._source, chunks)
+        covers_next = first + len(records) - rows.stop >= rows.stop - rows.start
+        self._spare = (first, records) if covers_next else (0, ())
+        return records[rows.start - first : rows.stop - first]
+
+
+class RepackingSink(RecordSink):
+    """For LAS, and for LAZ that cannot be spliced."""
+
+    def __init__(self, session: Session, output: Output, repacker: Repacker) -> None:
+        super().__init__(session, output)
+        self._repacker, self._compressed = repacker, output.format == "laz"
+
+    def batches(self, most_rows: int) -> list[slice]:
+        return self._even_batches(most_rows, laz.CHUNK_POINTS) if self._compressed else super().batches(most_rows)
+
+    def _write(self, batch: Batch) -> None:
+        session, codec = self._session, self._codec
+        data = codec.pack(session, self._records(batch.rows), self._repacker.kept_bytes, batch.values)
+        sizes = [data.nbytes]
+        if self._compressed:
+            sizes, data = codec.compress(session, data, self._source.header.point_format)
+        write_block = session.meter.stage("write")(self._repacker.add(sizes))
+        if isinstance(data, np.ndarray):
+            write_block(0, data.reshape(-1))
+        else:
+            session.download(data, write_block, WRITING_THREADS)
+
+
+class ParquetSink(RecordSink):
+    """The records and features become columns, a row group at a time, and the host encodes those."""
+
+    def __init__(self, session: Session, output: Output, writer: ParquetWriter) -> None:
+        super().__init__(session, output)
+        self._writer = writer
+
+    def _write(self, batch: Batch) -> None:
+        session, writer = self._session, self._writer
+        records = self._records(batch.rows)
+        for part in writer.parts(len(records)):
+            columns = self._codec.columns(session, records[part], writer.standard_fields, batch.values[part])
+            writer.add(Part(columns, session.to_host(records[part]) if writer.needs_records else None))

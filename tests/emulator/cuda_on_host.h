@@ -157,6 +157,7 @@ template <class T> T __reduce_min_sync(unsigned, T value) { return emulator::red
 template <class T> T __reduce_max_sync(unsigned, T value) { return emulator::reduce(value, 4, max<T, T>); }
 
 template <class T> T atomicAdd(T* place, T value) { return std::exchange(*place, *place + value); }
+template <class T> T __ldcg(const T* place) { return *place; }
 inline int atomicMin(int* place, int value) { return std::exchange(*place, min(*place, value)); }
 inline int atomicMax(int* place, int value) { return std::exchange(*place, max(*place, value)); }
 

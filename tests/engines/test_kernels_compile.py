@@ -20,8 +20,12 @@ VARIANTS = [
     describe(lists=True),
     *((name, {"WIDE": wide}) for name in ("index", "surroundings") for wide in (0, 1)),
     *(("points", {"VALUE": value}) for value in ("double", "int")),
-    ("decode", {}),
-    ("encode", {}),
+    *((name, {}) for name in ("decode", "encode", "records")),
+    *(
+        (name, {"ENCODING": encoding, "WHOLE": whole, "MOST_EXTRA_BYTES": 512})
+        for name in ("layered", "pointwise")
+        for encoding, whole in ((0, 0), (0, 1), (1, 1))
+    ),
 ]
 
 

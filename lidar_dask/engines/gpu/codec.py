@@ -1,81 +1,101 @@
-"""The codec that runs on the GPU, for LAZ of point formats 6 to 10."""
+"""The codec that runs on the GPU. Waveforms, unusual item versions and very long chunks are left to the host."""
+
+from collections.abc import Sequence
 
 import cupy as cp
 import numpy as np
 
-from ...errors import damaged
+from ...formats import laz
+from ...formats.records import Field
 from ...formats.source import Source
 from ...machine import host
-from ...spec.recipe import CHANNEL_SHIFT, Recipe
-from ..base import Array, Codec, Points, Session
+from ...spec.recipe import Recipe
+from ..base import Array, Codec, Points, RecordCodec, Session
+from ..host_codec import HostRecords
+from . import decoding, encoding
+from .chunks import MOST_EXTRA_BYTES
 from .kernels import WARP, Kernel
 from .session import GpuSession
 
-OVERRAN, ARENA_FULL = 1, 2
-UNIT_BYTES = 256
-# Room for one chunk's models: enough for real surveys, then for every model that the format defines.
-ARENA_UNITS = (768, 5888)
-READ_AHEAD = 16
-TABLE_WORDS = 256 * WARP
+WAVEFORM_FORMATS = (4, 5, 9, 10)
+LONGEST_CHUNK = 1_000_000  # points; a core takes less time over a longer one than a warp does
+COLUMN_ALIGNMENT = 64
+# This matches records.cu.
+FIELD = np.dtype(
+    [(name, "i8") for name in ("first", "stride", "size", "shift", "mask")]
+    + [("scale", "f8"), ("offset", "f8"), ("column", "i8")]
+)
+
+
+def _handles_records(source: Source) -> bool:
+    header, laszip = source.header, source.laszip
+    if header.point_format in WAVEFORM_FORMATS:
+        return False
+    if laszip is None:
+        return True
+    fits = laszip.is_layered or header.extra_length <= MOST_EXTRA_BYTES
+    return laszip.is_standard and fits and source.chunks.counts.max(initial=0) <= LONGEST_CHUNK
+
+
+def _on_gpu(session: Session) -> GpuSession:
+    assert isinstance(session, GpuSession)
+    return session
+
+
+class GpuRecords(RecordCodec):
+    name = "gpu"
+
+    def read(self, session: Session, source: Source, chunks: slice) -> Array:
+        return decoding.decode_records(_on_gpu(session), source, chunks)
+
+    def pack(self, session: Session, records: Array, kept: np.ndarray, features: Array) -> Array:
+        (count, length), feature_bytes = records.shape, 4 * features.shape[1]
+        packed, kernel = cp.empty((count, len(kept) + feature_bytes), np.uint8), Kernel("records", "pack_records")
+        old = records, np.int64(count), length, session.upload(kept.astype(np.int32)), len(kept)
+        with session.stage("encode"):
+            kernel(count * WARP, *old, cp.ascontiguousarray(features), feature_bytes, packed)
+        return packed
+
+    def compress(self, session: Session, records: Array, point_format: int) -> tuple[list[int], Array]:
+        starts = np.append(np.arange(0, len(records), laz.CHUNK_POINTS), len(records))
+        return encoding.encode_chunks(_on_gpu(session), records, point_format, starts)
+
+    def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:
+        sources = [(records, field) for field in fields]
+        sources += [(features, Field(4 * place, np.dtype(np.float32))) for place in range(features.shape[1])]
+        sizes = np.array([len(records) * field.dtype.itemsize for _, field in sources])
+        rooms = -(-sizes // COLUMN_ALIGNMENT) * COLUMN_ALIGNMENT
+        columns, places = cp.empty(rooms.sum(), np.uint8), np.cumsum(rooms) - rooms
+        table = np.array(
+            [
+                (rows.data.ptr + f.start, rows.strides[0], f.stored.itemsize, f.shift, f.mask, f.scale, f.offset, 0)
+                for rows, f in sources
+            ],
+            FIELD,
+        )
+        table["column"] = columns.data.ptr + places
+        work, kernel = session.upload(table.view(np.int64)), Kernel("records", "split_fields")
+        with session.stage("encode"):
+            kernel(len(records), work, len(table), np.int64(len(records)))
+        data = host.recycled_bytes(len(columns))
+        _on_gpu(session).copy_to_host(columns, data)
+        return [data[at : at + size].view(f.dtype) for at, size, (_, f) in zip(places, sizes, sources, strict=True)]
 
 
 class GpuCodec(Codec):
     name = "gpu"
 
     def supports(self, source: Source) -> bool:
-        return source.laszip is not None and source.laszip.is_layered
+        return source.laszip is None or source.laszip.is_layered or _handles_records(source)
 
     def decode(self, session: Session, source: Source, chunks: slice, recipe: Recipe, xy_only: bool = False) -> Points:
-        assert isinstance(session, GpuSession)
-        layers = source.layers
-        first, end = int(source.chunks.offsets[chunks.start]), int(source.chunks.offsets[chunks.stop])
-        counts = source.chunks.counts[chunks]
-        wanted = np.array(
-            [True, not xy_only, recipe.uses_classes and not xy_only, recipe.ignore_withheld and not xy_only]
-        )
-        sizes = layers.sizes[chunks, :4].astype(np.int64)
-        starts = layers.starts[chunks, None] - first + np.cumsum(sizes, axis=1) - sizes
-        table = np.column_stack(
-            [source.chunks.offsets[chunks] - first, np.cumsum(counts) - counts, counts, starts, sizes * wanted]
-        )
-        numbers = chunks.start + np.argsort(-counts, kind="stable")  # the longest first, since it sets the time
-        table = table[numbers - chunks.start]
+        return decoding.decode_points(_on_gpu(session), source, chunks, recipe, xy_only)
 
-        data = session.transfers.upload(source.data[first:end], spare=READ_AHEAD)
-        class_tags = session.upload(recipe.class_tags())
-        points = Points(cp.empty((counts.sum(), 3), np.int32), cp.empty(counts.sum(), np.uint8))
-        kernel = Kernel("decode", "decode")
-        for units in ARENA_UNITS:
-            at_once = min(len(table), max(1, session.memory // 4 // (units * UNIT_BYTES)))
-            arenas = cp.empty(at_once * units * UNIT_BYTES, np.uint8)
-            work, statuses = session.upload(table), cp.empty(len(table), np.int32)
-            with session.stage("decode"):
-                for group in host.slices(len(table), at_once):
-                    arguments = arenas, units, class_tags, bool(wanted[3]), points.xyz, points.tags, statuses[group]
-                    kernel((group.stop - group.start) * WARP, data, work[group], *arguments, block=WARP)
-            outcome = session.to_host(statuses)
-            del arenas
-            if (outcome == OVERRAN).any():
-                raise damaged(f"Chunk {numbers[outcome == OVERRAN].min() + 1} ends before its points do")
-            table, numbers = table[outcome == ARENA_FULL], numbers[outcome == ARENA_FULL]
-            if not len(table):
-                return points
-        raise AssertionError("The largest arena holds every model.")
+    def ready_to_copy(self, source: Source, room: int) -> Source:
+        return source  # decoding finds a count that is too low, and is quick enough to do again
+
+    def record_codec(self, source: Source) -> RecordCodec:
+        return GpuRecords() if _handles_records(source) else HostRecords()
 
     def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
-        chunks, width = len(starts) - 1, 4 * rows.shape[1]
-        blocks = chunks * -(-width // WARP)
-        on_device = session.upload(starts.astype(np.int64))
-        layers = cp.empty((int(starts[-1]) + 8 * chunks) // 2 * width, np.uint32)  # see layer_offset in encode.cu
-        other_channels = int(session.to_host(tags.max().reshape(1))[0]) >> CHANNEL_SHIFT
-        tables = cp.empty(blocks * 3 * TABLE_WORDS, np.uint32) if other_channels else None
-        sizes = cp.empty((chunks, width), np.uint32)
-        encode_bytes, pack_layers = Kernel("encode", "encode"), Kernel("encode", "pack_layers")
-        with session.stage("encode"):
-            encode_bytes(blocks * WARP, rows, width, tags, on_device, tables, layers, sizes, block=WARP)
-        found = session.to_host(sizes)
-        offsets = np.concatenate([[0], np.cumsum(found, dtype=np.int64)])
-        packed, targets = cp.empty(offsets[-1], np.uint8), session.upload(offsets)
-        with session.stage("encode"):
-            pack_layers(found.size * 256, layers, on_device, width, targets, packed)
-        return found, packed
+        return encoding.encode_layers(session, rows, tags, starts)

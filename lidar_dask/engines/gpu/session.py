@@ -67,10 +67,13 @@ class GpuSession(Session):
             self.meter.download_bytes += array.nbytes
             return array.get()
         result = np.empty(array.shape, array.dtype)
-        data = result.reshape(-1).view(np.uint8)
+        self.copy_to_host(array, result.reshape(-1).view(np.uint8))
+        return result
+
+    def copy_to_host(self, array: Array, data: np.ndarray) -> None:
+        """Fills `data` with the bytes of a contiguous array."""
         self.download(array, lambda offset, block: np.copyto(data[offset : offset + len(block)], block))
         self.transfers.wait()
-        return result
 
     def inspect(self, xyz: Array, find_grid: bool = False) -> Extent:
         threads = min(INSPECTING_THREADS, -(-len(xyz) // 256) * 256)

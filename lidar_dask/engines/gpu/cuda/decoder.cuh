@@ -1,23 +1,26 @@
-// An arithmetic decoder run by a whole warp. Every lane holds the same decoder state, and a share of
-// each model's table, so that finding a symbol takes three warp reductions instead of a search.
+// An arithmetic decoder run by a whole warp. Every lane holds the same state, and tests one entry of a
+// model's table, so that finding a symbol takes a vote or two instead of a search.
 //
-// Whatever the bytes say, reads stay inside the layer's padded buffer and every symbol is in range.
+// Whatever the bytes say, reads stay inside the stream's padded buffer and every symbol is in range.
+// Its methods mirror the WarpEncoder's, and ignore the value that an encoder would be asked for.
 
 #include "arithmetic.cuh"
 
-struct Stream {
-    const u32* words;  // the aligned words around the layer; readable to 8 bytes past its end
-    u32 position, end;
-    u32 value, length;
-    u32 near, far;  // the words that hold the next four bytes, loaded long before they are needed
+struct Decoder {
+    static constexpr u32 WINDOW = WARP - 1;  // symbols whose starts and ends one vote covers
 
-    INLINE Stream(const u8* data, i64 start, u32 size) {
-        words = (const u32*)(data + (start & ~3ll));
-        position = start & 3;
-        end = position + size;
-        length = 0xFFFFFFFFu;
+    const u32* words;  // readable to 8 bytes past the stream's end
+    u32 position, end;
+    u32 value, length;  // value < length
+    u32 near, far;      // the words that hold the next four bytes, loaded long before they are needed
+
+    // `chunk` is aligned to a word, and the stream is `start` bytes into it.
+    INLINE void open(u8* chunk, u32 start, u32 size) {
+        words = (const u32*)chunk;
+        position = start, end = start + size;
+        length = MAX_LENGTH;
         load();
-        value = next_bytes();
+        value = min(next_bytes(), length - 1);
         position += size ? 4 : 0;
         load();
     }
@@ -27,8 +30,12 @@ struct Stream {
         near = at[0], far = at[1];
     }
 
-    INLINE u32 next_bytes() const { return __byte_perm(__funnelshift_r(near, far, 8 * position), 0, 0x0123); }
-    INLINE bool overran() const { return position > end; }
+    INLINE u32 next_bytes() const { return byte_swapped(__funnelshift_r(near, far, 8 * position)); }
+    INLINE bool failed() const { return position > end; }
+    INLINE void fail() { position = end + 1; }
+
+    // Returns how many bytes are left unread.
+    INLINE u32 finish() const { return end - position; }
 
     INLINE void renormalise() {
         if (length >= MIN_LENGTH) return;
@@ -39,131 +46,38 @@ struct Stream {
         load();
     }
 
-    INLINE u32 few_raw_bits(int bits) {
-        length >>= bits;
-        u32 result = value / length;
-        value -= result * length;
+    INLINE u32 lanes_reached(u32 start) const { return __popc(__ballot_sync(ALL_LANES, start <= value)); }
+
+    // With MOSTLY_SMALL the model has at most two windows of symbols, and the first is tried at once.
+    template <bool MOSTLY_SMALL> INLINE u32 symbol(const u16* table, u32 symbols, u32) {
+        const u32 unit = length >> FREQUENCY_BITS, last = symbols - 1, lane = lane_id();
+        u32 first = 0;
+        if (!MOSTLY_SMALL && symbols > WARP) first = (lanes_reached(table[min(lane * WINDOW, last)] * unit) - 1) * WINDOW;
+        u32 start = table[min(first + lane, last)] * unit, reached = lanes_reached(start);
+        if (MOSTLY_SMALL && symbols > WARP && reached == WARP) {
+            first = WINDOW;
+            start = table[min(first + lane, last)] * unit, reached = lanes_reached(start);
+        }
+        // Unsigned differences wrap, so each minimum finds the nearest start on its own side of the value.
+        u32 below = warp_min(value - start), above = min(warp_min(start - value - 1), length - value - 1);
+        value = below, length = below + above + 1;
         renormalise();
-        return result;
+        return min(first + reached - 1, last);
     }
 
-    INLINE u32 raw_bits(int bits) {
-        if (bits <= 19) return few_raw_bits(bits);
-        u32 low = few_raw_bits(16);
-        return few_raw_bits(bits - 16) << 16 | low;
-    }
-};
-
-// Each lane keeps one two-symbol model in registers.
-struct BitModel {
-    u32 zeros = 1, total = 2, zero_share = 1 << 12, interval = 4, left = 4;
-
-    INLINE u32 decode(Stream& stream, int owner) {
-        u32 split = warp_max(lane_id() == owner ? zero_share : 0) * (stream.length >> 13), bit = stream.value >= split;
-        stream.value -= bit ? split : 0;
-        stream.length = bit ? stream.length - split : split;
-        stream.renormalise();
-        if (lane_id() == owner) {
-            zeros += !bit;
-            if (--left == 0) rebuild();
-        }
-        return bit;
+    INLINE u32 bit(u32 zero_share, u32) {
+        u32 split = zero_share * (length >> BIT_FREQUENCY_BITS), found = value >= split;
+        value -= found ? split : 0;
+        length = found ? length - split : split;
+        renormalise();
+        return found;
     }
 
-    INLINE void rebuild() {
-        total += interval;
-        if (total > 1 << 13) {
-            total = (total + 1) / 2;
-            zeros = (zeros + 1) / 2;
-            total += zeros == total;
-        }
-        zero_share = zeros * frequency_scale(total) >> 18;
-        left = interval = min(5 * interval / 4, 64u);
-    }
-};
-
-// A model's table has `each` cumulative frequencies a lane, padded with copies of the last, and then as
-// many counts. Fills it from the counts, or from ones if it is new.
-__device__ __noinline__ void rebuild_table(u32* table, int each, int symbols, bool is_new) {
-    u32* counts = table + each * WARP;
-    int first = lane_id() * each;
-    u32 own[8], sum = 0;
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-        own[i] = i >= each || first + i >= symbols ? 0 : is_new ? 1 : ((volatile u32*)counts)[first + i];
-        sum += own[i];
-    }
-    u32 through = warp_scan(sum);
-    bool halve = from_lane(through, WARP - 1) > MAX_TOTAL;
-    if (halve) {
-        sum = 0;
-#pragma unroll
-        for (int i = 0; i < 8; i++) sum += own[i] = (own[i] + 1) / 2;
-        through = warp_scan(sum);
-    }
-    u32 scale = frequency_scale(from_lane(through, WARP - 1)), before = through - sum, last = 0;
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-        if (i >= each) break;
-        if (is_new || halve) counts[first + i] = own[i];
-        if (first + i < symbols) table[first + i] = last = cumulative_frequency(scale, before);
-        before += own[i];
-    }
-    last = warp_max(last);
-    for (int symbol = max(first, symbols); symbol < first + each; symbol++) table[symbol] = last;
-    __syncwarp();
-}
-
-template <int EACH> struct alignas(EACH < 4 ? 4 * EACH : 16) Entries {
-    u32 entry[EACH];
-};
-
-// The models of one chunk. Few of those that the format defines are ever used, so each gets its place
-// in the arena on first use.
-struct Models {
-    static constexpr int UNIT = 2 * WARP;  // words of arena for one entry a lane
-
-    u32* states;     // place in the arena << 16 | symbols left until the next rebuild; 0 if unused
-    u16* intervals;  // between rebuilds
-    u32* arena;
-    int capacity, used;  // in units
-
-    INLINE bool overflowed() const { return used > capacity; }
-
-    template <int EACH> INLINE u32 decode(Stream& stream, int model, int symbols) {
-        u32 state = states[model];
-        __syncwarp();
-        if (state == 0) {
-            // Past the arena's end, its last units are reused: the chunk is decoded again anyway.
-            state = min(used, capacity - EACH) << 16 | first_interval(symbols);
-            used += EACH;
-            if (lane_id() == 0) intervals[model] = first_interval(symbols);
-            __syncwarp();
-            rebuild_table(arena + (state >> 16) * UNIT, EACH, symbols, true);
-        }
-        u32 table = (state >> 16) * UNIT;
-        Entries<EACH> own = *(const Entries<EACH>*)(arena + (table + EACH * lane_id()));
-        u32 unit = stream.length >> FREQUENCY_BITS, start = 0, end = stream.length, passed = 0;
-#pragma unroll
-        for (int i = 0; i < EACH; i++) {
-            if (own.entry[i] * unit <= stream.value) start = own.entry[i] * unit, passed++;
-            if (own.entry[EACH - 1 - i] * unit > stream.value) end = own.entry[EACH - 1 - i] * unit;
-        }
-        u32 symbol = min(warp_sum(passed) - 1, symbols - 1u);
-        start = warp_max(start);
-        stream.value -= start;
-        stream.length = max(warp_min(end) - start, 1u);
-        stream.renormalise();
-
-        if (lane_id() == 0) atomicAdd(arena + (table + EACH * WARP + symbol), 1u);
-        if ((--state & 0xFFFF) == 0) {
-            state |= next_interval(intervals[model], symbols);
-            __syncwarp();
-            if (lane_id() == 0) intervals[model] = state;
-            rebuild_table(arena + table, EACH, symbols, false);
-        }
-        if (lane_id() == 0) states[model] = state;
-        __syncwarp();
-        return symbol;
+    INLINE u32 few_raw_bits(int bits, u32) {
+        length >>= bits;
+        u32 found = value / length;
+        value -= found * length;
+        renormalise();
+        return found;
     }
 };
