@@ -10,7 +10,6 @@ from ..compute.executor import Executor
 from ..engines.base import Codec, Points, Session
 from ..formats import copc
 from ..formats.crs import Crs, read_crs
-from ..formats.records import check_count, with_records
 from ..formats.source import Source, read_source
 from ..machine.metrics import Meter
 from ..spec.grid import Frame
@@ -36,9 +35,9 @@ class InputTile:
 
     def ready_to_copy(self, executor: Executor, meter: Meter) -> "InputTile":
         """The tile, checked for points that its header does not count, and with its records kept if that pays."""
-        check_count(self.source)
+        room = memory.host_share(executor.settings.tiles_in_flight)
         with meter.stage("decode"):
-            return replace(self, source=with_records(self.source, memory.host_share(executor.settings.tiles_in_flight)))
+            return replace(self, source=self.codec.ready_to_copy(self.source, room))
 
     def __len__(self) -> int:
         return self.source.header.count
