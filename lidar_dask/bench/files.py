@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,6 @@ from typing import Any
 from unittest.mock import patch
 
 import laspy
-import numpy as np
 import psutil
 import pynvml
 
@@ -31,10 +30,20 @@ from ..reporting.records import TileRecord
 from . import peers
 from .common import Bench, isolated, line, timed
 from .octree import write_copc
-from .tiles import build_block
+from .tiles import build_block, converted, first_points
 
 KERNELS, TRANSFERS = ("decode", "index", "features", "encode"), ("upload", "download")
 FEW_CORES = 4
+WARMING_TILES = 16  # as many as a worker has in flight
+SMALL_CARD = "7GB"
+# The input's point format (None for the samples' own) and suffix, and the output's format.
+CONVERSIONS = {
+    "point format 1": (1, "laz", "laz"),
+    "point format 3": (3, "laz", "laz"),
+    "LAS to LAZ": (None, "las", "laz"),
+    "LAZ to LAS": (None, "laz", "las"),
+    "LAZ to Parquet": (None, "laz", "parquet"),
+}
 
 
 @dataclass(frozen=True)
@@ -131,38 +140,29 @@ def _block(bench: Bench, path: Path, side: int) -> Iterator[list[Path]]:
 
 
 @contextmanager
-def _warm_cluster(bench: Bench, paths: list[Path]) -> Iterator[Client]:
-    with start_cluster(device=bench.engine, dashboard_address="127.0.0.1:0") as client:
-        run_job(bench, client, paths if bench.engine == "gpu" else paths[:1])
+def _warm_cluster(bench: Bench, paths: list[Path], **options: Any) -> Iterator[Client]:
+    with start_cluster(device=bench.engine, dashboard_address="127.0.0.1:0", **options) as client:
+        run_job(bench, client, paths[: WARMING_TILES if bench.engine == "gpu" else 1], **options)
         yield client
 
 
 def speed(bench: Bench) -> Iterator[str]:
     """LAZ to LAZ (standard, k = 20, halos on, warm cluster; GPU: median of 3)"""
-    with _block(bench, bench.tile.path, bench.block) as paths, _warm_cluster(bench, paths) as client:
-        block = _median_run(bench, client, paths)
-        yield line(f"block of {len(paths)} tiles", block.seconds, block.summary())
-        yield block.stages()
-        yield f"      {block.core_seconds / len(paths):.2f} host core-seconds a tile"
+    with _block(bench, bench.tile.path, bench.block) as paths:
+        with _warm_cluster(bench, paths) as client:
+            block = _median_run(bench, client, paths)
+            yield from _block_in_detail(block)
+            cases: dict[str, tuple[list[Path], dict[str, Any]]] = {"one tile alone": (paths[:1], {})}
+            if bench.engine == "gpu":
+                cases["one tile, limit 2GB"] = paths[:1], {"vram_limit": "2GB"}
+                cases["block, compact precision"] = paths, {"precision": "compact"}
+                cases["block, one feature"] = paths, {"features": "planarity"}
+            for name, (own, options) in cases.items():
+                yield from _with_peak(name, _median_run(bench, client, own, **options))
         if bench.engine == "gpu":
-            kernels, with_transfers = block.during(*KERNELS), block.during(*KERNELS, *TRANSFERS)
-            with_disk = block.during(*STAGES)
-            yield (
-                f"      of the time: kernels {kernels:.0%}, transfers alone {with_transfers - kernels:.0%}, "
-                f"files alone {with_disk - with_transfers:.0%}, planning and scheduling {1 - with_disk:.0%}"
-            )
-        cases: dict[str, tuple[list[Path], dict[str, Any]]] = {"one tile alone": (paths[:1], {})}
-        if bench.engine == "gpu":
-            cases["one tile, limit 2GB"] = paths[:1], {"vram_limit": "2GB"}
-            cases["block, compact precision"] = paths, {"precision": "compact"}
-        for name, (own, options) in cases.items():
-            run = _median_run(bench, client, own, **options)
-            yield line(
-                name,
-                run.seconds,
-                run.summary() + (f", peak {text.size(run.tiles[0]['peak_bytes'])}" if run.busy is not None else ""),
-            )
-            yield run.stages()
+            with _warm_cluster(bench, paths[:2], vram_limit=SMALL_CARD) as client:
+                run = _median_run(bench, client, paths, vram_limit=SMALL_CARD)
+            yield from _with_peak(f"block, worker limited to {SMALL_CARD}", run)
     if bench.peers and peers.installed("pgeof"):
         seconds = isolated(peers.laspy_and_pgeof, bench.tile.path, bench.folder / "peer.laz")
         (bench.folder / "peer.laz").unlink()
@@ -174,30 +174,54 @@ def speed(bench: Bench) -> Iterator[str]:
         )
 
 
-def _other_formats(bench: Bench) -> tuple[Path, Path]:
-    """The benchmark tile in point format 3, and as COPC."""
-    las = laspy.read(bench.tile.path)
-    legacy, octree = bench.folder / "format3.laz", bench.folder / "tile.copc.laz"
-    for name, most in (("classification", 31), ("return_number", 7), ("number_of_returns", 7)):
-        las[name] = np.minimum(np.asarray(las[name]), most)
-    laspy.convert(las, point_format_id=3).write(legacy)
-    write_copc(laspy.convert(las, point_format_id=6), octree)
-    return legacy, octree
+def _block_in_detail(block: Run) -> Iterator[str]:
+    yield line(f"block of {len(block.tiles)} tiles", block.seconds, block.summary())
+    yield block.stages()
+    yield f"      {block.core_seconds / len(block.tiles):.2f} host core-seconds a tile"
+    if block.busy is not None:
+        kernels, with_transfers = block.during(*KERNELS), block.during(*KERNELS, *TRANSFERS)
+        with_disk = block.during(*STAGES)
+        yield (
+            f"      of the time: kernels {kernels:.0%}, transfers alone {with_transfers - kernels:.0%}, "
+            f"files alone {with_disk - with_transfers:.0%}, planning and scheduling {1 - with_disk:.0%}"
+        )
+
+
+def _with_peak(name: str, run: Run) -> Iterator[str]:
+    peak = "" if run.busy is None else f", peak {text.size(max(tile['peak_bytes'] for tile in run.tiles))}"
+    yield line(name, run.seconds, run.summary() + peak)
+    yield run.stages()
+
+
+def _with_count(name: str, run: Run) -> Iterator[str]:
+    return _with_peak(f"{name}, {text.counted(len(run.tiles), 'tile')}", run)
+
+
+def _conversions(bench: Bench, client: Client) -> Iterator[str]:
+    for name, (point_format, suffix, format) in CONVERSIONS.items():
+        with _block(bench, converted(bench.tile, point_format, suffix), bench.block) as paths:
+            if bench.engine == "gpu":  # its kernels are compiled on first use
+                run_job(bench, client, [first_points(paths[0], bench.folder)], format=format)
+            yield from _with_count(name, run_job(bench, client, paths, format=format))
+
+
+def _whole_command(bench: Bench, name: str, paths: list[Path], environment: dict[str, str]) -> str:
+    command = [sys.executable, "-m", "lidar_dask", "submit", *map(str, paths), "--device", bench.engine, "-o"]
+    with tempfile.TemporaryDirectory(dir=bench.folder) as output:
+        run = partial(subprocess.run, [*command, output], check=True, capture_output=True)
+        seconds = timed(partial(run, env=os.environ | environment))
+    return line(f"{name}: the whole command, {text.counted(len(paths), 'tile')}", seconds)
 
 
 def variants(bench: Bench) -> Iterator[str]:
     """The same job in other conditions (one run each)"""
-    legacy, octree = _other_formats(bench)
-
-    def show(name: str, run: Run) -> Iterator[str]:
-        yield line(f"{name}, {text.counted(len(run.tiles), 'tile')}", run.seconds, run.summary())
-        yield run.stages()
-
-    with _block(bench, octree, bench.block) as paths, _warm_cluster(bench, paths) as client:
-        yield from show("COPC", run_job(bench, client, paths))
-        shutil.rmtree(paths[0].parent)
-        paths = build_block(legacy, bench.tile.size, (2, 1), paths[0].parent)
-        yield from show("point format 3", run_job(bench, client, paths))
+    octree = bench.folder / "tile.copc.laz"
+    write_copc(laspy.convert(laspy.read(bench.tile.path), point_format_id=6), octree)
+    with ExitStack() as cluster:
+        with _block(bench, octree, bench.block) as paths:
+            client = cluster.enter_context(_warm_cluster(bench, paths))
+            yield from _with_count("COPC", run_job(bench, client, paths))
+        yield from _conversions(bench, client)
     with _block(bench, bench.tile.path, bench.block) as paths:
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, sorted(allowed)[:FEW_CORES])
@@ -207,20 +231,12 @@ def variants(bench: Bench) -> Iterator[str]:
             os.sched_setaffinity(0, allowed)
         if bench.disk:
             with _warm_cluster(bench, paths[:1]) as client:
-                yield from show("outputs on the disk", run_job(bench, client, paths, bench.disk))
-        command = [sys.executable, "-m", "lidar_dask", "submit", str(paths[0].parent), "--device", bench.engine, "-o"]
+                yield from _with_count("outputs on the disk", run_job(bench, client, paths, bench.disk))
+        yield _whole_command(bench, "cold start", paths[:1], {})
+        yield _whole_command(bench, "cold start", paths, {})
         with tempfile.TemporaryDirectory() as cache:
-            for name, environment in (
-                ("cold start", {}),
-                (
-                    "first start, compiling",
-                    {"CUPY_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"},
-                ),
-            ):
-                with tempfile.TemporaryDirectory(dir=bench.folder) as output:
-                    run = partial(subprocess.run, [*command, output], check=True, capture_output=True)
-                    seconds = timed(partial(run, env=os.environ | environment))
-                yield line(f"{name}: the whole command, {text.counted(len(paths), 'tile')}", seconds)
+            no_caches = {"CUPY_CACHE_DIR": cache, "NUMBA_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
+            yield _whole_command(bench, "first start, compiling", paths, no_caches)
 
 
 def _few_cores(bench: Bench, paths: list[Path]) -> list[str]:

@@ -62,6 +62,27 @@ def build_tile(samples: list[str], points: int, folder: Path) -> BenchTile:
     return tile
 
 
+def converted(tile: BenchTile, point_format: int | None, suffix: str) -> Path:
+    """The tile as LAS or LAZ, in its own point format or in one of 0 to 3."""
+    path = tile.path.with_name(f"{tile.path.stem}{'' if point_format is None else point_format}.{suffix}")
+    if not path.exists():
+        las = laspy.read(tile.path)
+        if point_format is not None:
+            for name, most in (("classification", 31), ("return_number", 7), ("number_of_returns", 7)):
+                las[name] = np.minimum(np.asarray(las[name]), most)
+            las = laspy.convert(las, point_format_id=point_format)
+        las.write(path)
+    return path
+
+
+def first_points(path: Path, folder: Path) -> Path:
+    """A small tile of the same kind, to warm up with."""
+    small = folder / f"small{path.suffix}"
+    with laspy.open(path) as reader:
+        laspy.LasData(reader.header, reader.read_points(10_000)).write(small)
+    return small
+
+
 def build_block(path: Path, size: tuple[float, float], shape: tuple[int, int], folder: Path) -> list[Path]:
     """Adjacent copies of a tile. Only the offsets and bounds in their headers differ."""
     folder.mkdir()
