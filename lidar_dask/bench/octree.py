@@ -9,7 +9,7 @@ import numpy as np
 
 from ..formats import copc, laz
 from ..formats.header import AT_DATA_OFFSET, AT_EVLRS, EVLR, LASZIP, Record
-from ..formats.records import compress
+from ..formats.records import compress_chunk
 from ..machine import host
 
 DEPTH_SHARE = 4  # each level has this many times the points of the one above, as on a surface
@@ -29,7 +29,7 @@ def write_copc(las: laspy.LasData, path: Path, node_points: int = 15_000) -> Non
     records = las.points.array.view(np.uint8).reshape(len(las), -1)
     if max(map(len, groups)) > laz.CHUNK_POINTS:
         return write_copc(las, path, node_points // 2)
-    chunks = host.parallel(lambda rows: compress(records[rows], las.point_format.id)[0], groups)
+    chunks = host.parallel(lambda rows: compress_chunk(records[rows], las.point_format.id).tobytes(), groups)
 
     las.update_header()
     stream = io.BytesIO()

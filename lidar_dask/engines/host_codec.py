@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..formats.records import Field, check_count, compress, read_points, read_records, with_records
+from ..formats import laz
+from ..formats.records import Field, check_count, compress_chunk, read_points, read_records, with_records
 from ..formats.source import Source
 from ..machine import host
 from ..spec.recipe import Recipe
@@ -38,8 +39,9 @@ class HostRecords(RecordCodec):
 
     def compress(self, session: Session, records: np.ndarray, point_format: int) -> tuple[list[int], np.ndarray]:
         with session.meter.stage("encode"):
-            data, sizes = compress(records, point_format)
-        return sizes, np.frombuffer(data, np.uint8)
+            parts = host.slices(len(records), laz.CHUNK_POINTS)
+            chunks = host.parallel(lambda part: compress_chunk(records[part], point_format), parts)
+            return list(map(len, chunks)), np.concatenate(chunks)
 
     def columns(
         self, session: Session, records: np.ndarray, fields: Sequence[Field], features: Array

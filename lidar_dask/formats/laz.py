@@ -2,8 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from ..errors import TileError, damaged
 from .header import LASZIP, Header, Reader
+from .libraries import LibraryError, library_errors
 
 UNCHUNKED, POINTWISE, LAYERED = 1, 2, 3
 VARIABLE = 0xFFFFFFFF
@@ -133,16 +133,6 @@ class Layers:
     sizes: np.ndarray  # (chunks, layers)
 
 
-@contextmanager
-def lazrs_errors(what: str) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:  # a panic in lazrs is no Exception, and its class cannot be imported
-        if isinstance(error, lazrs.LazrsError) or type(error).__name__ == "PanicException":
-            raise damaged(f"{what} ({error})") from None
-        raise
-
-
 def fixed_counts(count: int, size: int) -> np.ndarray:
     return np.diff(np.append(np.arange(0, count, size), count))
 
@@ -179,10 +169,13 @@ def compressed_chunks(header: Header, laszip: Laszip, read: Reader) -> Chunks:
     version, length = struct.unpack("<II", read(table, 8))
     if version != 0 or not 0 < length <= min((table - first) // header.record_length + 1024, (end - table) * 64):
         raise damaged(f"The chunk table claims {length:,} chunks")
-    with lazrs_errors("The chunk table cannot be read"):
-        entries = lazrs.read_chunk_table_only(
-            io.BytesIO(read(table, min(end - table, 64 + 16 * length))), laszip.for_lazrs()
-        )
+    try:
+        with library_errors():
+            entries = lazrs.read_chunk_table_only(
+                io.BytesIO(read(table, min(end - table, 64 + 16 * length))), laszip.for_lazrs()
+            )
+    except LibraryError as error:
+        raise damaged(f"The chunk table cannot be read ({error})") from None
     counts, sizes = np.minimum(np.array(entries, np.uint64).reshape(-1, 2), 2**32).astype(np.int64).T
     if laszip.chunk_size != VARIABLE:
         counts = np.diff(np.minimum(np.arange(length + 1) * laszip.chunk_size, header.count))

@@ -29,6 +29,7 @@ from .source import Source
 
 ROW_GROUP = 1_000_000
 DICTIONARY_COLUMNS = ("x", "y", "z", "intensity")  # their values recur, but not in runs
+VALUES_AT_ONCE = 1 << 14
 MAX_RECORD_BYTES = 1 << 23  # readers refuse a large footer, in which Arrow stores the metadata twice
 
 
@@ -66,7 +67,7 @@ class ParquetWriter:
                 )
         metadata = {PARQUET_KEY: provenance.text(), "crs": crs.wkt or "", "las": json.dumps(las)}
         self._table = pa.schema([(name, pa.from_numpy_dtype(np.dtype(kind))) for name, kind in types], metadata)
-        self._options = _encodings(self._table)
+        self._options = _encodings(self._table, [name for name, _ in self._fields])
 
         own, standard = own_fields(header, schema), standard_fields(header)
         written = [name for name in own if column_values({name: own[name]}, self._fields)]
@@ -136,8 +137,14 @@ class ParquetWriter:
             self._end = self._file.write(self._end, [pages])
 
 
-def _encodings(table: pa.Schema) -> dict[str, Any]:
+def _encodings(table: pa.Schema, fields: list[str]) -> dict[str, Any]:
     """docs/performance.md has the measurements behind these choices."""
     listed = [name for name in table.names if name in DICTIONARY_COLUMNS]
     floats = [field.name for field in table if pa.types.is_floating(field.type) and field.name not in listed]
-    return {"compression": "zstd", "use_dictionary": listed, "use_byte_stream_split": floats}
+    return {
+        "compression": "lz4",
+        "use_dictionary": listed,
+        "use_byte_stream_split": floats,
+        "write_statistics": fields,  # a feature spans its whole range in every row group, so none could be skipped
+        "write_batch_size": VALUES_AT_ONCE,
+    }

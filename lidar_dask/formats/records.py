@@ -1,26 +1,26 @@
 """The host codec: whole point records, through lazrs, or LASzip where lazrs refuses or alters them.
 
-Both hold the GIL, so each call gets about one chunk a core.
+Each core takes about a chunk at a time.
 """
 
-import io
 import os
 import struct
 from dataclasses import dataclass, replace
+from typing import Any
 
 import laspy
-import laszip
 import lazrs
 import numpy as np
 
 from ..errors import TileError, damaged
 from ..machine import host
 from ..spec.recipe import CHANNEL_SHIFT, IGNORED, Recipe
-from . import laz
+from . import laz, libraries
 from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Header, Record, read_header
 from .source import Source
 
 SPARE_BYTES = 32
+BRIEF_POINTS = 20_000  # a library call on fewer holds the GIL too briefly to be worth another process
 LAYERED_WAVEFORMS = (9, 10)  # lazrs alters their wave packets where the scanner channel varies
 
 
@@ -65,47 +65,61 @@ def standard_fields(header: Header) -> dict[str, Field]:
 
 
 def points_per_call() -> int:
-    os.environ.setdefault("RAYON_NUM_THREADS", str(host.cores()))
+    """Enough to keep every core busy."""
     return laz.CHUNK_POINTS * max(2, host.cores())
 
 
-def read_records(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECOMPRESS_ALL) -> np.ndarray:
-    """Some chunks' records, as bytes of shape (points, record length). Layers left out hold junk."""
+def _call(points: int, function: libraries.Call, data: libraries.Buffer, *arguments: Any) -> libraries.Buffer:
+    if points >= BRIEF_POINTS:
+        return libraries.call_in_helper(function, data, *arguments)
+    os.environ.setdefault("RAYON_NUM_THREADS", str(host.cores()))
+    return libraries.call_here(function, data, *arguments)
+
+
+def read_records(source: Source, part: slice) -> np.ndarray:
+    """Some chunks' records, as bytes of shape (points, record length)."""
+    if source.records is not None or source.laszip is None:
+        return _read_run(source, part)
+    rows = source.chunks.rows(part)
+    records = np.empty((rows.stop - rows.start, source.header.record_length), np.uint8)
+
+    def read(run: slice) -> None:
+        own = source.chunks.rows(run)
+        records[own.start - rows.start : own.stop - rows.start] = _read_run(source, run)
+
+    host.parallel(read, source.chunks.batches(laz.CHUNK_POINTS, part))
+    return records
+
+
+def _read_run(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECOMPRESS_ALL) -> np.ndarray:
+    """On one core. Layers left out hold junk."""
     header, settings = source.header, source.laszip
     if source.records is not None:
         return source.records[source.chunks.rows(part)]
     offsets, counts = source.chunks.offsets[part.start : part.stop + 1], source.chunks.counts[part].tolist()
-    data, sizes = source.data[offsets[0] : offsets[-1]], np.diff(offsets).tolist()
+    data, sizes, count = source.data[offsets[0] : offsets[-1]], np.diff(offsets).tolist(), sum(counts)
     if settings is None:
         return data.reshape(-1, header.record_length)
-    records = np.empty((sum(counts), header.record_length), np.uint8)
-    where = f"The points from byte {offsets[0]:,} on cannot be decoded"
     exact_waves = header.point_format in LAYERED_WAVEFORMS and layers == lazrs.SELECTIVE_DECOMPRESS_ALL
-    if settings.is_standard and not exact_waves:
-        with laz.lazrs_errors(where):
-            table, selection = list(zip(counts, sizes, strict=True)), lazrs.DecompressionSelection(layers)
-            lazrs.decompress_points_with_chunk_table(
-                data, settings.for_lazrs().record_data(), records.reshape(-1), table, selection
-            )
-        return records
-
-    record = Record.new(LASZIP, "", replace(settings, index_count=-1, index_offset=-1).pack())
-    file = _bare_header(header.point_format | 0x80, header.record_length, len(records), record.head + record.data)
-    if settings.compressor == laz.UNCHUNKED:
-        file += data.tobytes()
-    else:
-        file += (
-            struct.pack("<q", len(file) + 8 + len(data))
-            + data.tobytes()
-            + laz.pack_chunk_table(settings, counts, sizes)
-        )
     try:
-        reader = laszip.LasUnZipper(io.BytesIO(file))
-        for piece in host.slices(len(records), laz.CHUNK_POINTS):
-            reader.decompress_into(records[piece].reshape(-1))
-    except laszip.LaszipError as error:
-        raise damaged(f"{where} ({error})") from None
-    return records
+        if settings.is_standard and not exact_waves:
+            vlr, table = bytes(settings.for_lazrs().record_data()), list(zip(counts, sizes, strict=True))
+            records = _call(count, libraries.decompress_with_lazrs, data, vlr, table, layers)
+        else:
+            file = _as_file(header, settings, data, counts, sizes)
+            records = _call(count, libraries.decompress_with_laszip, file, count, header.record_length)
+    except libraries.LibraryError as error:
+        raise damaged(f"The points from byte {offsets[0]:,} on cannot be decoded ({error})") from None
+    return np.frombuffer(records, np.uint8).reshape(count, header.record_length)
+
+
+def _as_file(header: Header, settings: laz.Laszip, chunks: np.ndarray, counts: list[int], sizes: list[int]) -> bytes:
+    record = Record.new(LASZIP, "", replace(settings, index_count=-1, index_offset=-1).pack())
+    head = _bare_header(header.point_format | 0x80, header.record_length, sum(counts), record.head + record.data)
+    if settings.compressor == laz.UNCHUNKED:
+        return head + chunks.tobytes()
+    table_offset = struct.pack("<q", len(head) + 8 + len(chunks))
+    return head + table_offset + chunks.tobytes() + laz.pack_chunk_table(settings, counts, sizes)
 
 
 def with_records(source: Source, room: int) -> Source:
@@ -113,10 +127,7 @@ def with_records(source: Source, room: int) -> Source:
     header = source.header
     if source.laszip is None or source.layers or header.count * header.record_length > room:
         return source
-    records, starts = np.empty((header.count, header.record_length), np.uint8), source.chunks.starts
-    for batch in source.chunks.batches(points_per_call()):
-        records[starts[batch.start] : starts[batch.stop]] = read_records(source, batch)
-    return replace(source, records=records)
+    return replace(source, records=read_records(source, slice(0, len(source.chunks))))
 
 
 def check_count(source: Source) -> None:
@@ -149,39 +160,31 @@ def read_points(source: Source, chunks: slice, recipe: Recipe, xy_only: bool) ->
     xyz, tags = np.empty((starts[chunks.stop], 3), np.int32), np.empty(starts[chunks.stop], np.uint8)
     class_tags, modern = recipe.class_tags(), source.header.point_format >= 6
 
-    def unpack(records: np.ndarray, first: int) -> None:
-        def one(part: slice) -> None:
-            own, rows = records[part], slice(first + part.start, first + part.stop)
-            xyz[rows].view("V12")[:] = own[:, :12].view("V12")
-            flags = own[:, 15]
-            found = class_tags[own[:, 16] if modern else flags & 31] if recipe.uses_classes else np.uint8(0)
-            if recipe.ignore_withheld:
-                found = np.where(flags & (4 if modern else 128), np.uint8(IGNORED), found)
-            tags[rows] = found | (flags >> 4 & 3) << CHANNEL_SHIFT if modern else found
+    def read(run: slice) -> None:
+        records, rows = _read_run(source, run, layers), slice(starts[run.start], starts[run.stop])
+        xyz[rows].view("V12")[:] = records[:, :12].view("V12")
+        flags = records[:, 15]
+        found = class_tags[records[:, 16] if modern else flags & 31] if recipe.uses_classes else np.uint8(0)
+        if recipe.ignore_withheld:
+            found = np.where(flags & (4 if modern else 128), np.uint8(IGNORED), found)
+        tags[rows] = found | (flags >> 4 & 3) << CHANNEL_SHIFT if modern else found
 
-        host.parallel(one, host.slices(len(records), laz.CHUNK_POINTS))
-
-    for batch in source.chunks.batches(points_per_call(), chunks):
-        unpack(read_records(source, batch, layers), starts[batch.start])
+    host.parallel(read, source.chunks.batches(laz.CHUNK_POINTS, chunks))
     return xyz, tags
 
 
-def compress(records: np.ndarray, point_format: int) -> tuple[memoryview, list[int]]:
-    """Chunks of CHUNK_POINTS end to end, and their sizes."""
-    settings = laz.Laszip.standard(point_format, records.shape[1] - BASE_LENGTHS[point_format])
+def compress_chunk(records: np.ndarray, point_format: int) -> np.ndarray:
+    """At most CHUNK_POINTS records as one chunk, on one core."""
+    count, length = records.shape
     if point_format in LAYERED_WAVEFORMS:
-        file = io.BytesIO()
-        writer = laszip.LasZipper(file, _bare_header(point_format, records.shape[1], len(records), b""))
-        for piece in host.slices(len(records), laz.CHUNK_POINTS):
-            writer.compress(records[piece].reshape(-1))
-        writer.done()
-        data = file.getvalue()
+        head = _bare_header(point_format, length, count, b"")
+        data = _call(count, libraries.compress_with_laszip, records.reshape(-1), head, length)
         start = read_header(lambda at, size: data[at : at + size], len(data)).data_offset
     else:
-        data, start = lazrs.compress_points(settings.for_lazrs(), records.reshape(-1), True), 0
+        vlr = laz.Laszip.standard(point_format, length - BASE_LENGTHS[point_format]).for_lazrs().record_data()
+        data, start = _call(count, libraries.compress_with_lazrs, records.reshape(-1), bytes(vlr)), 0
     (table,) = struct.unpack_from("<q", data, start)
-    sizes = [size for _, size in lazrs.read_chunk_table_only(io.BytesIO(data[table:]), settings.for_lazrs())]
-    return memoryview(data)[start + 8 : table], sizes
+    return np.frombuffer(data, np.uint8)[start + 8 : table]
 
 
 def _bare_header(format_byte: int, record_length: int, count: int, vlr: bytes) -> bytes:

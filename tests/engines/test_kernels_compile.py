@@ -23,8 +23,7 @@ VARIANTS = [
     *((name, {}) for name in ("decode", "encode", "records")),
     *(
         (name, {"ENCODING": encoding, "WHOLE": whole, "MOST_EXTRA_BYTES": 512})
-        for name in ("layered", "pointwise")
-        for encoding, whole in ((0, 0), (0, 1), (1, 1))
+        for name, encoding, whole in (("layered", 0, 0), ("layered", 1, 1), ("pointwise", 0, 1), ("pointwise", 1, 1))
     ),
 ]
 

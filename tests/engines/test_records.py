@@ -16,6 +16,7 @@ from lidar_dask.spec.settings import Settings
 from ..clouds import make_las, street, write_las
 from ..conftest import DATA, HAS_GPU
 from ..lasfiles import Raw, assert_nothing_lost, lazrs_chunk, patch, rechunk, recompressed
+from .test_peers import pdal
 
 FORMATS = (0, 1, 2, 3, 6, 7, 8)
 
@@ -164,6 +165,32 @@ def test_outputs_depend_on_neither_engine_nor_batches(run, gpu, tmp_path, monkey
         assert tile["batches"] == (4 if limits else 1) and _contents(report.outputs[0]) == expected
     if format == "laz":
         assert all(ours == theirs for ours, theirs, _ in recompressed(report.outputs[0]))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "point_format", "format"),
+    [("a.laz", 3, "laz"), ("a.las", 8, "laz"), ("a.laz", 7, "las"), ("a.laz", 6, "parquet")],
+)
+def test_under_a_memory_limit(run, tmp_path, name, point_format, format):
+    source = write_las(tmp_path / name, *street(1_100_000, size=400), point_format)
+    whole = run(source, device="gpu", format=format)
+    for limit in (200_000_000, 70_000_000):
+        report = run(source, tmp_path / str(limit), device="gpu", format=format, vram_limit=limit)
+        (tile,) = report.tiles
+        assert tile["peak_bytes"] <= limit and tile["batches"] > 1 and "Out of memory" not in str(report), report
+        assert _contents(report.outputs[0]) == _contents(whole.outputs[0])
+    if format != "parquet":
+        assert_nothing_lost(source, whole.outputs[0])
+
+
+@pytest.mark.parametrize(("name", "point_format"), [("a.laz", 3), ("a.las", 7)])
+def test_pdal_reads_new_chunks(run, gpu, tmp_path, name, point_format):
+    source = write_las(tmp_path / name, *street(200), point_format)
+    (output,) = run(source, device=gpu, format="laz", features="density").outputs
+    ours, theirs = laspy.read(output), pdal(output, tmp_path / "pdal.las")
+    for column, their_name in (("density", "Density"), ("intensity", "intensity"), ("blue", "blue"), ("X", "X")):
+        np.testing.assert_array_equal(ours[column], theirs[their_name])
 
 
 @pytest.mark.parametrize(("name", "point_format"), [("a.las", 5), ("a.las", 10), ("a.laz", 4)])
