@@ -157,6 +157,7 @@ def speed(bench: Bench) -> Iterator[str]:
                 cases["one tile, limit 2GB"] = paths[:1], {"vram_limit": "2GB"}
                 cases["block, compact precision"] = paths, {"precision": "compact"}
                 cases["block, one feature"] = paths, {"features": "planarity"}
+                cases[f"block, job limited to {SMALL_CARD}"] = paths, {"vram_limit": SMALL_CARD}
             for name, (own, options) in cases.items():
                 yield from _with_peak(name, _median_run(bench, client, own, **options))
         if bench.engine == "gpu":

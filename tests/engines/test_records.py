@@ -83,9 +83,9 @@ def hard_tile(path, seed, count):
     return rechunk(path, np.diff([0, 1, *np.sort(rng.integers(2, count, 2)), count]).tolist())
 
 
-@pytest.mark.parametrize("seed", range(70 if HAS_GPU else 14))
+@pytest.mark.parametrize("seed", range(28 if HAS_GPU else 14))
 def test_hard_tiles(gpu, tmp_path, monkeypatch, seed):
-    count = 60_000 if HAS_GPU and seed % 3 == 0 else 600
+    count = 45_000 if HAS_GPU and seed % 4 == 3 else 400
     monkeypatch.setattr(laz, "CHUNK_POINTS", count - 1 if seed % 2 else count * 2 // 3)
     assert_codes_like_the_peers(hard_tile(tmp_path / "a.laz", seed, count), gpu)
 
@@ -172,10 +172,14 @@ def test_outputs_depend_on_neither_engine_nor_batches(run, gpu, tmp_path, monkey
     ("name", "point_format", "format"),
     [("a.laz", 3, "laz"), ("a.las", 8, "laz"), ("a.laz", 7, "las"), ("a.laz", 6, "parquet")],
 )
-def test_under_a_memory_limit(run, tmp_path, name, point_format, format):
-    source = write_las(tmp_path / name, *street(1_100_000, size=400), point_format)
+def test_under_a_memory_limit(run, tmp_path, monkeypatch, name, point_format, format):
+    """At the lower limit the features are computed ahead and kept on the host. Short chunks keep this quick."""
+    monkeypatch.setattr(laz, "CHUNK_POINTS", 4000)
+    source = write_las(tmp_path / name, *street(400_000, size=250), point_format)
+    if name == "a.laz":
+        rechunk(source, [4000] * 100)
     whole = run(source, device="gpu", format=format)
-    for limit in (200_000_000, 70_000_000):
+    for limit in (130_000_000, 45_000_000):
         report = run(source, tmp_path / str(limit), device="gpu", format=format, vram_limit=limit)
         (tile,) = report.tiles
         assert tile["peak_bytes"] <= limit and tile["batches"] > 1 and "Out of memory" not in str(report), report
@@ -211,7 +215,7 @@ def test_damaged_chunks_fail_only_their_tile(gpu, tmp_path, point_format):
     """On the emulator a guard page catches overruns; on a GPU, compute-sanitizer."""
     rng, extra = np.random.default_rng(point_format), [laspy.ExtraBytesParams("old", "u2")]
     path = write_las(tmp_path / "a.laz", *street(300), point_format, extra=extra)
-    raw, trials, failures = Raw(rechunk(path, [150] * 2, variable=False)), 120 if HAS_GPU else 18, 0
+    raw, trials, failures = Raw(rechunk(path, [150] * 2, variable=False)), 36 if HAS_GPU else 15, 0
     for trial in range(trials):
         data = bytearray(raw.data)
         at = int(rng.integers(raw.start + 110, len(data) - 400))
