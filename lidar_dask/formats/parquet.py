@@ -117,11 +117,9 @@ class ParquetWriter:
         values = column_values(own | dict(zip(self._names, part.columns, strict=False)), self._fields)
         features = part.columns[len(self._names) :]
         values |= {column.name: own for column, own in zip(self._schema.columns, features, strict=True)}
+        count = len(part.columns[-1])
         arrays = [
-            pa.array(values[field.name].astype(field.type.to_pandas_dtype(), copy=False))
-            if field.name in values
-            else pa.nulls(len(part.columns[-1]), field.type)
-            for field in self._table
+            pa.array(values[f.name]).cast(f.type) if f.name in values else pa.nulls(count, f.type) for f in self._table
         ]
         return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())
 
