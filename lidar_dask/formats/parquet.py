@@ -29,6 +29,11 @@ from .source import Source
 
 ROW_GROUP = 1_000_000
 DICTIONARY_COLUMNS = ("x", "y", "z", "intensity")  # their values recur, but not in runs
+# These and the features are declared never to be null, which spares a third of the work of writing them.
+EVERY_FORMATS_FIELDS = (
+    *("x", "y", "z", "intensity", "return_number", "number_of_returns", "scan_direction_flag", "edge_of_flight_line"),
+    *("classification", "synthetic", "key_point", "withheld", "user_data", "point_source_id"),
+)
 VALUES_AT_ONCE = 1 << 14
 MAX_RECORD_BYTES = 1 << 23  # readers refuse a large footer, in which Arrow stores the metadata twice
 
@@ -67,6 +72,8 @@ class ParquetWriter:
                 )
         metadata = {PARQUET_KEY: provenance.text(), "crs": crs.wkt or "", "las": json.dumps(las)}
         self._table = pa.schema([(name, pa.from_numpy_dtype(np.dtype(kind))) for name, kind in types], metadata)
+        never_null = {*EVERY_FORMATS_FIELDS, *(column.name for column in schema.columns)}
+        self._table = pa.schema([f.with_nullable(f.name not in never_null) for f in self._table], metadata)
         self._options = _encodings(self._table, [name for name, _ in self._fields])
 
         own, standard = own_fields(header, schema), standard_fields(header)

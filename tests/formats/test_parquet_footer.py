@@ -1,5 +1,9 @@
 """Parquet footers, as Arrow and DuckDB read them."""
 
+import shutil
+from pathlib import Path
+
+import dask.dataframe
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
@@ -19,3 +23,18 @@ def test_row_groups_that_were_encoded_apart_make_one_file(run, tmp_path, monkeyp
     pd.testing.assert_frame_equal(pd.read_parquet(joined), pd.read_parquet(whole))
     query = "select * from '{}' where gps_time > 0.005"  # skips row groups by their statistics
     pd.testing.assert_frame_equal(*(duckdb.sql(query.format(path)).df() for path in (joined, whole)))
+
+
+@pytest.mark.parametrize("redone", ["t0.parquet", "t1.parquet"])
+def test_a_new_file_makes_one_table_with_one_whose_columns_may_all_be_null(run, tmp_path, redone):
+    duckdb = pytest.importorskip("duckdb", reason="needs DuckDB: install the test extra")
+    folder = shutil.copytree(Path(__file__).parents[1] / "stored" / "1", tmp_path / "survey")
+    outputs = folder / "parquet"
+    before = pd.read_parquet(outputs)
+    (outputs / redone).unlink()
+    assert run(folder / "tiles", outputs, format="parquet", config=folder / "job.yaml").ok
+    assert {pq.read_schema(path).field("x").nullable for path in outputs.glob("*.parquet")} == {True, False}
+    pd.testing.assert_frame_equal(pd.read_parquet(outputs), before)
+    by_dask = dask.dataframe.read_parquet(outputs).compute(scheduler="sync")
+    pd.testing.assert_frame_equal(by_dask.reset_index(drop=True), before)
+    assert duckdb.sql(f"select count(x) from '{outputs}/*.parquet'").fetchall() == [(len(before),)]
