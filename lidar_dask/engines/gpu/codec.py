@@ -61,7 +61,7 @@ class GpuRecords(RecordCodec):
         return encoding.encode_chunks(_on_gpu(session), records, point_format, starts)
 
     def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:
-        sources = [(records, field) for field in fields]
+        features, sources = cp.ascontiguousarray(features), [(records, field) for field in fields]
         sources += [(features, Field(4 * place, np.dtype(np.float32))) for place in range(features.shape[1])]
         sizes = np.array([len(records) * field.dtype.itemsize for _, field in sources])
         rooms = -(-sizes // COLUMN_ALIGNMENT) * COLUMN_ALIGNMENT
