@@ -20,8 +20,11 @@ VARIANTS = [
     describe(lists=True),
     *((name, {"WIDE": wide}) for name in ("index", "surroundings") for wide in (0, 1)),
     *(("points", {"VALUE": value}) for value in ("double", "int")),
-    ("decode", {}),
-    ("encode", {}),
+    *((name, {}) for name in ("decode", "encode", "records")),
+    *(
+        (name, {"ENCODING": encoding, "WHOLE": whole, "MOST_EXTRA_BYTES": 512})
+        for name, encoding, whole in (("layered", 0, 0), ("layered", 1, 1), ("pointwise", 0, 1), ("pointwise", 1, 1))
+    ),
 ]
 
 
