@@ -43,7 +43,7 @@ class Input:
             classes = _per_point(xyz, classification, "classification", "Heights and ignore_classes need")
             if len(classes) and (classes.dtype.kind not in "iu" or classes.min() < 0 or classes.max() > 255):
                 raise RequestError("classification must hold whole numbers from 0 to 255.")
-            tags = xp.asarray(recipe.class_tags())[classes] if len(classes) else None
+            tags = xp.asarray(recipe.tag_table()[0])[classes] if len(classes) else None
             masks += [np.ma.getmaskarray(classification)] if has_mask(classification) else []
         if recipe.ignore_withheld:
             masks.append(_per_point(xyz, withheld, "withheld", "ignore_withheld needs").astype(bool))

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import TileError, damaged
 from ..machine import host
-from ..spec.recipe import CHANNEL_SHIFT, IGNORED, Recipe
+from ..spec.recipe import CHANNEL_SHIFT, Recipe
 from . import laz, libraries
 from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Header, Record, read_header
 from .source import Source
@@ -155,18 +155,19 @@ def read_points(source: Source, chunks: slice, recipe: Recipe, xy_only: bool) ->
     if not xy_only:
         layers |= lazrs.SELECTIVE_DECOMPRESS_Z
         layers |= lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION * recipe.uses_classes
-        layers |= lazrs.SELECTIVE_DECOMPRESS_FLAGS * recipe.ignore_withheld
+        layers |= lazrs.SELECTIVE_DECOMPRESS_FLAGS * recipe.uses_withheld
     starts = source.chunks.starts - source.chunks.starts[chunks.start]
     xyz, tags = np.empty((starts[chunks.stop], 3), np.int32), np.empty(starts[chunks.stop], np.uint8)
-    class_tags, modern = recipe.class_tags(), source.header.point_format >= 6
+    tag_table, modern = recipe.tag_table(), source.header.point_format >= 6
 
     def read(run: slice) -> None:
         records, rows = _read_run(source, run, layers), slice(starts[run.start], starts[run.stop])
         xyz[rows].view("V12")[:] = records[:, :12].view("V12")
         flags = records[:, 15]
-        found = class_tags[records[:, 16] if modern else flags & 31] if recipe.uses_classes else np.uint8(0)
-        if recipe.ignore_withheld:
-            found = np.where(flags & (4 if modern else 128), np.uint8(IGNORED), found)
+        found = np.uint8(0)
+        if recipe.uses_classes or recipe.uses_withheld:  # the table does not depend on a layer that is left out
+            withheld = (flags >> (2 if modern else 7)) & 1
+            found = tag_table[withheld, records[:, 16] if modern else flags & 31]
         tags[rows] = found | (flags >> 4 & 3) << CHANNEL_SHIFT if modern else found
 
     host.parallel(read, source.chunks.batches(laz.CHUNK_POINTS, chunks))

@@ -152,12 +152,20 @@ class Recipe:
     def ignores_points(self) -> bool:
         return self.ignore_withheld or bool(self.ignore_classes)
 
-    def class_tags(self) -> np.ndarray:
-        """The tag bits of each class."""
-        tags = np.zeros(256, np.uint8)
+    @property
+    def uses_withheld(self) -> bool:
+        return Needs.HEIGHT in self.needs or self.ignore_withheld
+
+    def tag_table(self) -> np.ndarray:
+        """A point's tag bits, by whether it is withheld and by its class."""
+        tags = np.zeros((2, 256), np.uint8)
         if Needs.HEIGHT in self.needs:
-            tags[list(self.ground_classes)] = GROUND
-        tags[list(self.ignore_classes)] = IGNORED
+            tags[:, list(NOISE_CLASSES)] = NOISE
+            tags[:, list(self.ground_classes)] = GROUND
+            tags[1] |= WITHHELD
+        tags[:, list(self.ignore_classes)] = IGNORED
+        if self.ignore_withheld:
+            tags[1] = IGNORED
         return tags
 
     def no_ground(self) -> str:

@@ -18,7 +18,7 @@ from .halo import Halo
 from .location import Location, find_location
 from .reader import InputTile
 from .sinks import Output, Sink
-from .stages import Batch, Stage, stages_for
+from .stages import Batch, Stage, count_suspect_points, stages_for
 from .strips import Strip, select_strips
 from .task import TileResult, TileTask
 
@@ -41,20 +41,22 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
         tags = points.tags[: len(tile)]
         return footprint, tags, stages_for(session, tile.recipe, search, tags)
 
-    def compute(session: Session) -> tuple[Footprint, list[str]]:
+    def compute(session: Session) -> TileResult:
         footprint, tags, stages = index(session) if len(tile) else ([], np.empty(0, np.uint8), [])
         provenance = task.provenance(tile, footprint, executor.engine.name, halo.has_copies)
         with output.sink(session, file, provenance) as sink:
             for rows in sink.batches(workload.batch_rows(session)):
                 _run_batch(session, Batch(rows, tags[rows]), stages, sink)
-        return footprint, [note for stage in stages for note in stage.notes()]
+        meter.notes += [*tile.notes, *tile.placement(footprint).notes, *output.schema.notes]
+        meter.notes += [note for stage in stages for note in stage.notes()]
+        codecs = tile.codec.name, output.encoder(executor.engine.name)
+        return TileResult(len(halo), file.size(), *codecs, footprint, *count_suspect_points(tile.recipe, tags))
 
     with store_for(task.output).create(task.output, task.job) as file:
-        footprint, notes = executor.run(compute, meter, workload.demand())
-        size, flushing = file.size(), time.time()
+        result = executor.run(compute, meter, workload.demand())
+        flushing = time.time()
     meter.spans.append(("write", flushing, time.time()))
-    meter.notes += [*tile.notes, *tile.placement(footprint).notes, *output.schema.notes, *notes]
-    return TileResult(len(halo), size, tile.codec.name, output.encoder(executor.engine.name), footprint)
+    return result
 
 
 def _run_batch(session: Session, batch: Batch, stages: list[Stage], sink: Sink) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..engines.base import Array, Search, Session
 from ..spec.features import GROUND_REACH, Needs
-from ..spec.recipe import GROUND, IGNORED, Recipe
+from ..spec.recipe import GROUND, IGNORED, NOISE, WITHHELD, Recipe
 
 MANY_UNDEFINED = 0.2  # the share of NaN above which a tile gets a note
 ALWAYS_DEFINED = ("density", "neighbor_count", "neighborhood_extent")  # even with too few neighbours for a shape
@@ -34,6 +34,14 @@ class Stage(ABC):
     def notes(self) -> list[str]:
         """What the user should know, once every batch has passed."""
         return []
+
+
+def count_suspect_points(recipe: Recipe, tags: Array) -> tuple[int | None, int | None]:
+    """The withheld points and the noise that are not ignored. Only a job with heights decodes what tells."""
+    if Needs.HEIGHT not in recipe.needs:
+        return None, None
+    withheld, noise = (int((tags & np.uint8(tag) != 0).sum()) for tag in (WITHHELD, NOISE))
+    return withheld, noise
 
 
 def stages_for(session: Session, recipe: Recipe, search: Search, tags: Array) -> list[Stage]:

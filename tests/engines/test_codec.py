@@ -44,8 +44,9 @@ def assert_decodes_like_laspy(path, device):
     records = Raw(path).records()
     assert np.array_equal(xyz, laspy.read(path).points.array[["X", "Y", "Z"]].tolist())
     assert np.array_equal(xyz, records[:, :12].copy().view("<i4"))
+    ground, noise = (np.isin(records[:, 16], classes) for classes in ([2, 4, 64], [18, 66]))
     ignored = np.isin(records[:, 16], IGNORED_CLASSES) | (records[:, 15] & 4 != 0)
-    assert np.array_equal(tags, np.where(ignored, 2, np.isin(records[:, 16], [2, 4, 64])) | records[:, 15] & 0x30)
+    assert np.array_equal(tags, np.where(ignored, 2, ground + 4 * noise) | records[:, 15] & 0x30)
 
 
 def random_tile(path, seed):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ..clouds import street, write_las
+from ..clouds import make_las, street, write_las
 from ..lasfiles import Raw, patch
 from ..processes import contents, row_of_tiles
 
@@ -78,6 +78,20 @@ def test_a_raw_tile_beside_a_classified_one(run, device, tmp_path):
     ]
     report = run(tiles, device=device, features="height_above_ground")
     assert [any("no ground of its own" in note for note in tile["notes"]) for tile in report.tiles] == [False, True]
+
+
+@pytest.mark.parametrize(("name", "point_format"), [("a.laz", 6), ("a.laz", 1), ("a.las", 6)])
+def test_withheld_points_and_noise_are_counted(run, device, tmp_path, name, point_format):
+    las = make_las(*street(300), point_format=point_format)
+    las.classification = np.where(np.arange(300) < 5, 7, np.where(np.arange(300) < 8, 18, 2))
+    las.withheld = np.arange(300) >= 280
+    las.write(tmp_path / name)
+    options = {"features": "height_above_ground", "device": device}
+    text = str(run(tmp_path / name, **options))
+    assert "20 points withheld took part" in text and "--ignore-withheld" in text
+    assert "8 points in a noise class took part" in text and "--ignore-classes 7,18,65,66" in text
+    report = run(tmp_path / name, ignore_withheld=True, ignore_classes="7,18,65,66", overwrite=True, **options)
+    assert "took part" not in str(report) and report.tiles[0]["noise_points"] == 0
 
 
 def test_a_note_is_said_once_with_a_count(run, tmp_path):

@@ -24,13 +24,13 @@ def decode_points(session: GpuSession, source: Source, chunks: slice, recipe: Re
     count = int(source.chunks.counts[chunks].sum())
     data, header = _upload(session, source, chunks), source.header
     points = Points(cp.empty((count, 3), np.int32), cp.empty(count, np.uint8))
-    arrays = session.upload(recipe.class_tags()), recipe.ignore_withheld, points.xyz, points.tags
+    arrays = session.upload(recipe.tag_table()), points.xyz, points.tags
     if source.laszip is None:
         unpack = Kernel("records", "unpack_points")
         with session.stage("decode"):
             unpack(count, data, np.int64(count), header.record_length, header.point_format, *arrays)
         return points
-    wanted = [True, not xy_only, recipe.uses_classes and not xy_only, recipe.ignore_withheld and not xy_only]
+    wanted = [True, not xy_only, recipe.uses_classes and not xy_only, recipe.uses_withheld and not xy_only]
     kernel = ChunkKernel(header.point_format, header.record_length, encoding=False, whole=False)
     table = kernel.run(session, data, _table(source, chunks, wanted), session.memory // MODEL_SHARE, None, arrays)
     _check(source, chunks, table)

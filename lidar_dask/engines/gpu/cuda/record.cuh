@@ -26,14 +26,13 @@ struct Position {
 
 // Where points go as the search takes them: coordinates, and a tag.
 struct PointArrays {
-    const u8* class_tags;
-    bool ignore_withheld;
+    const u8* tag_table;  // by class, and then again for withheld points
     int* xyz;
     u8* tags;
 
     INLINE void store(i64 row, const Position& at, u32 classification, bool withheld, u32 channel) const {
         xyz[3 * row] = at.x, xyz[3 * row + 1] = at.y, xyz[3 * row + 2] = at.z;
-        tags[row] = (ignore_withheld && withheld ? IGNORED : class_tags[classification]) | channel << CHANNEL_SHIFT;
+        tags[row] = tag_table[withheld << 8 | classification] | channel << CHANNEL_SHIFT;
     }
 };
 
