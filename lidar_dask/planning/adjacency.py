@@ -8,10 +8,11 @@ import numpy as np
 
 from ..formats.crs import Relation
 from ..formats.crs.decision import ASSUMED
-from ..tiles.footprints import Footprint, borders, main_box
+from ..tiles.footprints import Footprint, borders, hull, main_box
 from .survey import Survey
 
 SMALLEST_OVERLAP = 0.05  # metres; tiles that only touch can seem to overlap by a step of their grid
+SPOT_METRES = 0.1
 Spot = tuple[float, float]
 
 
@@ -30,23 +31,20 @@ def find_adjacency(survey: Survey, join_datums: bool) -> Adjacency:
     """Stray points that several tiles have at one spot, as zeroed records are, do not make those tiles neighbours."""
     strays, count = _shared_strays(survey.footprints), len(survey.tiles)
     footprints = list(survey.footprints)
-    for (x, y), owners in strays.items():
-        for number in owners:
-            footprints[number] = [box for box in footprints[number] if box != [x, y, x, y]]
-    found = Adjacency([survey.on_the_map(number, boxes) for number, boxes in enumerate(footprints)], strays=strays)
-    spots = list(strays)
-    pairs = []
-    for one, other in borders(found.halo_footprints + [[[*spot, *spot]] for spot in spots], survey.reach).tolist():
+    for owners in strays.values():
+        for number, stray in owners:
+            footprints[number] = [box for box in footprints[number] if box is not stray]
+    found = Adjacency([survey.on_the_map(number, boxes) for number, boxes in enumerate(footprints)])
+    found.strays = {spot: list(dict(owners)) for spot, owners in strays.items()}
+    groups, pairs = list(strays.values()), []
+    spots = [[hull(np.array([stray for _, stray in owners])).tolist()] for owners in groups]
+    for one, other in borders(found.halo_footprints + spots, survey.reach).tolist():
         if other < count:
             pairs.append((one, other))
         elif one < count:  # the spot is among a tile's real points, whose neighbourhoods it does change
-            spot = spots[other - count]
-            for owner in strays[spot]:
-                found.halo_footprints[owner] = [
-                    *found.halo_footprints[owner],
-                    *survey.on_the_map(owner, [[*spot, *spot]]),
-                ]
-            pairs += [(one, owner) for owner in strays[spot] if owner != one]
+            for owner, stray in groups[other - count]:
+                found.halo_footprints[owner] = [*found.halo_footprints[owner], *survey.on_the_map(owner, [stray])]
+                pairs += [(one, owner)] * (owner != one)
     for one, other in (*pairs, *_near_in_other_units(survey)):
         relation = survey.tiles[one].crs.relation_to(survey.tiles[other].crs)
         relation = Relation.SAME if join_datums and relation == Relation.OTHER_DATUM else relation
@@ -56,13 +54,16 @@ def find_adjacency(survey: Survey, join_datums: bool) -> Adjacency:
     return found
 
 
-def _shared_strays(footprints: list[Footprint]) -> dict[Spot, list[int]]:
+def _shared_strays(footprints: list[Footprint]) -> dict[Spot, list[tuple[int, list[float]]]]:
+    """At each spot, the tiles with their boxes there. Each tile has rounded the spot to its own grid."""
     owners = defaultdict(list)
     for number, boxes in enumerate(footprints):
         for box in boxes if len(boxes) > 1 else ():
             if box[:2] == box[2:] and box is not main_box(boxes):
-                owners[box[0], box[1]].append(number)
-    return {spot: numbers for spot, numbers in owners.items() if len(numbers) > 1}
+                owners[round(box[0] / SPOT_METRES) * SPOT_METRES, round(box[1] / SPOT_METRES) * SPOT_METRES].append(
+                    (number, box)
+                )
+    return {spot: found for spot, found in owners.items() if len(dict(found)) > 1}
 
 
 def _near_in_other_units(survey: Survey) -> Iterator[tuple[int, int]]:

@@ -25,13 +25,11 @@ def check_field_names(settings: Settings, known: set[str]) -> None:
 
 
 def job_fields(tiles: list[PlannedTile], others: dict[str, Provenance], settings: Settings) -> Fields:
-    """A job on some of a folder's tiles keeps the columns that the folder's files have."""
-    inherited = []
-    for tile in tiles:
-        if tile.existing:
-            lost = lost_fields(tile.fields, tile.existing.fields)
-            inherited.append([field for field in tile.existing.fields if field[0].lower() not in lost])
-    inherited += [made.fields for made in others.values() if not changed_settings(made.settings, settings, "parquet")]
+    """A job on some of a folder's tiles keeps the columns that the folder's files have, unless they rounded values."""
+    lost = {name for tile in tiles if tile.existing for name in lost_fields(tile.fields, tile.existing.fields)}
+    kept = [tile.existing for tile in tiles if tile.existing]
+    kept += [made for made in others.values() if not changed_settings(made.settings, settings, "parquet")]
+    inherited = [[field for field in made.fields if field[0].lower() not in lost] for made in kept]
     return union([*inherited, *(tile.fields for tile in tiles)])
 
 

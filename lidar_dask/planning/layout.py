@@ -20,7 +20,7 @@ from .notes import NAMES, Notes
 from .outputs import recorded_settings
 from .plan import Plan
 from .resume import History, history_of
-from .seams import LEFT_OUT, Gap, Seams
+from .seams import LEFT_OUT, LEFT_OUT_PLACELESS, Gap, Seams
 from .survey import Survey
 
 INPUT_CHANGED = "The output was made from another file of this name, or an earlier state of it, and is redone."
@@ -117,8 +117,9 @@ class _Planner:
             self._notes.add(number, COLUMNS_CHANGED)
         if history.gained:
             self._notes.add(number, NEW_HALO, [other["name"] for other in history.gained])
+        now_buffered = self._plan.settings.buffered and not tile.existing.settings.get("buffered")
         mended = not set(tile.existing.missing) <= set(_marks(history, gaps))
-        return bool(columns_changed or history.gained or history.superseded or mended)
+        return bool(columns_changed or history.gained or history.superseded or mended or now_buffered)
 
     def _keep(self, number: int, neighbours: list[int], history: History, gaps: list[Gap]) -> None:
         made = self._plan.tiles[number].existing
@@ -208,7 +209,7 @@ def _marks(history: History, gaps: list[Gap]) -> list[str]:
 
 
 def _left_out(missing: Iterable[Missing]) -> list[Gap]:
-    return [Gap(other, LEFT_OUT, other.name) for other in missing]
+    return [Gap(other, LEFT_OUT if other.box else LEFT_OUT_PLACELESS, other.name) for other in missing]
 
 
 def _distinct(gaps: list[Gap]) -> list[Gap]:

@@ -5,6 +5,7 @@ import os
 
 from ..errors import TileError
 from ..storage import store_for
+from ..tiles.footprints import main_box
 from ..tiles.location import Location
 from .corrections import has_wrong_units
 from .plan import Plan, PlannedTile
@@ -35,11 +36,14 @@ class LocationCache:
             return {}
 
     def last_known(self, tile: PlannedTile) -> Location | None:
-        """From the cache, or else from the tile's output; but not from one that may have it in the wrong units."""
+        """From the cache, or else from the tile's output; but not from one that was made in a wrong frame."""
         made = tile.existing
         if tile.path in self._locations and not tile.crs.units_corrected:
             return self._locations[tile.path]
-        return Location(made.input["digest"], made.footprint) if made and not has_wrong_units(tile, made) else None
+        if made is None or has_wrong_units(tile, made):
+            return None
+        newly_scaled = made.footprint and not made.ground_scale and tile.crs.at(main_box(made.footprint)).is_scaled
+        return None if newly_scaled else Location(made.input["digest"], made.footprint)
 
     def save(self, found: dict[int, Location | None], unfinished: bool) -> None:
         """Keeps the context tiles, which have no output to hold their locations; all, while the job is `unfinished`."""

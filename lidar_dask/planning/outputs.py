@@ -62,10 +62,10 @@ def inspect_output(tile: PlannedTile, settings: Settings) -> Finding:
     existing, edited = _read_output(tile.output)
     made, conflict = existing.provenance, None
     tile.previous, changed = made, changed_settings(made.settings, settings, tile.format) if made else []
+    if changed == ["buffered"] and settings.buffered:
+        changed = []  # a note asks for this very run, so it only makes the output out of date
     if made is None and not existing.stump:
         conflict = f"{tile.output} was not made by this version of lidar-dask"
-    elif changed == ["buffered"] and settings.buffered and not edited:
-        pass  # it counted copies twice, and its note asked for this run
     elif changed:
         conflict = f"{tile.output} was made with other settings ({', '.join(changed)})"
     elif edited:

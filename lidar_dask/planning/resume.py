@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..formats.provenance import Missing, Neighbour, Provenance
+from ..formats.provenance import COPIES_COUNTED, Missing, Neighbour, Provenance
 from ..tiles.footprints import are_near, covered_share
 from .corrections import has_wrong_units
-from .survey import WHOLLY, Survey
+from .survey import WHOLLY, Survey, names_and_digests
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class History:
     still_missing: list[Missing]  # its marks that this job does not mend
 
     def has_halo_from(self, other: Missing) -> bool:
-        """From that tile, or from what was in its place."""
-        boxes = [old["box"] for old in self.used]
+        """From that tile, or from one in its place that this job lacks, as it may be under its earlier name."""
+        boxes = [old.box for old in self.absent if old.box]
         namesakes = [old["box"] for old in self.used if old["name"] == other.name]
         if other.box is None:
             return bool(namesakes)
@@ -32,8 +32,10 @@ def history_of(
     tile, now = survey.tiles[number], [survey.named[other] for other in neighbours]
     if made is None:
         return History([], [], False, now, [])
-    before = {made.input["digest"], *(old["digest"] for old in made.neighbors)}
-    same_input = number in survey.locations and made.input["digest"] == survey.locations[number].digest
+    digest = survey.locations[number].digest if number in survey.locations else ""
+    same_input, used_digests = made.input["digest"] == digest, {old["digest"] for old in made.neighbors}
+    # An output that counted copies is mended by leaving out a tile whose place another one covers.
+    before = {digest, *([] if made.copies == COPIES_COUNTED else names_and_digests(made.neighbors))}
 
     def still_near(name: str, box: list[float] | None) -> list[Missing]:
         """A tile whose input has changed may have moved away from what its output knew."""
@@ -60,6 +62,6 @@ def history_of(
         used=made.neighbors,
         absent=absent,
         superseded=superseded,
-        gained=[other for other in now if other["digest"] not in before - {made.input["digest"]}],
+        gained=[other for other in now if other["digest"] not in used_digests],
         still_missing=[near for mark in unmended for near in still_near(*mark)],
     )

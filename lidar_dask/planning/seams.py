@@ -10,7 +10,7 @@ from ..spec.units import units_name
 from ..tiles.footprints import borders, covered_share, grown, main_box
 from .adjacency import Adjacency
 from .notes import NAMES
-from .survey import WHOLLY, Survey
+from .survey import WHOLLY, Survey, names_and_digests
 
 UNREADABLE = f"The halo from {NAMES} is missing, since that cannot be read. Mend it, and run the job again."
 PLACELESS = (
@@ -20,6 +20,10 @@ PLACELESS = (
 LEFT_OUT = (
     f"The halo from {NAMES} is missing, since this job lacks that. "
     "Run the job again with it among the tiles, or as --context."
+)
+LEFT_OUT_PLACELESS = (
+    f"The output may lack a halo from {NAMES}, whose place was not known, and which this job lacks. "
+    "Run the job again with it or, if it is gone for good, with --overwrite."
 )
 OTHER_DATUM = (
     "{crs} are one projection on different datums, so tiles in them are not neighbours. If they are "
@@ -46,7 +50,7 @@ class Seams:
     def gaps(self, number: int) -> list[Gap]:
         survey, near = self._survey, self._adjacency.near.get(number, {})
         gaps = [
-            Gap(survey.as_missing(other), *self._cause(number, other, relation), other)
+            Gap(self._missing(other, relation), *self._cause(number, other, relation), other)
             for other, relation in near.items()
             if relation != Relation.OTHER_CRS and (relation != Relation.SAME or other not in survey.readable)
         ]
@@ -55,6 +59,11 @@ class Seams:
         named = {gap.missing.name for gap in gaps if gap.number not in survey.readable}
         left_out = (other for other in self._left_out.get(number, ()) if other.name not in named)
         return gaps + [Gap(other, LEFT_OUT, other.name) for other in left_out]
+
+    def _missing(self, number: int, relation: Relation) -> Missing:
+        """Where units are in doubt, so is the box."""
+        missing = self._survey.as_missing(number)
+        return missing._replace(box=None) if relation == Relation.OTHER_UNITS else missing
 
     def _cause(self, number: int, other: int, relation: Relation) -> tuple[str, str]:
         """The note, and the name that it is about."""
@@ -81,7 +90,7 @@ class Seams:
         for number, other in borders(self._adjacency.halo_footprints + places, survey.reach).tolist() if places else ():
             if number < count <= other:
                 made, (box,) = outputs[other - count], places[other - count]
-                coexisted = {old["digest"] for old in made.neighbors}
+                coexisted = names_and_digests(made.neighbors)
                 if not survey.stands_in_for(made.input["name"], made.input["digest"], box, number, coexisted):
                     found[number].append(Missing(made.input["name"], box))
         return found

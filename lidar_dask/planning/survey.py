@@ -57,12 +57,12 @@ class Survey:
         return grown(footprint, self.reach * max(scale - 1, 0))
 
     def stands_in_for(
-        self, name: str, digest: str | None, box: list[float] | None, beside: int, coexisted: Container[str] = ()
+        self, name: str, digest: str | None, box: list[float] | None, beside: int, coexisted: Container[str]
     ) -> bool:
         """Whether the job has a later state of a tile that lay beside one of its own, or others in all of its place.
 
-        A name alone proves nothing, since surveys reuse names. `coexisted` are the digests of tiles that were there
-        together with it, and so do not replace it.
+        A name alone proves nothing, since surveys reuse names. `coexisted` are the names and digests of tiles that
+        were there together with it. They do not replace it, whether they have been renamed or edited since.
         """
         for number in self._by_name.get(name, ()):
             if number == beside:
@@ -79,13 +79,22 @@ class Survey:
             return False
         numbers, boxes = self._all_boxes
         meet = (boxes[:, :2] <= box[2:]).all(axis=1) & (boxes[:, 2:] >= box[:2]).all(axis=1)
-        new = [at for at in np.flatnonzero(meet) if self.locations[numbers[at]].digest not in coexisted]
+        others = {at: self.named[numbers[at]] for at in np.flatnonzero(meet)}
+        new = [
+            at
+            for at, other in others.items()
+            if other["digest"] not in coexisted and (other["name"] == name or other["name"] not in coexisted)
+        ]
         return covered_share([box], boxes[new].tolist()) >= WHOLLY
 
     @cached_property
     def _all_boxes(self) -> tuple[list[int], np.ndarray]:
         owners = [number for number, location in self.locations.items() for _ in location.footprint]
         return owners, np.reshape([box for own in self.locations.values() for box in own.footprint], (-1, 4))
+
+
+def names_and_digests(tiles: list[Neighbour]) -> set[str]:
+    return {word for tile in tiles for word in (tile["name"], tile["digest"])}
 
 
 def _made_from(tile: PlannedTile) -> str | None:

@@ -118,10 +118,10 @@ class Report:
         return [f"Note on {_names(seamed)}: It lacks a halo from {text.some(missing)}, and has a seam."] * bool(seamed)
 
     def _noise_lines(self) -> list[str]:
-        lines = []
+        lines, classes = [], sorted({*NOISE_CLASSES, *self._data["settings"]["ignore_classes"]})
         for key, what, option in (
             ("withheld_points", "withheld", "--ignore-withheld"),
-            ("noise_points", "in a noise class", f"--ignore-classes {','.join(map(str, NOISE_CLASSES))}"),
+            ("noise_points", "in a noise class", f"--ignore-classes {','.join(map(str, classes))}"),
         ):
             if tiles := [tile for tile in self.tiles if tile.get(key)]:
                 count = text.counted(sum(tile[key] for tile in tiles), "point")

@@ -18,7 +18,7 @@ from .footprints import Footprint, hull, widened
 from .strips import Strip
 
 SAMPLE_POINTS = 20_000  # of an overlap, which are enough to tell copies from other points
-COPIED_SHARE = 0.1  # of an overlap's points. By chance, overlapping flight lines share about one in 10,000
+COPIED_SHARE = 0.02  # of an overlap's points. By chance, overlapping flight lines share about one in 10,000
 SelectOwn = Callable[[Footprint], Strip]  # the tile's own points in some boxes
 
 SHARED = (
@@ -89,8 +89,18 @@ def _sample_band(strip: Strip, box: np.ndarray) -> np.ndarray | None:
 
 
 def _mostly_copies(first: Strip, second: Strip, box: np.ndarray) -> bool:
-    fewer = min(len(_rows_in(first, box)), len(_rows_in(second, box)))
-    return len(_copies(first, second, box)[0]) > COPIED_SHARE * fewer
+    """Among the points in the cells that both occupy. A box holds far more than the overlap where edges slant."""
+    if not (copies := len(_copies(first, second, box)[0])):
+        return False
+    cells = [_cells(strip, box) for strip in (first, second)]
+    return copies > COPIED_SHARE * min(np.isin(own, other).sum() for own, other in (cells, cells[::-1]))
+
+
+def _cells(strip: Strip, box: np.ndarray) -> np.ndarray:
+    """A number for the square metre that each of its points in the box lies in."""
+    xy = strip.points.xyz[_rows_in(strip, box), :2] * strip.frame.step[:2] + strip.frame.origin[:2]
+    column, row = np.floor(xy - box[:2]).astype(np.int64).T
+    return (column << 32) + row
 
 
 def _copies(first: Strip, second: Strip, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,7 +113,8 @@ def _copies(first: Strip, second: Strip, box: np.ndarray) -> tuple[np.ndarray, n
     for round_to_first in _roundings(second.frame, first.frame):
         if len(rows) and len(other_rows):
             own, other = _equal_rows(
-                first.points.xyz.take(rows, 0), round_to_first(second.points.xyz.take(other_rows, 0))
+                Points(first.points.xyz.take(rows, 0), first.points.tags[rows]),
+                Points(round_to_first(second.points.xyz.take(other_rows, 0)), second.points.tags[other_rows]),
             )
             found.append((rows[own], other_rows[other]))
             rows, other_rows = np.delete(rows, own), np.delete(other_rows, other)
@@ -128,10 +139,12 @@ def _roundings(source: Frame, target: Frame) -> Iterator[Callable[[np.ndarray], 
         yield partial(rounded, far_side=far_side)
 
 
-def _equal_rows(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs the n-th of some equal points in one array with the n-th in the other."""
-    keys, other_keys = _keys(first, second)
-    order, other_order = np.argsort(keys), np.argsort(other_keys)
+def _equal_rows(first: Points, second: Points) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs the n-th of some equal points on one side with the n-th on the other, ground first."""
+    keys, other_keys = _keys(first.xyz, second.xyz)
+    order, other_order = (
+        np.argsort(2 * own - (side.tags & GROUND)) for own, side in ((keys, first), (other_keys, second))
+    )
     keys, other_keys = keys[order], other_keys[other_order]
     rank = np.arange(len(second)) - np.searchsorted(other_keys, other_keys)  # among its equals
     partner = np.searchsorted(keys, other_keys) + rank
@@ -143,7 +156,7 @@ def _keys(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     """A number for each point, which is equal only for equal points: its place in their box, or else its rank."""
     axes = [np.concatenate([first[:, axis], second[:, axis]], dtype=np.int64) for axis in range(3)]
     sides = [int(np.ptp(axis)) + 1 for axis in axes]
-    if math.prod(sides) < 2**63:
+    if math.prod(sides) < 2**62:
         keys = np.ravel_multi_index([axis - axis.min() for axis in axes], sides)
     else:
         keys = np.unique(np.column_stack(axes), axis=0, return_inverse=True)[1].ravel()

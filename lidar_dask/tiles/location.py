@@ -1,6 +1,6 @@
 """Finds where a tile lies. That comes from its points, since headers can be wrong."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,9 @@ from .reader import InputTile
 
 INT32 = np.iinfo(np.int32)
 RASTER_SIDE = 256  # so that a chunk's box takes four bytes
+# The table of cells wraps around, so a far stray can share a cell with real points. Then larger cells are tried.
+COARSER_CELLS = (0, 3, 6)  # doublings of their side
+Decode = Callable[[], Iterable[tuple[slice, Points]]]  # gives all of a tile's points, in runs of chunks
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,31 @@ class Location:
         return np.any(meet[..., 0] & meet[..., 1], axis=1)
 
 
-def find_location(session: Session, tile: InputTile, parts: Iterable[tuple[slice, Points]]) -> Location:
-    """`parts` are all of the tile's points, in runs of chunks."""
+def find_location(session: Session, tile: InputTile, decode: Decode) -> Location:
     frame = tile.frame
-    cells = session.xp.full((CELL_TABLE_SIDE**2, 4), INT32.max, np.int32)
-    cells[:, 2:] = INT32.min
-    boxes = []
-    for part, points in parts:
-        session.cell_boxes(points.xyz, footprints.cell_shifts(frame), cells)
-        starts = tile.source.chunks.starts[part.start : part.stop + 1]
-        boxes.append(session.chunk_boxes(points.xyz, starts - starts[0]))
-    footprint = footprints.from_cells(session.to_host(cells), frame)
+    for coarser in COARSER_CELLS:
+        shifts = [min(shift + coarser, 31) for shift in footprints.cell_shifts(frame)]
+        cells, boxes = _bound_points(session, tile, decode, shifts)
+        if ((cells[:, 2:].astype(np.int64) - cells[:, :2]) >> shifts <= 0).all():
+            break
+    footprint = footprints.from_cells(cells, frame)
     tile.placement(footprint)  # a tile that is refused must be nobody's neighbour
     chunks = _in_raster(np.vstack(boxes), footprint, frame).astype(np.uint8).tobytes() if boxes else b""
     return Location(tile.source.digest, footprint, chunks)
+
+
+def _bound_points(
+    session: Session, tile: InputTile, decode: Decode, shifts: list[int]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The box of the points in each cell, and in each chunk."""
+    cells = session.xp.full((CELL_TABLE_SIDE**2, 4), INT32.max, np.int32)
+    cells[:, 2:] = INT32.min
+    boxes = []
+    for part, points in decode():
+        session.cell_boxes(points.xyz, shifts, cells)
+        starts = tile.source.chunks.starts[part.start : part.stop + 1]
+        boxes.append(session.chunk_boxes(points.xyz, starts - starts[0]))
+    return session.to_host(cells), boxes
 
 
 def _in_raster(boxes: np.ndarray, footprint: Footprint, frame: Frame) -> np.ndarray:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     def index(session: Session) -> tuple[Footprint, Array, list[Stage]]:
         holder = executor.holder(session, workload)
         points = tile.decode(session, holder)
-        footprint = (task.location or find_location(holder, tile, [(tile.all_chunks, points)])).footprint
+        footprint = (task.location or find_location(holder, tile, lambda: [(tile.all_chunks, points)])).footprint
         points, metric = halo.add_to(holder, points, footprint), halo.metric(tile.placement(footprint))
         search = executor.index(session, workload, points, metric, len(tile), spill_folder=file.folder)
         tags = points.tags[: len(tile)]
@@ -77,7 +78,7 @@ def locate(executor: Executor, meter: Meter, path: str, known: Location | None) 
     tile = InputTile.read(executor, meter, path, None)
     if known is None or known.digest != tile.source.digest:
         known = executor.run(
-            lambda session: find_location(session, tile, tile.decode_in_parts(session, xy_only=True)),
+            lambda session: find_location(session, tile, partial(tile.decode_in_parts, session, xy_only=True)),
             meter,
             decoding_demand(tile.source),
         )

@@ -64,6 +64,34 @@ def test_a_slight_distortion_or_a_wrong_crs_changes_nothing(run, tmp_path):
     assert report.tiles[0]["notes"] == [] and "far outside the area" in report.tiles[1]["notes"][0]
 
 
+def test_europes_grid_far_from_its_centre_gets_a_note(run, tmp_path):
+    report = run(write_tile(tmp_path / "a.laz", projected(SLOPE, 3035, -9.1, 38.7), wkt_of(3035)))
+    assert report.ok and "skews right angles" in str(report)
+
+
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_record_of_zeros_does_not_move_the_tile(run, device, tmp_path, shift):
+    """In the table of cells, which wraps around, the stray falls among the real points."""
+    xyz = SLOPE + np.array([30, 137, 0]) * 256 * 2**14 * 0.01 + [1, 1 + shift * 500, 0]
+    path = write_tile(tmp_path / "a.laz", np.vstack([xyz, [0, 0, 0]]), wkt_of(3857), scale=0.01)
+    assert run(path, device=device).tiles[0]["frame"]["ground_scale"] == pytest.approx([1.43, 1.436], abs=0.005)
+
+
+def test_one_state_plane_in_feet_and_in_metres(run, tmp_path):
+    xyz, west = SLOPE + np.array([600_000, 200_000, 100]), SLOPE[:, 0] < 9
+    feet, metres = tmp_path / "a.laz", tmp_path / "b.laz"
+    tiles = [write_tile(feet, xyz[west] / US_FOOT, wkt_of(2264)), write_tile(metres, xyz[~west], wkt_of(32119))]
+    assert halo_sizes(run(tiles)) == [1, 1]
+
+
+def test_a_crs_that_is_given_back_clears_the_mark(run, tmp_path):
+    west = SLOPE[:, 0] < 9
+    tile = write_tile(tmp_path / "a.laz", ALL_FEET[west], wkt_of(2227))
+    for crs, marks in ((None, ["b.laz"]), (wkt_of(2227), [])):
+        context = write_tile(tmp_path / "survey" / "b.laz", ALL_FEET[~west], crs)
+        assert run(tile, context=context).tiles[0]["missing_neighbors"] == marks
+
+
 def test_a_projection_that_shears_is_refused(run, tmp_path):
     source = write_tile(tmp_path / "a.laz", projected(SLOPE, "ESRI:54008", 60, 50), wkt_of("ESRI:54008"))
     assert "distorts angles" in run(source).failed[0]["error"]
@@ -88,6 +116,8 @@ def _inside(wkt, part):
         (FEET_UP, {"wkt": _inside(wkt_of(26910), wkt_of(6360))}, ""),
         (FEET_UP, {"wkt": wkt_of(26910, "WKT1_ESRI") + "," + ESRI_HEIGHTS.format('"Foot_US",0.3048006096012192')}, ""),
         (FEET_UP, {"wkt": _inside(wkt_of(26910), ESRI_HEIGHTS.format('"US survey foot",1.0'))}, "the name wins"),
+        (ALL_FEET, {"wkt": wkt_of(2227).replace("0.304800609601219", "1.0")}, "the name wins"),
+        (SLOPE + UTM, {"keys": {1024: 1, 3072: 32767, 3075: 7, 3076: 9001}}, "Mercator projection of their own"),
         (ALL_FEET * [1, 1, US_FOOT], {"wkt": _inside(wkt_of(2227), wkt_of(5703))}, ""),
         (SLOPE + UTM, {"wkt": wkt_of(26910), "keys": {3072: 2227, 4096: 6360}}, "header chooses the WKT"),
         (SLOPE + UTM, {"wkt": wkt_of(26910), "keys": {3072: 2227, 3076: 9003}}, "header chooses the WKT"),
@@ -145,6 +175,9 @@ def test_vertical_datums_that_differ(run, tmp_path, records):
 
 def test_one_vertical_datum_in_many_spellings():
     spellings = ["North American Vertical Datum 1988", "North_American_Vertical_Datum_of_1988", "NAVD88", "unknown", ""]
+    spellings += ["NAVD_1988", "NAVD88 - Geoid12B (US Feet)"]
+    assert not vertical_datums_differ("DHHN2016", "Deutsches Haupthoehennetz 2016")
+    assert not vertical_datums_differ("NGF-IGN69", "Nivellement General de la France - IGN69")
     assert not any(vertical_datums_differ(one, other) for one in spellings for other in spellings)
     assert vertical_datums_differ("NAVD88", "National Geodetic Vertical Datum 1929")
 

@@ -24,6 +24,16 @@ def test_an_unrelated_tile_does_not_stand_in_for_a_neighbour(run, tmp_path, name
     assert contents(tmp_path / "out") == before
 
 
+def test_scans_of_one_site_do_not_stand_in_for_each_other(run, tmp_path):
+    steps = np.random.default_rng(0).integers(0, [1000, 1000, 100], (3, 500, 3))
+    a, b, c = (write_las(tmp_path / f"{name}.laz", own) for name, own in zip("abc", steps, strict=True))
+    run([a, b, c])
+    write_las(b, steps[1], seed=1)
+    assert run(b).tiles[0]["missing_neighbors"] == ["a.laz", "c.laz"]
+    report = run([a, b])
+    assert statuses(report) == "kept done" and report.tiles[1]["missing_neighbors"] == ["c.laz"]
+
+
 def test_a_neighbour_that_was_split_in_two(run, tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 2, 3000)
     steps = np.random.default_rng(0).integers([3000, 0, 0], [6000, 3000, 50], (3000, 3))

@@ -161,5 +161,7 @@ def test_stray_points_at_one_spot_link_nothing():
 
     clean, zeroed, within = layout_of([]), layout_of([[0.0] * 4]), layout_of([[1550.0] * 4])
     assert zeroed.neighbours == clean.neighbours and "200 tiles (0.laz" in zeroed.job_notes[0]
+    rounded = [[0.003, -0.002] * 2]
+    assert layout_of(rounded).job_notes == zeroed.job_notes
     assert [task.halo_footprint for task in zeroed.tasks.values()] == [t.halo_footprint for t in clean.tasks.values()]
     assert len(within.neighbours[55]) == 199 and len(within.neighbours[0]) == 4  # they do change that tile's features

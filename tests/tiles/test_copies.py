@@ -54,6 +54,25 @@ def test_copies_that_were_rounded_to_another_grid(run, tmp_path):
         assert set(laspy.read(output)["neighbor_count"]) == {1}
 
 
+def test_a_thin_buffer_along_a_slanting_edge(run, tmp_path):
+    steps = np.random.default_rng(0).integers(0, [6000, 6000, 50], (20_000, 3))
+    paths = [write_las(tmp_path / f"{i}.laz", steps[i * (steps[:, 0] - steps[:, 1]) < 15]) for i in (1, -1)]
+    assert "--buffered" in str(run(paths, features="normal_z"))
+
+
+def test_a_tile_that_is_given_twice_is_done_once(run, tmp_path):
+    paths = [write_las(tmp_path / name, STEPS, np.arange(len(STEPS)) % 3 + 1) for name in ("a.laz", "b.laz")]
+    options = {"buffered": True, "features": "height_above_ground"}
+    assert "ground in one tile" not in str(run(paths, **options))
+    assert [tile["status"] for tile in run(paths, **options).tiles] == ["kept", "kept"]
+
+
+def test_the_option_alone_brings_no_seam(run, tmp_path):
+    paths, _ = buffered(tmp_path, 50)
+    run(paths)
+    assert run(paths[0], buffered=True).tiles[0]["status"] == "kept"
+
+
 def test_copies_in_a_vast_box(run, tmp_path):
     steps = np.vstack([STEPS[:300], [[-(2**31) + 9] * 3, [2**31 - 9] * 3]])
     report = run([write_las(tmp_path / f"{i}.laz", steps[i:]) for i in (0, 1)], buffered=True)
@@ -91,6 +110,10 @@ def test_a_context_tile_that_is_given_twice(run, tmp_path):
     whole = compute_features(STEPS * 0.01, device="cpu")
     (output,) = run(tile, context=context, buffered=True).outputs
     assert_identical({name: values[west] for name, values in whole.items()}, columns_of(output, whole))
+    run(tile, tmp_path / "other", context=context)
+    report = run(tile, tmp_path / "other", context=context[0])
+    assert_identical(columns_of(output, whole), columns_of(report.outputs[0], whole))
+    assert report.tiles[0]["missing_neighbors"] == []
 
 
 def test_copies_that_disagree_on_the_ground(run, tmp_path):

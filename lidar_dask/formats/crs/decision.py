@@ -10,17 +10,16 @@ from ...errors import TileError
 from ...spec.grid import Triple
 from ...spec.units import exact_unit, metres_per_unit, same_unit, unit_name, units_name
 from ..header import Header
-from .declaration import DEGREES, GEOCENTRIC, Declaration, read_keys, read_wkt
+from .declaration import CURE, DEGREES, GEOCENTRIC, Declaration, read_keys, read_wkt
 from .first_rule import uncorrected_units
 from .identity import Identity, Relation, vertical_datums_differ
-from .scale import TOLERANCE, Distortion, distortion_at
+from .scale import MOST_SHEAR, TOLERANCE, Distortion, distortion_at
 
 WKT, GEO_KEYS = ("LASF_Projection", 2112), ("LASF_Projection", 34735)
 OPTION, ASSUMED = "option", "assumed"  # sources of the units, beside the two records
 METRES: Triple = (1.0, 1.0, 1.0)
 EARTH_RADII = 6.34e6, 6.40e6  # metres from the centre, at which a geocentric survey lies
 
-CURE = "Give --units if that is wrong."
 NO_CRS = (
     "No usable CRS, so metres are assumed. Give --units if that is wrong, such as ft, or m,us-ft for heights in feet."
 )
@@ -75,13 +74,20 @@ class Crs:
         if found.outside:
             note = f"The coordinates lie far outside the area of {name}, so only that CRS's units are used. {CURE}"
             return Placement(notes=(note,))
-        if found.sheared:
+        if found.shear > MOST_SHEAR:
             return Placement(refusal=f"Its CRS, {name}, distorts angles here, and so every shape. {REPROJECT}")
-        note = (
-            f"{name} distorts lengths here by more than {TOLERANCE:.0%}, so features are corrected to metres on the "
-            "ground. The report gives each tile's ground_scale."
-        )
-        return Placement(found.scale, () if found == Distortion() else (note,))
+        notes = []
+        if found.scale != (1, 1):
+            notes.append(
+                f"{name} distorts lengths here by more than {TOLERANCE:.0%}, so features are corrected to metres on "
+                "the ground. The report gives each tile's ground_scale."
+            )
+        if found.shear > TOLERANCE:
+            notes.append(
+                f"{name} skews right angles here, which is not corrected, so features may be off by a few percent. "
+                "For exact ones, reproject the tiles to a national grid or UTM."
+            )
+        return Placement(found.scale, tuple(notes))
 
     def check_not_geocentric(self, point: Sequence[float]) -> None:
         """Given one of the tile's points, in its units. Some files only claim to be geocentric."""
@@ -134,7 +140,7 @@ def _decide(wkt: str, keys: bytes, wkt_bit: bool, units: str | None) -> Crs:
         return replace(crs, unit=given, source=OPTION, notes=(note,) if differs else ())
 
     known = declared.is_usable or (across, up) != (1, 1)
-    notes = [f"{contradiction} {CURE}" for contradiction in declared.contradictions]
+    notes = list(declared.notes)
     if chosen.is_usable and other.is_usable and _disagree(chosen, other):
         notes.append(
             f"The {chosen.source} ({_described(chosen)}) and the {other.source} ({_described(other)}) disagree. "

@@ -13,10 +13,13 @@ from ...spec.units import METRES_PER_UNIT, same_unit, unit_name
 
 MODEL_KEY, GEOGRAPHIC_KEY, PROJECTED_KEY, UNITS_KEY = 1024, 2048, 3072, 3076
 VERTICAL_KEY, VERTICAL_DATUM_KEY, VERTICAL_UNITS_KEY = 4096, 4098, 4099
+METHOD_KEY, MERCATOR = 3075, 7
 PROJECTED_MODEL, GEOGRAPHIC_MODEL, GEOCENTRIC_MODEL = 1, 2, 3
 GEOTIFF_DATUMS = range(5100, 5200)  # GeoTIFF 1.0 put these datum codes in the key of the vertical CRS
+GEOTIFF_ELLIPSOIDS = (*range(5001, 5034), 4979)  # and these for heights above an ellipsoid, the last in version 1.1
 PLAUSIBLE_UNITS = 1e-6, 1e6  # metres
 DEGREES, GEOCENTRIC = "degrees", "geocentric"
+CURE = "Give --units if that is wrong."
 ELLIPSOID = "the ellipsoid"
 
 VERTICAL_PART = re.compile(r",?\s*\b(?:VERT_CS|VERTCS)\s*\[", re.IGNORECASE)
@@ -35,7 +38,7 @@ class Declaration:
     horizontal_unit: float | None = None  # metres
     vertical_unit: float | None = None
     vertical_datum: str = ""
-    contradictions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def projection(self) -> pyproj.CRS | None:
@@ -49,23 +52,24 @@ class Declaration:
 
 
 def read_wkt(wkt: str) -> Declaration:
+    wkt, mislabelled = _with_true_feet(wkt)
     rest, vertical_part = _split_vertical(wkt)
     whole = parse(wkt)
     crs = whole if whole is not None and (whole.is_compound or not vertical_part) else parse(rest)
     flat = None if crs is None else horizontal(crs)
     unprojected = () if flat is None else (DEGREES,) * flat.is_geographic + (GEOCENTRIC,) * flat.is_geocentric
-    axes = [] if crs is None or unprojected else [(a.unit_name, a.unit_conversion_factor) for a in crs.axis_info]
+    axes = [] if crs is None or unprojected else [axis.unit_conversion_factor for axis in crs.axis_info]
     across, up = axes[:1] if len(axes) > 1 else [], axes[2:]
     if vertical_part:
-        up = [(name, float(size)) for name, size in UNIT_NODE.findall(vertical_part)[:1]]
+        up = [float(size) for _, size in UNIT_NODE.findall(vertical_part)[:1]]
+    units = [
+        next((size for size in own if PLAUSIBLE_UNITS[0] < size < PLAUSIBLE_UNITS[1]), None) for own in (across, up)
+    ]
     datum = _vertical_datum(parse(vertical_part) or crs) or "".join(DATUM_NODE.findall(vertical_part)[:1])
-    contradictions = tuple(
-        f"The CRS names the unit {name} and gives it the length 1 m; the name wins."
-        for name, size in across + up
-        if _unit(name, size) not in (size, None)
+    notes = tuple(
+        f"The CRS names the unit {name} and gives it the length 1 m; the name wins. {CURE}" for name in mislabelled
     )
-    horizontal_unit, vertical_unit = (_unit(*own[0]) if own else None for own in (across, up))
-    return Declaration("WKT", crs, unprojected, horizontal_unit, vertical_unit, datum, contradictions)
+    return Declaration("WKT", crs, unprojected, units[0], units[1], datum, notes)
 
 
 def read_keys(directory: bytes) -> Declaration:
@@ -82,15 +86,20 @@ def read_keys(directory: bytes) -> Declaration:
     axes = [] if crs is None or unprojected else [axis.unit_conversion_factor for axis in crs.axis_info]
     heights = axes[2:] or ([vertical.axis_info[0].unit_conversion_factor] if vertical else [])
     keyed, keyed_height = (linear_units().get(keys.get(key, 0)) for key in (UNITS_KEY, VERTICAL_UNITS_KEY))
-    contradictions = []
+    notes = []
+    if crs is None and keys.get(METHOD_KEY) == MERCATOR:
+        notes.append(
+            "The keys define a Mercator projection of their own, whose scale is not corrected for. "
+            "Give the file its CRS as an EPSG code or as WKT, or reproject it."
+        )
     if keyed and axes and not same_unit(keyed, axes[0]):
-        contradictions.append(
-            f"The CRS says {unit_name(axes[0])} and the units key says {unit_name(keyed)}; the key wins."
+        notes.append(
+            f"The CRS says {unit_name(axes[0])} and the units key says {unit_name(keyed)}; the key wins. {CURE}"
         )
     if keyed_height and heights and not same_unit(keyed_height, heights[0]):
-        contradictions.append(
+        notes.append(
             f"For heights the CRS says {unit_name(heights[0])} and the units key {unit_name(keyed_height)}; "
-            "the key wins."
+            f"the key wins. {CURE}"
         )
     return Declaration(
         "GeoTIFF keys",
@@ -99,7 +108,7 @@ def read_keys(directory: bytes) -> Declaration:
         keyed or next(iter(axes), None),
         keyed_height or next(iter(heights), None),
         _vertical_datum(vertical or crs) or _datum_name(keys.get(VERTICAL_DATUM_KEY, keys.get(VERTICAL_KEY, 0))),
-        tuple(contradictions),
+        tuple(notes),
     )
 
 
@@ -143,11 +152,17 @@ def _split_vertical(wkt: str) -> tuple[str, str]:
     return wkt[: start.start()], wkt[start.start() :].lstrip(", \t\r\n")
 
 
-def _unit(name: str, size: float) -> float | None:
-    """Some writers give every unit the length 1."""
-    if size == 1 and FEET.search(name):
-        return METRES_PER_UNIT["us-ft" if SURVEY_FEET.search(name) else "ft"]
-    return size if PLAUSIBLE_UNITS[0] < size < PLAUSIBLE_UNITS[1] else None
+def _with_true_feet(wkt: str) -> tuple[str, list[str]]:
+    """Some writers give feet the length 1, which would also misplace the projection. Returns the names of those too."""
+    names = []
+
+    def mended(node: re.Match[str]) -> str:
+        if float(node[2]) != 1 or not FEET.search(node[1]):
+            return node[0]
+        names.append(node[1])
+        return f'UNIT["{node[1]}",{METRES_PER_UNIT["us-ft" if SURVEY_FEET.search(node[1]) else "ft"]!r}'
+
+    return UNIT_NODE.sub(mended, wkt), list(dict.fromkeys(names))
 
 
 def _vertical_datum(crs: pyproj.CRS | None) -> str:
@@ -161,6 +176,8 @@ def _vertical_datum(crs: pyproj.CRS | None) -> str:
 
 
 def _datum_name(code: int) -> str:
+    if code in GEOTIFF_ELLIPSOIDS:
+        return ELLIPSOID
     try:
         return pyproj.crs.Datum.from_epsg(code).name if code in GEOTIFF_DATUMS else ""
     except CRSError:

@@ -41,6 +41,7 @@ class Identity:
                 terms = {}
         if "lat_1" in terms and "lat_2" in terms:  # a cone's two parallels come in either order
             terms["lat_1"], terms["lat_2"] = sorted([terms["lat_1"], terms["lat_2"]])
+        terms |= {key: round(terms[key], 1) for key in ("x_0", "y_0") if key in terms}  # in feet they are rounded apart
         placement = {
             key: round(float(value), 3) if isinstance(value, int | float) else value for key, value in terms.items()
         }
@@ -59,13 +60,15 @@ class Identity:
 
 
 def vertical_datums_differ(one: str, other: str) -> bool:
-    """Only if both are known. NAVD88, North_American_Vertical_Datum_1988 and their like are one."""
+    """Only if both are known. Two names are one datum if they have the same year, and one abbreviates the other."""
+    if not (one and other) or UNNAMED.search(one + other):
+        return False
+    (short, year), (long, other_year) = sorted(map(_letters_and_year, (one, other)), key=lambda name: len(name[0]))
+    rest = iter(long)
+    return year != other_year or short[:1] != long[:1] or not all(letter in rest for letter in short)
 
-    def spellings(name: str) -> set[str]:
-        words = [
-            word for word in re.findall(r"[a-z]+|[0-9]+", name.lower()) if word not in ("of", "height", "ensemble")
-        ]
-        initials = "".join(word[-2:] if word.isdigit() else word[0] for word in words)
-        return {"".join(words), initials if len(words) > 2 else "".join(words)}
 
-    return bool(one and other) and not UNNAMED.search(one + other) and spellings(one).isdisjoint(spellings(other))
+def _letters_and_year(name: str) -> tuple[str, str]:
+    """What follows the year, such as a geoid model, is not the datum."""
+    words, year, *_ = [*re.split("([0-9]+)", name.lower(), maxsplit=1), ""]
+    return re.sub("height|ensemble|[^a-z]", "", words), year[-2:]

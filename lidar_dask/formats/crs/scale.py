@@ -1,6 +1,7 @@
 """How a projection distorts lengths at one place."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,6 +9,9 @@ import pyproj
 from pyproj.exceptions import ProjError
 
 TOLERANCE = 0.02  # distortion up to this is left as it is, which covers every national grid
+MOST_SHEAR = 0.15  # up to which features still mean something; Europe's grid has less, even on the Canaries
+# These are made for one region, and never for more distortion than the tolerance.
+REGIONAL_METHODS = re.compile("Transverse|Conic|Oblique|Cassini|Krovak")
 DECIMALS = 3  # of a scale, so that nearby tiles have the same one, and so the same bits
 STEP_METRES = 100.0
 AREA_MARGIN = 3.0  # degrees by which surveys overstep the area that their CRS is meant for
@@ -16,7 +20,7 @@ AREA_MARGIN = 3.0  # degrees by which surveys overstep the area that their CRS i
 @dataclass(frozen=True)
 class Distortion:
     scale: tuple[float, float] = (1.0, 1.0)  # metres on the map for each on the ground, along x and y
-    sheared: bool = False  # whether x and y are not at right angles on the ground
+    shear: float = 0.0  # the cosine of the angle between x and y on the ground
     outside: bool = False  # whether the place is so far outside the CRS's area that the CRS must be wrong
 
 
@@ -26,6 +30,7 @@ class _Projection:
     ellipsoid: pyproj.Geod
     unit: float
     area: tuple[float, float, float, float] | None  # west, south, east, north
+    regional: bool
 
 
 @lru_cache(maxsize=64)
@@ -38,7 +43,10 @@ def _projection(wkt: str, code: int | None) -> _Projection | None:
     except ProjError:  # a projection that PROJ can name, but not invert
         return None
     unit = crs.axis_info[0].unit_conversion_factor
-    return None if ellipsoid is None else _Projection(to_degrees, ellipsoid, unit, area.bounds if area else None)
+    regional = bool(crs.coordinate_operation and REGIONAL_METHODS.search(crs.coordinate_operation.method_name))
+    return (
+        None if ellipsoid is None else _Projection(to_degrees, ellipsoid, unit, area.bounds if area else None, regional)
+    )
 
 
 def distortion_at(wkt: str, code: int | None, x: float, y: float) -> Distortion:
@@ -51,12 +59,14 @@ def distortion_at(wkt: str, code: int | None, x: float, y: float) -> Distortion:
     if not all(math.isfinite(length) and length > 0 for length in lengths):
         return Distortion(outside=True)
     along_x, along_y = (round(STEP_METRES / length, DECIMALS) for length in lengths)
-    sheared = abs(math.cos(math.radians(azimuths[0] - azimuths[1]))) > TOLERANCE
-    if not sheared and max(abs(along_x - 1), abs(along_y - 1)) <= TOLERANCE:
+    shear = abs(math.cos(math.radians(azimuths[0] - azimuths[1])))
+    true_to_scale = max(abs(along_x - 1), abs(along_y - 1)) <= TOLERANCE
+    if true_to_scale and shear <= TOLERANCE:
         return Distortion()
-    if min(along_x, along_y) == 0 or (projection.area and not _is_within(projection.area, east[0], north[0])):
+    within = _is_within(projection.area, east[0], north[0]) if projection.area else not projection.regional
+    if not within or min(along_x, along_y) == 0:
         return Distortion(outside=True)
-    return Distortion((along_x, along_y), sheared)
+    return Distortion((1.0, 1.0) if true_to_scale else (along_x, along_y), shear)
 
 
 def _is_within(area: tuple[float, float, float, float], longitude: float, latitude: float) -> bool:
