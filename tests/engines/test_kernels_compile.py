@@ -40,7 +40,7 @@ def test_compiles(name, constants, architecture):
     _, program = nvrtc.nvrtcCreateProgram(sources.source(name, constants).encode(), name.encode(), 0, [], [])
     options = [option.encode() for option in (*sources.OPTIONS, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])  # not bytes: Python shares those of length 1
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
