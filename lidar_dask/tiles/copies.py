@@ -23,7 +23,8 @@ SelectOwn = Callable[[Footprint], Strip]  # the tile's own points in some boxes
 
 SHARED = (
     "Tiles here hold copies of each other's points, which count twice, so the features near them are wrong. "
-    "If the tiles have buffers, run the job again with --buffered. If a tile is given twice, leave one out."
+    "If the tiles have buffers, or share the points that lie exactly on their edges, run the job again with "
+    "--buffered. If a tile is given twice, leave one out."
 )
 GROUND_DIFFERS = (
     "Copies of a point are ground in one tile and not in another, so heights near the edges depend on the tile. "
