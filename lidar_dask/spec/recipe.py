@@ -19,7 +19,9 @@ GROUND = 1
 IGNORED = 2
 NOISE = 4  # these two are only counted
 WITHHELD = 8
-CHANNEL_SHIFT = 4
+CHANNEL_SHIFT = 4  # two bits
+MULTIPLE = 64  # its pulse had several returns
+EXTREME = 128  # it is the lowest or the highest in its cell of the raster
 
 NOISE_CLASSES = (7, 18, 65, 66)  # low and high noise; IGN's artefacts and virtual points
 

@@ -71,7 +71,22 @@ def _adopt(result):
 
 
 def _lifted(function):
-    return lambda *arguments, **options: _adopt(function(*_on_host(arguments), **options))
+    def lifted(*arguments, **options):
+        return _adopt(function(*_on_host(arguments), **options))
+
+    return lifted
+
+
+def _scattering(function):
+    """With `at`, for the types that CuPy has atomics for."""
+
+    def at(target, places, values):
+        assert target.dtype in (np.int32, np.uint32, np.uint64, np.float32, np.float64)
+        function.at(*_on_host((target, places, values)))
+
+    lifted = _lifted(function)
+    lifted.at = at
+    return lifted
 
 
 class ndarray:
@@ -88,7 +103,7 @@ class ndarray:
     def __getattr__(self, name):
         if name in ("shape", "dtype", "ndim", "size", "nbytes", "itemsize", "strides", "flags"):
             return getattr(self._values, name)
-        if name in ("reshape", "view", "astype", "min", "max", "sum", "any", "mean"):
+        if name in ("reshape", "view", "astype", "copy", "min", "max", "sum", "any", "all", "mean", "argmax"):
             return lambda *arguments, **options: self._view(getattr(self._values, name)(*arguments, **options))
         raise AttributeError(name)
 
@@ -112,12 +127,16 @@ class ndarray:
         self._values[...] = values
 
 
-for _name in "add radd sub rsub mul and or lt le gt ge eq ne abs invert".split():  # noqa: SIM905
+_BINARY = "add sub mul truediv floordiv mod and or xor lshift rshift"
+_FUNCTIONS = """sort concatenate stack count_nonzero flatnonzero isnan isfinite rint floor sqrt abs sign clip where arange
+    fmin fmax roll repeat cumsum bincount zeros_like full_like"""
+for _name in f"{_BINARY} r{_BINARY.replace(' ', ' r')} lt le gt ge eq ne abs neg invert".split():
     setattr(ndarray, f"__{_name}__", _lifted(getattr(np.ndarray, f"__{_name}__")))
 for _name in ("len", "int", "bool"):
     setattr(ndarray, f"__{_name}__", lambda self, name=_name: getattr(self._values, f"__{name}__")())
-for _name in "sort concatenate count_nonzero flatnonzero isnan maximum rint where arange".split():  # noqa: SIM905
+for _name in _FUNCTIONS.split():
     globals()[_name] = _lifted(getattr(np, _name))
+add, minimum, maximum = map(_scattering, (np.add, np.minimum, np.maximum))
 
 
 def empty(shape, dtype):

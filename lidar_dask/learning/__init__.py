@@ -1,0 +1,1 @@
+"""Makes a model from labelled tiles: samples them, fits trees, and scores the result."""

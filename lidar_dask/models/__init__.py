@@ -1,0 +1,1 @@
+"""Trained models: their trees, and their file."""

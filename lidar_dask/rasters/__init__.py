@@ -1,0 +1,1 @@
+"""The ground filter, and the features that come from rasters. Written once, for NumPy and CuPy alike."""
