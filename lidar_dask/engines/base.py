@@ -13,6 +13,7 @@ from ..errors import RequestError
 from ..formats.records import Field
 from ..formats.source import Source
 from ..machine.metrics import Meter
+from ..models.forest import Forest
 from ..spec.features import MAX_NEIGHBOURS
 from ..spec.grid import Metric
 from ..spec.recipe import Recipe
@@ -145,6 +146,13 @@ class Session(ABC):
     @abstractmethod
     def split_columns(self, rows: Array, columns: Sequence[Array]) -> None:
         """Copies each column of `rows` into an array of float32 or float16."""
+
+    @abstractmethod
+    def predict(self, forest: Forest, rows: Array) -> Array:
+        """Probabilities as float32 of shape (n, classes), from C-contiguous float32 rows of shape (n, inputs).
+
+        The forest takes its `engine_bytes` of the memory until the session ends.
+        """
 
 
 class RecordCodec(ABC):

@@ -39,16 +39,21 @@ def _encode_chunk(columns: np.ndarray, tags: np.ndarray, models: np.ndarray, out
 
 
 @helper
+def _channel(tag: int) -> int:
+    return int(np.int64(tag)) >> CHANNEL_SHIFT & 3
+
+
+@helper
 def _encode_layer(values: np.ndarray, tags: np.ndarray, models: np.ndarray, out: np.ndarray) -> int:
     """Returns the layer's size, which is 0 if the byte never changes."""
-    channel = context = int(np.int64(tags[0])) >> CHANNEL_SHIFT
+    channel = context = _channel(tags[0])
     started, changed = 1 << context, 0
     previous = int(np.int64(values[0])) << 8 * context  # one byte a context
     _start(models[context])
     base, length, size = 0, WORD, 1  # out[0] is a spare byte until the end, so that a carry needs no test
     out[0] = 0
     for point in range(1, len(values)):
-        slot, own = context, int(np.int64(tags[point])) >> CHANNEL_SHIFT
+        slot, own = context, _channel(tags[point])
         context, channel = own if own != channel else 0, own
         if not started >> context & 1:
             started |= 1 << context

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import TileError, damaged
 from ..machine import host
-from ..spec.recipe import CHANNEL_SHIFT, Recipe
+from ..spec.recipe import CHANNEL_SHIFT, MULTIPLE, Recipe
 from . import laz, libraries
 from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Header, Record, read_header
 from .source import Source
@@ -164,10 +164,12 @@ def read_points(source: Source, chunks: slice, recipe: Recipe, xy_only: bool) ->
         records, rows = _read_run(source, run, layers), slice(starts[run.start], starts[run.stop])
         xyz[rows].view("V12")[:] = records[:, :12].view("V12")
         flags = records[:, 15]
-        found = np.uint8(0)
+        found: Any = np.uint8(0)
         if recipe.uses_classes or recipe.uses_withheld:  # the table does not depend on a layer that is left out
             withheld = (flags >> (2 if modern else 7)) & 1
             found = tag_table[withheld, records[:, 16] if modern else flags & 31]
+        returns = records[:, 14] >> 4 if modern else records[:, 14] >> 3 & 7
+        found = found | (returns > 1) * np.uint8(MULTIPLE)
         tags[rows] = found | (flags >> 4 & 3) << CHANNEL_SHIFT if modern else found
 
     host.parallel(read, source.chunks.batches(laz.CHUNK_POINTS, chunks))

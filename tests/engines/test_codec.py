@@ -10,6 +10,7 @@ from lidar_dask.engines.base import Demand
 from lidar_dask.errors import TileError
 from lidar_dask.formats.source import read_outline, read_source
 from lidar_dask.machine.metrics import Meter
+from lidar_dask.spec.recipe import EXTREME, MULTIPLE
 from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
 from lidar_dask.tiles.task import TileTask
@@ -46,7 +47,8 @@ def assert_decodes_like_laspy(path, device):
     assert np.array_equal(xyz, records[:, :12].copy().view("<i4"))
     ground, noise = (np.isin(records[:, 16], classes) for classes in ([2, 4, 64], [18, 66]))
     ignored = np.isin(records[:, 16], IGNORED_CLASSES) | (records[:, 15] & 4 != 0)
-    assert np.array_equal(tags, np.where(ignored, 2, ground + 4 * noise) | records[:, 15] & 0x30)
+    multiple = MULTIPLE * (records[:, 14] >> 4 > 1)
+    assert np.array_equal(tags, np.where(ignored, 2, ground + 4 * noise) | records[:, 15] & 0x30 | multiple)
 
 
 def random_tile(path, seed):
@@ -103,7 +105,8 @@ def test_encodes_like_lazrs(device, tmp_path, seed):
     codec = executor.engine.codec_for(read_source(str(tmp_path / "a.laz")))
 
     def work(session):
-        tags = session.upload((channels << 4).astype(np.uint8))
+        other_bits = rng.choice([0, 15, MULTIPLE, EXTREME, MULTIPLE | EXTREME], count)
+        tags = session.upload((channels << 4 | other_bits).astype(np.uint8))
         sizes, layers = codec.encode_layers(
             session, session.upload(values.view(np.float32)), tags, np.cumsum([0, *counts])
         )
@@ -205,3 +208,14 @@ def test_damaged_chunks_fail_only_their_tile(device, tmp_path, seed):
     assert failures >= 5
     assert not executor.engine.is_ruined()
     assert_decodes_like_laspy(path, device)
+
+
+@pytest.mark.parametrize("suffix", ["las", "laz"])
+@pytest.mark.parametrize("point_format", range(11))
+def test_points_of_pulses_with_several_returns_are_tagged(point_format, suffix, device, tmp_path):
+    rng = np.random.default_rng(point_format)
+    las = make_las(rng.integers(0, 999, (60, 3), np.int32), point_format=point_format)
+    las.number_of_returns, las.return_number = rng.integers(0, 16 if point_format > 5 else 8, (2, 60))
+    las.write(tmp_path / f"a.{suffix}")
+    _, tags = decode(tmp_path / f"a.{suffix}", device)
+    assert np.array_equal(tags & MULTIPLE != 0, np.array(las.number_of_returns) > 1)

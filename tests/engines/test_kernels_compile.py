@@ -5,6 +5,7 @@ from importlib.resources import files
 import pytest
 
 from lidar_dask.engines.gpu import sources
+from lidar_dask.models.forest import Link
 from lidar_dask.spec.settings import Settings
 
 
@@ -20,6 +21,8 @@ VARIANTS = [
     describe(lists=True),
     *((name, {"WIDE": wide}) for name in ("index", "surroundings") for wide in (0, 1)),
     *(("points", {"VALUE": value}) for value in ("double", "int")),
+    ("predict", sources.predict_constants(sources.MAX_STAGED_INPUTS, 3, Link.SOFTMAX, False)),
+    ("predict", sources.predict_constants(300, 9, Link.SIGMOID, True)),
     *((name, {}) for name in ("decode", "encode", "records")),
     *(
         (name, {"ENCODING": encoding, "WHOLE": whole, "MOST_EXTRA_BYTES": 512})

@@ -7,11 +7,14 @@ import numpy as np
 
 from ...machine import host
 from ...machine.metrics import Meter
+from ...models.forest import Forest
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ..base import Array, Consumer, Demand, Engine, Extent, NeighbourTable, Points, Search, Session
 from ..host_codec import HostCodec
+from ..packed_forest import check_rows
 from . import points as passes
+from .predict import predict
 from .search import CpuSearch
 
 BLOCK_BYTES = 1 << 24
@@ -69,6 +72,11 @@ class CpuSession(Session):
 
     def split_columns(self, rows: np.ndarray, columns: Sequence[np.ndarray]) -> None:
         passes.split_columns(rows, columns)
+
+    def predict(self, forest: Forest, rows: np.ndarray) -> np.ndarray:
+        check_rows(forest, rows)
+        with self.stage("features"):
+            return predict(forest, rows)
 
 
 class CpuEngine(Engine):

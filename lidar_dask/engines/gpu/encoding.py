@@ -10,7 +10,6 @@ import numpy as np
 
 from ...formats import laz
 from ...formats.header import BASE_LENGTHS
-from ...spec.recipe import CHANNEL_SHIFT
 from ..base import Array, Session
 from .chunks import BYTE_TABLE_WORDS, CHUNK, FIRST_LAYERED_FORMAT, ChunkKernel, model_room
 from .kernels import WARP, Kernel
@@ -81,7 +80,7 @@ def _encode_bytes(session: Session, rows: Array, stride: int, width: int, tags: 
     """A layer for each of the first `width` bytes of rows that lie `stride` bytes apart."""
     room, places = _make_room(starts, [SYMBOL_BYTES] * width)
     blocks = len(places) * -(-width // WARP)
-    other_channels = int(session.to_host(tags.max().reshape(1))[0]) >> CHANNEL_SHIFT
+    other_channels = session.to_host((tags & np.uint8(CHANNEL_BITS)).max().reshape(1))[0]
     tables = cp.empty(blocks * 3 * BYTE_TABLE_WORDS, np.uint32) if other_channels else None
     sizes, kernel = cp.empty(places.shape, np.uint32), Kernel("encode", "encode")
     arguments = rows, stride, width, tags, session.upload(starts.astype(np.int64)), tables, room, session.upload(places)

@@ -8,12 +8,15 @@ import cupy as cp
 import numpy as np
 
 from ...machine.metrics import Meter
+from ...models.forest import Forest
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ...spec.settings import Settings
 from ..base import CELL_TABLE_SIDE, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
+from ..packed_forest import check_rows, packed
 from .kernels import WARP, Kernel
 from .search import GpuSearch
+from .sources import PREDICT_BLOCK, predict_constants
 from .timing import Stopwatch, record
 from .transfer import BLOCK_BYTES, BufferPool, StreamSet, Transfers
 
@@ -41,6 +44,7 @@ class GpuSession(Session):
         self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
         self.stopwatch = Stopwatch(streams.compute)
         self.transfers = Transfers(streams, buffers, self.stopwatch, meter)
+        self._forests: dict[Forest, list[Array]] = {}
 
     def stage(self, name: str) -> AbstractContextManager[None]:
         return self.stopwatch.span(name, self._stream)
@@ -114,3 +118,15 @@ class GpuSession(Session):
         kernel = _pass("split_columns")
         with self.stage("features"):
             kernel(len(rows), rows, np.int64(len(rows)), len(columns), self.upload(targets))
+
+    def predict(self, forest: Forest, rows: Array) -> Array:
+        check_rows(forest, rows)
+        if forest not in self._forests:
+            self._forests[forest] = [self.upload(array) if array.size else None for array in packed(forest)]
+        constants = predict_constants(forest.inputs, forest.classes, forest.link, forest.has_vector_leaves)
+        kernel = Kernel("predict", "predict", **constants)
+        probabilities = cp.empty((len(rows), forest.classes), np.float32)
+        arguments = rows, np.int64(len(rows)), *self._forests[forest], forest.trees, probabilities
+        with self.stage("features"):
+            kernel(len(rows), *arguments, block=PREDICT_BLOCK)
+        return probabilities

@@ -3,13 +3,17 @@
 import re
 from importlib.resources import files
 
+from ...models.forest import Link
 from ...spec import features, grid, recipe
 from ...spec.features import F, Needs
 from ...spec.recipe import Recipe
+from .. import packed_forest
 
 # Without contraction, a formula rounds alike in every specialisation of a kernel.
 OPTIONS = ("--std=c++17", "--fmad=false")
 MAX_IN_REGISTERS = 128
+PREDICT_BLOCK = 64
+MAX_STAGED_INPUTS = 192  # a block's keys then fill the 48 KB of shared memory that every GPU offers
 Constants = dict[str, int | float | str]
 
 _SHARED: Constants = {
@@ -19,9 +23,13 @@ _SHARED: Constants = {
         name: getattr(features, name)
         for name in ("FULL_HEIGHT", "LINE_RATIO", "NORMAL_NOISE", "NORMAL_STEPS", "MAX_NEIGHBOURS")
     },
-    **{name: getattr(recipe, name) for name in ("GROUND", "IGNORED", "CHANNEL_SHIFT")},
+    **{name: getattr(recipe, name) for name in ("GROUND", "IGNORED", "CHANNEL_SHIFT", "MULTIPLE")},
     **{name: getattr(grid, name) for name in ("DECIMALS", "DECIMAL_TOLERANCE")},
 }
+_FOREST_CONSTANTS = (
+    *("INPUT_SHIFT", "INPUT_MASK", "CHILD_SHIFT", "MAGNITUDE_BITS", "INFINITY_BITS", "NAN_KEY"),
+    *("EXP_SQUARINGS", "EXP_TERMS", "LEAST_EXPONENT"),
+)
 
 
 def source(name: str, constants: Constants) -> str:
@@ -55,4 +63,17 @@ def describe_constants(recipe: Recipe, wide: bool, lists: bool, normals_only: bo
         "NORMALS_ONLY": int(normals_only),
         "TENSOR": int(tensor),
         "MIN_BLOCKS": 3 if in_registers > 64 else 4 if wide or tensor or in_registers > 32 else 5,  # register budget
+    }
+
+
+def predict_constants(inputs: int, classes: int, link: Link, vector_leaves: bool) -> Constants:
+    return {
+        **{name: getattr(packed_forest, name) for name in _FOREST_CONSTANTS},
+        **{f"LINK_{kind.name}": kind.value for kind in Link},
+        "LINK": link.value,
+        "INPUTS": inputs,
+        "CLASSES": classes,
+        "VECTOR_LEAVES": int(vector_leaves),
+        "BLOCK": PREDICT_BLOCK,
+        "STAGED": int(inputs <= MAX_STAGED_INPUTS),
     }

@@ -13,6 +13,8 @@
 
 constexpr int RUN = WARP;  // points; a lane loads the channel of one
 
+INLINE u32 channel_in(u32 tag) { return tag >> CHANNEL_SHIFT & (CHANNELS - 1); }
+
 // `starts` holds each chunk's first row, and the end. `places` says where each layer goes, in bytes.
 // `other_tables` has three tables a block, and may be null if every point is on channel 0.
 extern "C" __global__ void __launch_bounds__(WARP)
@@ -34,7 +36,7 @@ encode(const u8* rows, int stride, int width, const u8* tags, const i64* starts,
     };
     Schedule main_schedule, other_schedules[CHANNELS];
     ItemContexts contexts;
-    contexts.start(tags[0] >> CHANNEL_SHIFT);
+    contexts.start(channel_in(tags[0]));
     BytePredictors predictors = {(u32)rows[0] << 8 * contexts.context};
     main_model.start();
     if (contexts.context) other_model(contexts.context).start();
@@ -49,7 +51,7 @@ encode(const u8* rows, int stride, int width, const u8* tags, const i64* starts,
     };
     load(1);
     for (int first = 1; first < count; first += RUN) {
-        const u32 own_channel = next_channel >> CHANNEL_SHIFT;
+        const u32 own_channel = channel_in(next_channel);
         const bool is_plain = !any_lane(own_channel != contexts.channel) && contexts.context == 0 &&
                               first + RUN <= count && main_schedule.left > RUN;
         if (is_plain) {

@@ -30,9 +30,9 @@ struct PointArrays {
     int* xyz;
     u8* tags;
 
-    INLINE void store(i64 row, const Position& at, u32 classification, bool withheld, u32 channel) const {
+    INLINE void store(i64 row, const Position& at, u32 classification, bool withheld, u32 channel, u32 returns) const {
         xyz[3 * row] = at.x, xyz[3 * row + 1] = at.y, xyz[3 * row + 2] = at.z;
-        tags[row] = tag_table[withheld << 8 | classification] | channel << CHANNEL_SHIFT;
+        tags[row] = tag_table[withheld << 8 | classification] | channel << CHANNEL_SHIFT | (returns > 1) * MULTIPLE;
     }
 };
 
@@ -66,7 +66,7 @@ struct LegacyRecord {
     }
 
     INLINE void store(const PointArrays& arrays, i64 row) const {
-        arrays.store(row, position, class_byte & 31, class_byte >> 7, 0);
+        arrays.store(row, position, class_byte & 31, class_byte >> 7, 0, return_byte >> 3 & 7);
     }
 };
 
@@ -111,6 +111,6 @@ struct ModernRecord {
     }
 
     INLINE void store(const PointArrays& arrays, i64 row) const {
-        arrays.store(row, core.position, core.classification, core.flags & WITHHELD, channel);
+        arrays.store(row, core.position, core.classification, core.flags & WITHHELD, channel, core.returns);
     }
 };

@@ -1,0 +1,139 @@
+"""A model as one file. Reading it runs no code.
+
+The file is a header, a description in JSON, the forest's arrays in the order of ARRAY_TYPES, and the SHA-256 of all
+those. Numbers are little-endian. Nothing is compressed, so reading takes memory in proportion to the file.
+"""
+
+import hashlib
+import json
+import math
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import RequestError
+from ..text import printable
+from .forest import ARRAY_TYPES, Forest, Link
+
+MAGIC = b"lidar-dask model"
+VERSION = 1
+MAX_DESCRIPTION_BYTES = 1 << 22
+CHECKSUM_BYTES = hashlib.sha256().digest_size
+HEADER = struct.Struct(f"<{len(MAGIC)}s9I")
+
+_PICKLE = "a pickle or joblib file, which could run code if it were loaded"
+_PACKED = "a compressed file, perhaps from joblib"
+FOREIGN_STARTS = {
+    **{bytes([0x80, protocol]): _PICKLE for protocol in range(2, 6)},
+    **dict.fromkeys((b"ccopy_reg\n", b"csklearn", b"(dp0\n", b"(lp0\n", b"ZF0x"), _PICKLE),
+    **dict.fromkeys((b"x\x01", b"x^", b"x\x9c", b"x\xda", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"]\0\0"), _PACKED),
+    b"\x04\x22\x4d\x18": _PACKED,
+    b"PK\x03\x04": "a zip archive",
+    b"tree\n": "LightGBM's own file",
+    b'{"learner"': "XGBoost's own file",
+    b"{L\0": "XGBoost's own file",
+    b"LASF": "a point cloud",
+}
+
+
+class Header(NamedTuple):
+    magic: bytes
+    version: int
+    description_bytes: int
+    inputs: int
+    classes: int
+    link: int
+    trees: int
+    nodes: int
+    leaves: int
+    leaf_width: int
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the arrays, in the file's order."""
+        others = {
+            "base": (self.classes,),
+            "tree_start": (self.trees + 1,),
+            "tree_class": (self.trees,),
+            "leaves": (self.leaves, self.leaf_width),
+        }
+        return {name: others.get(name, (self.nodes,)) for name in ARRAY_TYPES}
+
+    def file_bytes(self) -> int:
+        arrays = sum(math.prod(shape) * ARRAY_TYPES[name].itemsize for name, shape in self.shapes().items())
+        return HEADER.size + self.description_bytes + arrays + CHECKSUM_BYTES
+
+
+def pack_model(description: dict[str, Any], forest: Forest) -> bytes:
+    """The description must be strict JSON, so without NaN. Its keys keep their order."""
+    text = json.dumps(description, allow_nan=False, separators=(",", ":")).encode()
+    if len(text) > MAX_DESCRIPTION_BYTES:
+        raise RequestError(f"A model's description may take {MAX_DESCRIPTION_BYTES:,} bytes, not {len(text):,}.")
+    counts = forest.inputs, forest.classes, forest.link, forest.trees, forest.nodes, *forest.leaves.shape
+    arrays = (getattr(forest, name).tobytes() for name in ARRAY_TYPES)
+    body = b"".join([HEADER.pack(MAGIC, VERSION, len(text), *counts), text, *arrays])
+    return body + hashlib.sha256(body).digest()
+
+
+def unpack_model(data: bytes, name: str) -> tuple[dict[str, Any], Forest]:
+    """`name` is the file's, for errors."""
+    name = printable(name)
+    _check_kind(data, name)
+    try:
+        header = _checked_header(data)
+        return _description(data, header), _forest(data, header)
+    except RequestError as error:
+        raise RequestError(f"{name} is a damaged model. {error} Copy it again, or train it again.") from None
+
+
+def _check_kind(data: bytes, name: str) -> None:
+    if not data.startswith(MAGIC):
+        kind = next((f": it is {kind}" for start, kind in FOREIGN_STARTS.items() if data.startswith(start)), "")
+        raise RequestError(
+            f"{name} is not a lidar-dask model{kind if data else ': it is empty'}. Give a file that "
+            "`lidar-dask train` wrote, or wrap your fitted classifier in Python and save that."
+        )
+    version = int.from_bytes(data[len(MAGIC) : len(MAGIC) + 4], "little")
+    if version > VERSION:
+        raise RequestError(
+            f"{name} is a model of version {version}, and this lidar-dask reads version {VERSION}. "
+            "Upgrade lidar-dask, or train the model again."
+        )
+
+
+def _checked_header(data: bytes) -> Header:
+    if len(data) < HEADER.size:
+        raise RequestError(f"It ends after {len(data)} bytes.")
+    header = Header(*HEADER.unpack_from(data))
+    if len(data) != header.file_bytes():
+        raise RequestError(f"It has {len(data):,} bytes, and its header calls for {header.file_bytes():,}.")
+    if hashlib.sha256(memoryview(data)[:-CHECKSUM_BYTES]).digest() != data[-CHECKSUM_BYTES:]:
+        raise RequestError("Its checksum is wrong.")
+    if header.version != VERSION or header.link not in set(Link) or header.description_bytes > MAX_DESCRIPTION_BYTES:
+        raise RequestError("Its header is absurd.")
+    return header
+
+
+def _description(data: bytes, header: Header) -> dict[str, Any]:
+    text = data[HEADER.size : HEADER.size + header.description_bytes]
+    try:
+        description = json.loads(text.decode(), parse_float=_finite, parse_constant=_finite)
+    except (ValueError, RecursionError):
+        raise RequestError("Its description is not valid JSON.") from None
+    if not isinstance(description, dict):
+        raise RequestError("Its description is not a JSON object.")
+    return description
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def _forest(data: bytes, header: Header) -> Forest:
+    arrays, offset = {}, HEADER.size + header.description_bytes
+    for name, shape in header.shapes().items():
+        arrays[name] = np.frombuffer(data, ARRAY_TYPES[name], math.prod(shape), offset).reshape(shape)
+        offset += arrays[name].nbytes
+    return Forest(header.inputs, header.classes, Link(header.link), **arrays)
