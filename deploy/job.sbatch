@@ -1,6 +1,8 @@
 #!/bin/bash
 # Runs one job on one node, and returns its status. The arguments are those of `lidar-dask submit`:
 #   sbatch deploy/job.sbatch tiles/ -o enriched --features full
+# or those of classify or train, after that word:
+#   sbatch deploy/job.sbatch classify raw/ --model ign.model -o classified
 # Its cores and memory suit one GPU. For several, run it through per-gpu.sbatch.
 #SBATCH --job-name=lidar-dask
 #SBATCH --nodes=1
@@ -15,5 +17,6 @@
 set -euo pipefail
 source "${LIDAR_DASK_DEPLOY:-$SLURM_SUBMIT_DIR/deploy}/common.sh"
 
-submit --device "$device" "$@"
+defaults=(--device "$device")
+submit "$@"
 finish

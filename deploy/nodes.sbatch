@@ -1,6 +1,7 @@
 #!/bin/bash
 # Runs one job on several nodes. The first argument is the network interface between them:
 #   sbatch --nodes=4 deploy/nodes.sbatch ib0 tiles/ -o enriched
+#   sbatch --nodes=4 deploy/nodes.sbatch ib0 classify raw/ --model ign.model -o classified
 # Its cores and memory suit one GPU a node. For several, run it through per-gpu.sbatch.
 #SBATCH --job-name=lidar-dask
 #SBATCH --nodes=2
@@ -36,5 +37,6 @@ if (( others > 0 )); then
         ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} "$lidar_dask" worker "${shared[@]}" &
 fi
 
-submit --cluster "$file" "$@"
+defaults=(--cluster "$file")
+submit "$@"
 finish

@@ -1,4 +1,4 @@
-"""Exact, seam-free geometric features for LiDAR tiles, on every GPU of a Dask cluster.
+"""Exact, seam-free geometric features and classes for LiDAR tiles, on every GPU of a Dask cluster.
 
 The names in `__all__` are the public interface. Every submodule is private.
 """
@@ -14,6 +14,11 @@ if TYPE_CHECKING:
     from .compute.computer import FeatureComputer, compute_features
     from .jobs.job import Job
     from .jobs.submit import submit
+    from .learning.classify import classify
+    from .learning.model import Model
+    from .learning.points import classify_points
+    from .learning.samples import Samples
+    from .learning.train import sample, train
     from .reporting.report import Report
 
 __all__ = [
@@ -21,13 +26,19 @@ __all__ = [
     "FeatureComputer",
     "Job",
     "LidarDaskError",
+    "Model",
     "Report",
     "RequestError",
+    "Samples",
     "__version__",
+    "classify",
+    "classify_points",
     "compute_features",
     "connect",
+    "sample",
     "start_cluster",
     "submit",
+    "train",
 ]
 
 # Loaded on first use, so that working on arrays does not wait for Dask to import.
@@ -39,6 +50,12 @@ _MODULES = {
     "Job": "jobs.job",
     "submit": "jobs.submit",
     "Report": "reporting.report",
+    "classify": "learning.classify",
+    "classify_points": "learning.points",
+    "Model": "learning.model",
+    "Samples": "learning.samples",
+    "sample": "learning.train",
+    "train": "learning.train",
 }
 
 

@@ -1,30 +1,44 @@
-"""Draws a column of some outputs from above: each pixel shows its highest point."""
+"""Draws a column or the classes of some outputs from above: each pixel shows its highest point."""
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from . import text
 from .errors import RequestError, TileError
-from .formats.extra_bytes import Schema
+from .formats.extra_bytes import Schema, read_dimensions
 from .formats.fields import own_fields
+from .formats.provenance import read_existing
 from .formats.records import points_per_call, read_records
-from .formats.source import read_source
+from .formats.source import read_outline, read_source
 from .spec.features import FEATURES
+from .spec.purposes import Class
 
 SUFFIXES = (".las", ".laz", ".parquet")
 MAX_PIXELS = 1100  # along the longer side
 POINTS_PER_PIXEL = 3
 KEPT_PER_PART = 4 * MAX_PIXELS**2
+NO_POINTS = "#e6e6e6"
+CLASS_COLOURS = {
+    0: "#b0b0b0", 1: "#707a84", 2: "#d9bf8c", 3: "#b5de8c", 4: "#5db85c", 5: "#1b6e34", 6: "#d1442e",
+    7: "#ff00ff", 9: "#3b82d6", 17: "#8452b8", 18: "#ff00ff",
+}
+SPARE_COLOURS = ("#f2c500", "#00b7c2", "#f28e2b", "#2b2b6e", "#f7a1c4", "#6b4226", "#000000")
+Extent = tuple[float, float, float, float]
 
 
-def draw(paths: Sequence[str], feature: str) -> Figure:
-    files = [
+def _files(paths: Sequence[str]) -> list[str]:
+    return [
         file
         for path in paths
         for file in (
@@ -33,6 +47,39 @@ def draw(paths: Sequence[str], feature: str) -> Figure:
             else [path]
         )
     ]
+
+
+def _how_made(paths: Sequence[str]) -> dict[str, Any]:
+    """The settings of the first file, if it is an output of ours."""
+    for file in _files(paths)[:1]:
+        try:
+            made = read_existing(file).provenance
+        except (TileError, OSError) as error:
+            raise RequestError(f"{file}: {error}") from None
+        return made.settings if made else {}
+    return {}
+
+
+def default_column(paths: Sequence[str]) -> str:
+    made = _how_made(paths)
+    if "model" in made or not (made or _has_planarity(paths)):
+        return made.get("into") or "classification"
+    return "planarity"
+
+
+def _has_planarity(paths: Sequence[str]) -> bool:
+    """Of files that another program wrote, or saved again."""
+    first = next(iter(_files(paths)), "")
+    try:
+        if first.lower().endswith(".parquet"):
+            return "planarity" in pq.read_schema(first).names
+        return bool(first) and any(own.name == "planarity" for own in read_dimensions(read_outline(first).header)[0])
+    except (TileError, pa.ArrowInvalid, OSError) as error:
+        raise RequestError(f"{first}: {error}") from None
+
+
+def draw(paths: Sequence[str], feature: str | None) -> Figure:
+    files, feature = _files(paths), feature or default_column(paths)
     points, count = np.empty((4, 0)), 0
     for file in files:
         try:
@@ -50,22 +97,39 @@ def draw(paths: Sequence[str], feature: str) -> Figure:
     columns, rows = (np.floor(axis / pixel).astype(np.int64) for axis in (x, y))
     image = np.full((np.ptp(rows) + 1, np.ptp(columns) + 1), np.nan)
     image[rows - rows.min(), columns - columns.min()] = values
-    low, high = np.nanpercentile(values, [1, 99]) if np.isfinite(values).any() else (0, 1)
 
     figure = Figure(
         figsize=(9, float(np.clip(7.2 * image.shape[0] / image.shape[1] + 0.8, 3, 10))), dpi=130, layout="compressed"
     )
     axes = figure.subplots()
     extent = columns.min() * pixel, (columns.max() + 1) * pixel, rows.min() * pixel, (rows.max() + 1) * pixel
-    colours = colormaps["viridis"].with_extremes(bad="#e6e6e6")
-    shown = axes.imshow(image, colours, origin="lower", extent=extent, vmin=low, vmax=high, interpolation="nearest")
-    unit = next((own.unit for own in FEATURES.values() if feature.startswith(own.name) and own.unit), "")
-    figure.colorbar(shown).set_label(feature + (f" ({unit})" if unit else ""), parse_math=False)
+    if feature in ("classification", _how_made(paths).get("into")):
+        _show_classes(axes, image, extent)
+    else:
+        _show_values(axes, image, extent, feature)
     subject = os.path.basename(files[0]) if len(files) == 1 else text.counted(len(files), "tile")
     axes.set_title(text.printable(f"{feature}: {subject}, {text.points(count)} points"), parse_math=False)
     axes.set(xlabel="x", ylabel="y")
     axes.ticklabel_format(useOffset=False, style="plain")
     return figure
+
+
+def _show_values(axes: Axes, image: np.ndarray, extent: Extent, feature: str) -> None:
+    low, high = np.nanpercentile(image, [1, 99]) if np.isfinite(image).any() else (0, 1)
+    colours = colormaps["viridis"].with_extremes(bad=NO_POINTS)
+    shown = axes.imshow(image, colours, origin="lower", extent=extent, vmin=low, vmax=high, interpolation="nearest")
+    unit = next((own.unit for own in FEATURES.values() if feature.startswith(own.name) and own.unit), "")
+    axes.figure.colorbar(shown).set_label(feature + (f" ({unit})" if unit else ""), parse_math=False)
+
+
+def _show_classes(axes: Axes, image: np.ndarray, extent: Extent) -> None:
+    picture, keys, spare = np.full((*image.shape, 3), to_rgb(NO_POINTS)), [], cycle(SPARE_COLOURS)
+    for code in np.unique(image[np.isfinite(image)]).astype(int).tolist():
+        colour = CLASS_COLOURS.get(code) or next(spare)
+        picture[image == code] = to_rgb(colour)
+        keys.append(Patch(color=colour, label=str(Class(code, (code,)))))
+    axes.imshow(picture, origin="lower", extent=extent, interpolation="nearest")
+    axes.legend(handles=keys, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, borderaxespad=0)
 
 
 def _pixel(points: np.ndarray, count: int) -> float:

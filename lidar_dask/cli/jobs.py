@@ -1,9 +1,10 @@
-"""submit and cancel."""
+"""submit, classify and cancel."""
 
 import shlex
 import signal
 import textwrap
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 from .. import text
@@ -14,31 +15,41 @@ from ..errors import RequestError
 from ..jobs.forecast import Forecast
 from ..jobs.job import AttachedJob, DryRun
 from ..jobs.submit import start
+from ..learning.request import classifying_settings
 from ..planning.plan import Plan, make_plan
 from ..reporting import log
 from ..reporting.report import MOST_SHOWN, Report
+from ..spec.purposes import Classifying, Sampling
 from ..spec.settings import Settings
 from .progress import TRY_AGAIN, follow
 
 
 def submit(paths: list[str], config: str | None = None, verbose: bool = False, **options: Any) -> int:
-    return run(paths, Settings.of(options, config), verbose)[1]
+    return run(lambda: make_plan(paths, Settings.of(options, config)), verbose)[1]
 
 
-def run(paths: list[str], settings: Settings, verbose: bool = False) -> tuple[Report | None, int]:
+def classify(paths: list[str], config: str | None = None, verbose: bool = False, **options: Any) -> int:
+    return run(lambda: make_plan(paths, classifying_settings(options, config)), verbose)[1]
+
+
+def run(
+    planner: Callable[[], Plan], verbose: bool = False, client: OwningClient | None = None
+) -> tuple[Report | None, int]:
+    """Without a `client`, the job has the cluster that its settings say."""
     early: list[int] = []  # signals that came before the job could take them
     signal.signal(signal.SIGUSR1, lambda number, frame: early.append(number))
-    plan = make_plan(paths, settings)
+    plan = planner()
+    settings = plan.settings
     if not settings.dry_run:
         _show_plan(plan)
-    job = start(plan)
+    job = start(plan, client)
     if isinstance(job, DryRun):
         _show_forecast(plan, job.forecast, verbose)
         return None, int(bool(job.forecast.failing))
     if settings.cluster and (settings.workers or settings.tiles_in_flight):
         print("Note: workers and tiles_in_flight are those that the cluster was started with.")
-    if isinstance(job, AttachedJob) and isinstance(client := job.driver.client, OwningClient):
-        print(f"{client.worker_spec.describe()}.\nDashboard: {dashboard_of(client)}")
+    if client is None and isinstance(job, AttachedJob) and isinstance(job.driver.client, OwningClient):
+        show_cluster(job.driver.client)
     elif settings.cluster:
         print(f"Dashboard: {text.printable(ClusterFile.read(settings.cluster).dashboard)}")
     if not isinstance(job, AttachedJob):
@@ -57,13 +68,22 @@ def run(paths: list[str], settings: Settings, verbose: bool = False) -> tuple[Re
     return report, TRY_AGAIN if early and report.to_dict()["stopped"] else status
 
 
+def show_cluster(client: OwningClient) -> None:
+    print(f"{client.worker_spec.describe()}.\nDashboard: {dashboard_of(client)}")
+
+
 def _show_plan(plan: Plan) -> None:
     tiles = [tile for tile in plan.tiles if not tile.context]
-    columns = [column.name for column in plan.settings.recipe().columns]
+    purpose, columns = plan.settings.purpose, plan.settings.written_columns()
+    work = [text.counted(len(columns), "column")] if columns else []
+    if isinstance(purpose, Classifying):
+        work.insert(0, f"classes {', '.join(map(str, purpose.classes))}")
+    elif isinstance(purpose, Sampling):
+        work.append(f"up to {text.counted(purpose.per_class, 'sample')} of each class from each tile")
     context = f" and {len(plan.tiles) - len(tiles):,} more as context" if len(plan.tiles) > len(tiles) else ""
     print(
         f"{text.counted(len(tiles), 'tile')}{context}, {text.points(sum(tile.points for tile in tiles))} points, "
-        f"{text.counted(len(columns), 'column')}. About {text.size(plan.needed_bytes)} to write in "
+        f"{'; '.join(work)}. About {text.size(plan.needed_bytes)} to write in "
         f"{text.printable(plan.folder)} ({text.size(plan.free_bytes)} free)."
     )
 
@@ -73,8 +93,8 @@ def _show_forecast(plan: Plan, found: Forecast, verbose: bool) -> None:
     redone = f" ({found.redone:,} of them out of date)" if found.redone else ""
     print(f"{found.to_do:,} to do{redone}, {found.up_to_date:,} up to date, {len(found.failing):,} failing.")
     _show_plan(plan)
-    columns = ", ".join(column.name for column in plan.settings.recipe().columns)
-    print(textwrap.fill(f"Columns: {columns}", 100, subsequent_indent="  "))
+    if columns := ", ".join(column.name for column in plan.settings.written_columns()):
+        print(textwrap.fill(f"Columns: {columns}", 100, subsequent_indent="  "))
     for note in found.notes:
         print(f"Note: {text.printable(note)}")
     noted = defaultdict(list)

@@ -1,16 +1,18 @@
 """The flags of the options in `spec/settings.py`."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..spec.settings import OPTIONS
+from ..spec.settings import CLASSIFY_OPTIONS, OPTIONS
 
 WORKER_OPTIONS = ("device", "workers", "tiles_in_flight", "vram_limit")
+CLASSIFY_GROUP = "classes"  # `classify` has every group, and `submit` all but this one
 GROUPS = {
+    CLASSIFY_GROUP: CLASSIFY_OPTIONS,
     "what to compute": (
-        *("features", "k", "radius", "ground_classes", "ignore_classes", "ignore_withheld", "units", "search"),
-        *("context", "halo", "buffered", "join_datums"),
+        *("features", "k", "radius", "ground", "ground_classes", "ignore_classes", "ignore_withheld", "units"),
+        *("search", "context", "halo", "buffered", "join_datums"),
     ),
     "outputs": ("output", "format", "fields", "precision", "overwrite", "resume", "dry_run"),
     "where it runs": ("cluster", "detach", *WORKER_OPTIONS, "dashboard_address"),
@@ -18,10 +20,11 @@ GROUPS = {
 }
 
 
-def add_options(parser: Any, names: Iterable[str]) -> None:
+def add_options(parser: Any, names: Iterable[str], helps: Mapping[str, str] | None = None) -> None:
+    """`helps` has other words for the options that mean something else to this command."""
     for name in names:
         option, flags = OPTIONS[name], [f"--{name.replace('_', '-')}"]
-        text = option["help"].replace("%", "%%")
+        text = (helps or {}).get(name, option["help"]).replace("%", "%%")
         if option["metavar"]:
             action = "append" if name == "context" else "store"
             parser.add_argument(

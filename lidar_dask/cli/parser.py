@@ -1,13 +1,34 @@
 """The commands and their arguments."""
 
 import argparse
+from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 from .._version import VERSION
+from ..spec.purposes import LEARNERS, NOT_FOR_CLASSIFY, NOT_FOR_TRAIN
 from ..text import printable, suggestion
-from .options import GROUPS, WORKER_OPTIONS, add_options
+from .options import CLASSIFY_GROUP, GROUPS, WORKER_OPTIONS, add_options
 
 SUITES = ("arrays", "files", "variants", "memory", "scale", "simulation")
+JOB_EPILOG = (
+    "Run the same command again to resume. Exit status: 0 when every tile is done, 1 when some are not, "
+    "2 when the request is wrong and nothing ran."
+)
+CLASSIFY_HELPS = {
+    "output": "folder for the outputs (default: classified)",
+    "features": "columns to write as well (default: none)",
+    "k": "neighbours, for --features without a model (default: 20). A model has its own",
+    "ignore_classes": "classes that stay, and are left out of neighbourhoods",
+    "ignore_withheld": "withheld points are left out of neighbourhoods",
+}
+TRAIN_USAGE = "%(prog)s PATH... --model FILE [options]"
+TRAIN_HELPS = {
+    "features": "the model's inputs (default: a choice that carries over to other sites)",
+    "k": "neighbours: 20, 10,20,50 or auto (default: those of that choice)",
+    "fields": "the tiles' fields that are inputs too, such as intensity, or none (default: those of that choice)",
+    "overwrite": "replace the model's file",
+    "ignore_withheld": "withheld points are left out of neighbourhoods",
+}
 
 
 class Parser(argparse.ArgumentParser):
@@ -28,7 +49,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> Parser:
-    parser = Parser(prog="lidar-dask", description="Exact, seam-free geometric features for LiDAR tiles.")
+    parser = Parser(prog="lidar-dask", description="Exact, seam-free geometric features and classes for LiDAR tiles.")
     parser.add_argument("--version", action="version", version=f"lidar-dask {VERSION}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND", parser_class=Parser)
 
@@ -42,27 +63,45 @@ def build_parser() -> Parser:
     def add_config(own: Parser) -> None:
         own.add_argument("--config", metavar="FILE", help="a YAML file of options; flags win over it")
 
-    submit = command(
-        "jobs.submit",
-        "add features to tiles",
-        usage="%(prog)s PATH... [options]",
-        epilog="Run the same command again to resume. Exit status: 0 when every tile is done, 1 when some are not, "
-        "2 when the request is wrong and nothing ran.",
-    )
-    submit.add_argument("paths", nargs="+", metavar="PATH", help="LAS, LAZ or COPC files, folders or patterns")
-    add_config(submit)
-    submit.add_argument("-v", "--verbose", action="store_true", help="print every event of the job's log as it happens")
-    for title, names in GROUPS.items():
-        add_options(submit.add_argument_group(title), names)
+    def job(target: str, text: str, **more: Any) -> Parser:
+        own = command(target, text, **{"usage": "%(prog)s PATH... [options]", "epilog": JOB_EPILOG} | more)
+        own.add_argument("paths", nargs="+", metavar="PATH", help="LAS, LAZ or COPC files, folders or patterns")
+        add_config(own)
+        own.add_argument(
+            "-v", "--verbose", action="store_true", help="print every event of the job's log as it happens"
+        )
+        return own
 
-    demo = command("tools.demo", "generate a small town, add its features, and draw them")
+    def add_groups(own: Parser, without: Collection[str], helps: Mapping[str, str]) -> None:
+        for title, names in GROUPS.items():
+            add_options(own.add_argument_group(title), [name for name in names if name not in without], helps)
+
+    add_groups(job("jobs.submit", "add features to tiles"), GROUPS[CLASSIFY_GROUP], {})
+    classify = job("jobs.classify", "give each point a class: ground or not, or what a model says")
+    add_groups(classify, NOT_FOR_CLASSIFY, CLASSIFY_HELPS)
+
+    train = job("train.train", "fit a model to labelled tiles", usage=TRAIN_USAGE, epilog=None)
+    train.add_argument("--model", required=True, metavar="FILE", help="the file to write")
+    train.add_argument(
+        "--classes", metavar="2,5=3+4+5,6", help="the classes to learn; = merges some (default: the common ones)"
+    )
+    train.add_argument("--per-class", type=int, metavar="N", help="samples of each class, over all tiles")
+    train.add_argument("--seed", type=int, default=0, metavar="N", help="the same seed gives the same model")
+    train.add_argument(
+        "--learner", choices=LEARNERS, default=LEARNERS[0], help="boosted trees (default), or cuML's random forest"
+    )
+    add_groups(train, NOT_FOR_TRAIN, TRAIN_HELPS)
+
+    demo = command("demo.demo", "generate a small town, add its features, classify it, and draw both")
     demo.add_argument("-o", "--output", default="lidar-dask-demo", metavar="DIR", help="default: %(default)s")
     demo.add_argument("--tiles-only", action="store_true", help="only generate the input tiles, in DIR/tiles")
     add_options(demo, ["device"])
 
-    plot = command("tools.plot", "draw a feature of some outputs, from above, as a PNG")
+    plot = command("tools.plot", "draw a column or the classes of some outputs, from above, as a PNG")
     plot.add_argument("paths", nargs="+", metavar="FILE", help="LAS, LAZ or Parquet files, or folders of them")
-    plot.add_argument("--feature", default="planarity", metavar="NAME", help="any column (default: %(default)s)")
+    plot.add_argument(
+        "--feature", metavar="NAME", help="any column (default: planarity, or the classes of tiles without features)"
+    )
     plot.add_argument("-o", "--output", metavar="PNG", help="default: FILE_NAME.png, in the current folder")
 
     command("tools.features", "list the features and their formulas")

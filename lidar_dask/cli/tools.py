@@ -1,4 +1,4 @@
-"""demo, plot, features and bench."""
+"""plot, features and bench."""
 
 import os
 from pathlib import Path
@@ -10,29 +10,15 @@ from rich.table import Table
 from .. import text
 from ..errors import RequestError
 from ..spec.features import FEATURES, LEGEND
-from ..spec.settings import Settings
 
 
-def demo(output: str, tiles_only: bool, device: str | None) -> int:
-    from ..demo import write_town
+def plot(paths: list[str], feature: str | None, output: str | None) -> int:
+    from ..plot import default_column, draw
 
-    settings = Settings.of({"output": os.path.join(output, "enriched"), "device": device})
-    tiles = write_town(Path(output, "tiles"))
-    print(f"Generated {text.counted(len(tiles), 'tile')} of a town in {text.printable(tiles[0].parent)}")
-    if tiles_only:
-        return 0
-    from .jobs import run
-
-    report, status = run(list(map(str, tiles)), settings)
-    return status or plot(list(map(str, report.outputs)), "planarity", os.path.join(output, "planarity.png"))  # type: ignore[union-attr]
-
-
-def plot(paths: list[str], feature: str, output: str | None) -> int:
-    from ..plot import draw
-
+    if output and not output.lower().endswith(".png"):
+        raise RequestError(f"{output} is not the name of a PNG. End it with .png.")
+    feature = feature or default_column(paths)
     target = output or f"{Path(os.path.abspath(paths[0])).name.partition('.')[0]}_{feature}.png"
-    if not target.lower().endswith(".png"):
-        raise RequestError(f"{target} is not the name of a PNG. End it with .png.")
     figure = draw(paths, feature)
     try:
         figure.savefig(target)

@@ -6,12 +6,12 @@ from functools import partial
 
 import numpy as np
 
-from ..engines.base import Array, Extent, NeighbourTable, Points, Session
+from ..engines.base import Array, Extent, NeighbourTable, Points, Search, Session
 from ..errors import RequestError
 from ..machine import host
 from ..machine.metrics import Meter
 from ..spec.features import Needs
-from ..spec.grid import DECIMALS, FINE_STEPS, MAX_COORDINATE, Metric, fine_steps
+from ..spec.grid import DECIMALS, FINE_STEPS, MAX_COORDINATE, Frame, Metric, fine_steps, triple
 from ..spec.recipe import GROUND, Column
 from ..spec.units import metres_per_unit
 from . import memory
@@ -27,8 +27,7 @@ UNBOUNDED = ("density", "height_above_ground")
 
 def compute_columns(executor: Executor, given: Input, half: bool, meter: Meter, warn: Warn) -> dict[str, Array]:
     columns, count = executor.recipe.columns, len(given.xyz)
-    if executor.engine.name == "cpu" and (on_gpu(given.xyz) or on_gpu(given.neighbors)):
-        raise RequestError("The CPU engine takes NumPy arrays. Pass xyz.get(), or choose the device gpu.")
+    check_place(executor, given)
     xp = module_of(given.xyz)
     bounded = given.neighbors is None
     results = [xp.empty(count, np.float16 if half and _always_fits_half(c, bounded) else np.float32) for c in columns]
@@ -43,8 +42,14 @@ def compute_columns(executor: Executor, given: Input, half: bool, meter: Meter, 
     return {column.name: values for column, values in zip(columns, results, strict=True)}
 
 
+def check_place(executor: Executor, given: Input) -> None:
+    if executor.engine.name == "cpu" and (on_gpu(given.xyz) or on_gpu(given.neighbors)):
+        raise RequestError("The CPU engine takes NumPy arrays. Pass xyz.get(), or choose the device gpu.")
+
+
 def _always_fits_half(column: Column, bounded: bool) -> bool:
     feature = column.feature
+    bounded = bounded and Needs.RASTER not in feature.needs
     return not feature.is_count and feature.name not in UNBOUNDED and (bounded or not feature.unit)
 
 
@@ -53,14 +58,22 @@ def _narrowed(column: Column, values: Array) -> Array:
     return values if values.dtype == np.float16 or (abs(values) > limit).any() else values.astype(np.float16)
 
 
+def index_array(
+    executor: Executor, session: Session, given: Input, workload: Workload, warn: Warn
+) -> tuple[Search, Points, Workload]:
+    """The workload comes back as wide only if the points' grid is."""
+    holder = executor.holder(session, replace(workload, wide=False))
+    points, frame = _on_grid(executor, session, holder, given, warn)
+    metric = Metric.of(frame.step)
+    workload = replace(workload, wide=points.xyz.dtype == np.int64 or executor.is_wide(metric))
+    table = None if given.neighbors is None else NeighbourTable(given.neighbors, bounded=False)
+    return executor.index(session, workload, points, frame, metric, len(points), table), points, workload
+
+
 def _compute(
     executor: Executor, given: Input, workload: Workload, results: list[Array], warn: Warn, session: Session
 ) -> None:
-    holder = executor.holder(session, replace(workload, wide=False))
-    points, metric = _on_grid(executor, session, holder, given, warn)
-    workload = replace(workload, wide=points.xyz.dtype == np.int64 or executor.is_wide(metric))
-    table = None if given.neighbors is None else NeighbourTable(given.neighbors, bounded=False)
-    search = executor.index(session, workload, points, metric, len(points), table)
+    search, points, workload = index_array(executor, session, given, workload, warn)
     direct = isinstance(results[0], session.xp.ndarray)
     rows = workload.batch_rows(session)
     if not direct and executor.settings.chunk_size is None:
@@ -76,7 +89,7 @@ def _compute(
         warn(executor.recipe.no_ground())
 
 
-def _on_grid(executor: Executor, session: Session, holder: Session, given: Input, warn: Warn) -> tuple[Points, Metric]:
+def _on_grid(executor: Executor, session: Session, holder: Session, given: Input, warn: Warn) -> tuple[Points, Frame]:
     """The points on the coarsest decimal grid that holds them, else on a fine one, in the holder's memory."""
     move = session.upload if holder is session else session.to_host
     xyz = move(given.xyz)
@@ -94,7 +107,7 @@ def _on_grid(executor: Executor, session: Session, holder: Session, given: Input
     wide = decimals is None or span * per_unit >= 2**31 - 1
     snapped = holder.snap(xyz, np.array([origin, np.full(3, per_unit), np.zeros(3)]), wide)
     tags = holder.xp.zeros(len(xyz), np.uint8) if given.tags is None else move(given.tags)
-    return Points(snapped, tags), Metric.of(units / per_unit)
+    return Points(snapped, tags), Frame(triple(units / per_unit), triple(origin * units))
 
 
 def _check_rounding(warn: Warn, precision: np.dtype, extent: Extent, units: np.ndarray) -> None:

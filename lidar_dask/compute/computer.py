@@ -34,6 +34,7 @@ class FeatureComputer:
         k: int | Sequence[int] | str | None = None,
         radius: float | Sequence[float] | None = None,
         features: str | Sequence[str] | None = None,
+        ground: str | None = None,
         ground_classes: int | Sequence[int] | None = None,
         ignore_classes: int | Sequence[int] | None = None,
         ignore_withheld: bool | None = None,
@@ -73,14 +74,20 @@ class FeatureComputer:
         return self._meter.stats()
 
     def compute(
-        self, xyz: Any, *, classification: Any = None, withheld: Any = None, neighbors: Any = None
+        self,
+        xyz: Any,
+        *,
+        classification: Any = None,
+        withheld: Any = None,
+        neighbors: Any = None,
+        number_of_returns: Any = None,
     ) -> dict[str, Any]:
         """Returns a column for each name: CuPy arrays if `xyz`, of shape (n, 3), is one, else NumPy arrays.
 
         `neighbors`, of shape (n, k), gives each point's neighbourhood as row numbers, in place of a search.
         """
         executor = self._executor_for(xyz, neighbors, has_mask(xyz, classification))
-        given = Input.checked(self._executor.recipe, xyz, classification, withheld, neighbors)
+        given = Input.checked(self._executor.recipe, xyz, classification, withheld, neighbors, number_of_returns)
         meter, doubts = Meter(), list[str]()
         columns = compute_columns(executor, given, self._settings.dtype == "float16", meter, doubts.append)
         self._meter = meter
@@ -116,8 +123,16 @@ class FeatureComputer:
 
 
 def compute_features(
-    xyz: Any, *, classification: Any = None, withheld: Any = None, neighbors: Any = None, **options: Any
+    xyz: Any,
+    *,
+    classification: Any = None,
+    withheld: Any = None,
+    neighbors: Any = None,
+    number_of_returns: Any = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """`FeatureComputer(**options).compute(xyz, ...)` in one call."""
     computer = FeatureComputer(**options)
-    return computer.compute(xyz, classification=classification, withheld=withheld, neighbors=neighbors)
+    return computer.compute(
+        xyz, classification=classification, withheld=withheld, neighbors=neighbors, number_of_returns=number_of_returns
+    )

@@ -29,11 +29,11 @@ RESULT_BYTES = 16  # for each neighbour found: cuML's 64-bit row and 32-bit dist
 PADDING_DISTANCE = 1000.0
 
 
-def require_cuml() -> None:
+def require_cuml(option: str = "search", built_in: str = "search is exact") -> None:
     if importlib.util.find_spec("cuml") is None:
         raise RequestError(
-            'search = cuml needs cuML, which is not installed. Run pip install ".[cuda13]" (or cuda12) '
-            "in the project's folder, or leave the option out: the built-in search is exact."
+            f'{option} = cuml needs cuML, which is not installed. Run pip install ".[cuda13]" (or cuda12) '
+            f"in the project's folder, or leave the option out: the built-in {built_in}."
         )
 
 

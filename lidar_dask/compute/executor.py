@@ -9,11 +9,13 @@ from ..engines.base import Demand, Engine, NeighbourTable, Points, Search, Sessi
 from ..errors import RequestError
 from ..machine import devices, host
 from ..machine.metrics import Meter
-from ..spec.grid import NARROW_REACH, Metric
+from ..spec.grid import NARROW_REACH, Frame, Metric
+from ..spec.recipe import Recipe
 from ..spec.settings import Settings
 from . import cuml_search, memory
 from .memory import Workload
 from .partition import StoredRows, cut, gathered
+from .rasterize import WithRasters, compute_rasters
 
 Result = TypeVar("Result")
 RETRIES = 4
@@ -60,48 +62,60 @@ class Executor:
         session: Session,
         workload: Workload,
         points: Points,
+        frame: Frame,
         metric: Metric,
         queries: int,
         table: NeighbourTable | None = None,
         spill_folder: str | None = None,
     ) -> Search:
         """Makes the features of the first `queries` points available. Points that do not fit move to the host."""
-        if workload.fits(session):
-            return self._index_whole(session, points, metric, table)
-        if table is not None:
-            raise RequestError(
-                f"With neighbors given, all {len(points):,} points must fit on the GPU at once. "
-                "Raise vram_limit, or choose the device cpu."
-            )
-        points.xyz, points.tags = session.to_host(points.xyz), session.to_host(points.tags)
-        return self._compute_in_pieces(session, points, metric, queries, spill_folder)
-
-    def _index_whole(self, session: Session, points: Points, metric: Metric, table: NeighbourTable | None) -> Search:
-        points = Points(session.upload(points.xyz), session.upload(points.tags))
-        if table is None and self.recipe.search == "cuml":
-            table = cuml_search.find_neighbours(session, points, metric, self.recipe)
-        return session.search(points, metric, self.recipe, table)
+        recipe, searched, holder = self.recipe, self.recipe.searched, self.holder(session, workload)
+        if holder is not session:
+            if table is not None:
+                raise RequestError(
+                    f"With neighbors given, all {len(points):,} points must fit on the GPU at once. "
+                    "Raise vram_limit, or choose the device cpu."
+                )
+            points.xyz, points.tags = session.to_host(points.xyz), session.to_host(points.tags)
+        rasters, search = [], None
+        if recipe.uses_rasters:
+            with holder.stage("features"):
+                rasters = compute_rasters(holder, points, frame, queries, recipe)
+        if searched is not None and holder is session:
+            search = _index_whole(session, searched, points, metric, table)
+        elif searched is not None:
+            search = self._compute_in_pieces(session, searched, points, metric, queries, spill_folder)
+        return search if search is not None and not rasters else WithRasters(session, recipe, search, rasters)
 
     def _compute_in_pieces(
-        self, session: Session, points: Points, metric: Metric, queries: int, spill_folder: str | None
+        self, session: Session, recipe: Recipe, points: Points, metric: Metric, queries: int, spill_folder: str | None
     ) -> Search:
         room = memory.host_share(self.settings.tiles_in_flight)
-        stored = StoredRows(session, queries, self.recipe, room, spill_folder)
+        stored = StoredRows(session, queries, recipe, room, spill_folder)
         wide = points.xyz.dtype == np.int64 or self.is_wide(metric)
 
         def fits(count: int, width: float) -> bool:
-            return Workload(self.recipe, count, wide).fits(session)
+            return Workload(recipe, count, wide).fits(session)
 
         def compute(own: int, rows: np.ndarray) -> None:
-            search = self._index_whole(session, gathered(points, rows), metric, None)
-            for part in host.slices(own, Workload(self.recipe, len(rows), wide).batch_rows(session)):
+            search = _index_whole(session, recipe, gathered(points, rows), metric, None)
+            for part in host.slices(own, Workload(recipe, len(rows), wide).batch_rows(session)):
                 stored.put(rows[part], session.to_host(search.rows(part.start, part.stop)))
 
         session.meter.pieces = 0
-        for own, rows in cut(session, points, queries, metric, (self.recipe.reach, self.recipe.ground_reach), fits):
+        for own, rows in cut(session, points, queries, metric, (recipe.reach, recipe.ground_reach), fits):
             compute(own, rows)
             session.meter.pieces += 1
         return stored
+
+
+def _index_whole(
+    session: Session, recipe: Recipe, points: Points, metric: Metric, table: NeighbourTable | None
+) -> Search:
+    points = Points(session.upload(points.xyz), session.upload(points.tags))
+    if table is None and recipe.search == "cuml":
+        table = cuml_search.find_neighbours(session, points, metric, recipe)
+    return session.search(points, metric, recipe, table)
 
 
 def _engine(kind: str, settings: Settings, gpu: int | None) -> Engine:

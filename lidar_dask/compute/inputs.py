@@ -8,7 +8,8 @@ import numpy as np
 
 from ..engines.base import Array
 from ..errors import RequestError
-from ..spec.recipe import IGNORED, Recipe
+from ..spec.features import Needs
+from ..spec.recipe import IGNORED, MULTIPLE, Recipe
 
 MAX_POINTS = 2**31 - 1
 
@@ -34,19 +35,25 @@ class Input:
     precision: np.dtype | None  # the coordinates' type, if they are floats of fewer than 64 bits
 
     @classmethod
-    def checked(cls, recipe: Recipe, xyz: Any, classification: Any, withheld: Any, neighbors: Any) -> "Input":
+    def checked(
+        cls, recipe: Recipe, xyz: Any, classification: Any, withheld: Any, neighbors: Any, number_of_returns: Any
+    ) -> "Input":
         """A point whose coordinates or class are masked is ignored, as a withheld one is."""
         masks = [np.ma.getmaskarray(xyz).any(axis=-1)] if has_mask(xyz) else []
         xyz, precision = _coordinates(xyz)
         xp, tags = module_of(xyz), None
         if recipe.uses_classes:
-            classes = _per_point(xyz, classification, "classification", "Heights and ignore_classes need")
+            classes = per_point(xyz, classification, "classification", "Heights and ignore_classes need")
             if len(classes) and (classes.dtype.kind not in "iu" or classes.min() < 0 or classes.max() > 255):
                 raise RequestError("classification must hold whole numbers from 0 to 255.")
             tags = xp.asarray(recipe.tag_table()[0])[classes] if len(classes) else None
             masks += [np.ma.getmaskarray(classification)] if has_mask(classification) else []
         if recipe.ignore_withheld:
-            masks.append(_per_point(xyz, withheld, "withheld", "ignore_withheld needs").astype(bool))
+            masks.append(per_point(xyz, withheld, "withheld", "ignore_withheld needs").astype(bool))
+        if Needs.RETURNS in recipe.needs:
+            returns = per_point(xyz, number_of_returns, "number_of_returns", "The share of multiple returns needs")
+            multiple = (returns > 1) * np.uint8(MULTIPLE)
+            tags = multiple if tags is None else tags | multiple
         for mask in masks:
             tags = xp.where(xp.asarray(mask), np.uint8(IGNORED), np.uint8(0) if tags is None else tags)
         if neighbors is not None:
@@ -82,7 +89,7 @@ def _array(values: Any, masked: int = 0) -> Array:
     return values if on_gpu(values) else np.asarray(values)
 
 
-def _per_point(xyz: Array, values: Any, name: str, who: str) -> Array:
+def per_point(xyz: Array, values: Any, name: str, who: str) -> Array:
     if values is None:
         raise RequestError(f"{who} each point's {name}: pass {name}=las.{name}.")
     values = _array(values)

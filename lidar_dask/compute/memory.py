@@ -10,6 +10,7 @@ from ..engines.base import Demand, Session
 from ..formats.source import Source
 from ..machine import host
 from ..spec.features import Needs
+from ..spec.purposes import Classifying
 from ..spec.recipe import Recipe
 
 VALUE_BYTES = 4  # a float32 feature, or a row number
@@ -21,11 +22,17 @@ TREE_BYTES, WIDE_TREE_BYTES = 18, 35  # a search tree: its sorted copy of the po
 SORT_BYTES = 44  # while the index is built: keys and order, and the sort's copies of both
 NORMAL_BYTES = 8  # a packed normal, at each scale, for the features that use the neighbours' normals
 
+# Rasters, which are made before the index.
+RASTER_BLOCK_METRES = 1280  # a wider cloud is taken a block at a time
+RASTER_CELL_BYTES = 150
+RASTER_POINT_BYTES = 90  # its coordinates in millimetres, its cell and key, and what is being computed from them
+
 # Bytes for each row of a batch, beyond its features.
 QUERY_BYTES = 24  # its place in the tree, the sort's copy of that, and its count, drop and height
 SPLICING_BYTES_PER_COLUMN = 16  # room for the encoder's worst case (8), and two batches' packed layers (4 each)
 DOWNLOAD_BYTES_PER_COLUMN = 8  # one batch's columns being laid out, and the last one's on their way to the host
 TABLE_BYTES_PER_NEIGHBOUR = 8  # the caller's row numbers, and their 32-bit copy
+CLASSIFYING_BYTES = 60  # its old and new class, its confidence, and a blank record with its layers
 ENCODER_MODEL_ROWS = 800  # a chunk's encoder models take as much memory as this many rows
 
 # Bytes for each row of a batch whose records the engine writes anew.
@@ -81,6 +88,9 @@ class Workload:
 
     def _need(self, batch_rows: int) -> int:
         building = self.points * (self._held_bytes() + SORT_BYTES)
+        if self.recipe.uses_rasters:
+            cells = int(RASTER_BLOCK_METRES + 2 * self.recipe.raster_reach) ** 2
+            building = self.points * (self._held_bytes() + RASTER_POINT_BYTES) + cells * RASTER_CELL_BYTES
         return max(building, self.points * self._indexed_bytes() + batch_rows * self._batch_bytes())
 
     def _tree_bytes(self) -> int:
@@ -89,6 +99,7 @@ class Workload:
     def _held_bytes(self) -> int:
         """For each point, throughout the call: itself, its place in the tree, and what the recipe adds."""
         held = (WIDE_POINT_BYTES + CONVERSION_BYTES if self.wide else POINT_BYTES) + VALUE_BYTES
+        held += VALUE_BYTES * len(self.recipe.raster_columns)
         if Needs.HEIGHT in self.recipe.needs:
             held += self._tree_bytes()  # the ground has a tree of its own
         if self.recipe.search == "cuml":
@@ -100,7 +111,8 @@ class Workload:
         return self._held_bytes() + self._tree_bytes() + normals
 
     def _batch_bytes(self) -> int:
-        return VALUE_BYTES * len(self.recipe.columns) + QUERY_BYTES + self.row_bytes
+        copies = 2 if self.recipe.raster_columns else 1  # the searched columns, and all of them side by side
+        return copies * VALUE_BYTES * len(self.recipe.columns) + QUERY_BYTES + self.row_bytes
 
 
 def _decoded_bytes(source: Source) -> int:
@@ -128,6 +140,16 @@ def rewriting_bytes(source: Source, new_length: int, format: str) -> int:
     if format == "parquet":
         return reading + COLUMN_COPIES * old_length + new_length
     return reading + (COMPRESSING_COPIES if format == "laz" else PACKING_COPIES) * new_length
+
+
+def classifying_bytes(purpose: Classifying) -> int:
+    """What the engine needs for each row of a batch, to classify it."""
+    return VALUE_BYTES * (len(purpose.inputs) + len(purpose.classes) + 2 * len(purpose.written)) + CLASSIFYING_BYTES
+
+
+def reading_bytes(source: Source) -> int:
+    """What the engine needs for each row of a batch, to have its record: compressed, plain, and a changed copy."""
+    return 3 * source.header.record_length + CODER_MODEL_BYTES
 
 
 def host_share(tiles_in_flight: int | None) -> int:

@@ -37,7 +37,9 @@ class Container:
         return not stale and record.key not in (LASZIP, EXTRA_BYTES, KEY)
 
     def _vlrs(self, file_size: int, index_offset: int) -> list[Record]:
-        records = [*self._kept, Record.new(EXTRA_BYTES, "Extra Bytes", self._schema.descriptors())]
+        records = list(self._kept)
+        if descriptors := self._schema.descriptors():
+            records.append(Record.new(EXTRA_BYTES, "Extra Bytes", descriptors))
         records += self._provenance.records(file_size)
         if self._laszip is not None:
             count = self._laszip.index_count if index_offset >= 0 else -1

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import TileError
+from ..spec.purposes import PREDICTED_CLASS
 from ..spec.recipe import MAX_DIMENSIONS, MAX_NAME_BYTES, Column
 from .header import BASE_LENGTHS, EXTRA_BYTES, Header
 
@@ -24,7 +25,7 @@ DESCRIPTOR = np.dtype(
     ]
 )
 TYPES = ("u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8", "<f4", "<f8")
-UNDESCRIBED, FLOAT32 = 0, 9
+UNDESCRIBED, UINT8, FLOAT32 = 0, 1, 9
 HAS_NO_DATA, HAS_SCALE, HAS_OFFSET = 1, 8, 16
 MAX_RECORD_LENGTH = 0xFFFF
 
@@ -124,11 +125,16 @@ class Schema:
     @classmethod
     def of(cls, header: Header, columns: Sequence[Column]) -> "Schema":
         dimensions, notes = read_dimensions(header)
-        names = {column.name for column in columns}
+        names = {column.name.lower() for column in columns}
         if replaced := [dimension.name for dimension in dimensions if dimension.name.lower() in names]:
             notes.append(f"Columns of the input are replaced: {', '.join(replaced)}.")
         kept = tuple(dimension for dimension in dimensions if dimension.name.lower() not in names)
         return cls(BASE_LENGTHS[header.point_format], kept, tuple(columns), tuple(notes))
+
+    @property
+    def has_class_column(self) -> bool:
+        """Whether classes go to the last column, and not to the classification field."""
+        return bool(self.columns) and self.columns[-1].feature is PREDICTED_CLASS
 
     @property
     def kept_bytes(self) -> np.ndarray:
@@ -137,7 +143,7 @@ class Schema:
 
     @property
     def extra_length(self) -> int:
-        return sum(dimension.size for dimension in self.kept) + 4 * len(self.columns)
+        return sum(dimension.size for dimension in self.kept) + sum(column.dtype.itemsize for column in self.columns)
 
     @property
     def record_length(self) -> int:
@@ -151,7 +157,9 @@ class Schema:
                 "holds. Ask for fewer features, or for the format parquet."
             )
         ours = (
-            Dimension.new(c.name, FLOAT32, 0, f"lidar-dask feature{c.feature.unit and ', ' + c.feature.unit}", 0)
+            Dimension.new(c.name, UINT8, 0, "lidar-dask class", 0)
+            if c.feature is PREDICTED_CLASS
+            else Dimension.new(c.name, FLOAT32, 0, f"lidar-dask feature{c.feature.unit and ', ' + c.feature.unit}", 0)
             for c in self.columns
         )
         return b"".join(dimension.descriptor.tobytes() for dimension in (*self.kept, *ours))

@@ -28,7 +28,7 @@ def own_fields(header: Header, schema: Schema, records: np.ndarray | None = None
         for axis, scale, offset in zip("xyz", header.scale, header.offset, strict=True)
     }
     fields |= {name: np.asarray(points[name]) for name in list(layout.dimension_names)[3:]}
-    taken = {*fields, *(column.name for column in schema.columns)}
+    taken = {*fields, *(column.name.lower() for column in schema.columns)}
     for dimension in schema.kept:
         values = dimension.values(records[:, schema.base_length :])
         for element in range(values.shape[1]):

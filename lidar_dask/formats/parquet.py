@@ -57,7 +57,7 @@ class ParquetWriter:
     ) -> None:
         self._file, self._header, self._schema, self._meter = file, source.header, schema, meter
         header, self._fields = source.header, provenance.fields
-        types = [*provenance.fields, *([column.name, "float32"] for column in schema.columns)]
+        types = [*provenance.fields, *([column.name, column.dtype.name] for column in schema.columns)]
         tail = header.data_end if header.compressed else source.chunks.offsets[-1]
         las: dict[str, Any] = {"scale": header.scale, "offset": header.offset}
         for name, where, data in (

@@ -1,4 +1,4 @@
-"""Adds layers to the chunks of point formats 6 to 10, without decoding or changing an old byte.
+"""Adds layers to the chunks of point formats 6 to 10, and can replace the class layer. No other old byte changes.
 
 first record | its new bytes | count | old sizes | new sizes | old layers | new layers
 """
@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from . import class_layer
 from .container import Container
 from .extra_bytes import Schema
 from .laz import BASE_LAYERS
@@ -22,20 +23,26 @@ class Splicer:
         base = BASE_LAYERS[source.header.point_format]
         self._bytes = np.concatenate([np.arange(schema.base_length), schema.base_length + schema.kept_bytes])
         self._layers = np.concatenate([np.arange(base), base + schema.kept_bytes])
-        runs = np.split(self._layers, np.flatnonzero(np.diff(self._layers) > 1) + 1)
-        self._runs = [(run[0], run[-1] + 1) for run in runs]  # of old layers that stay
+        later = self._layers[class_layer.LAYER + 1 :]
+        runs = np.split(later, np.flatnonzero(np.diff(later) > 1) + 1)
+        self._runs = [(run[0], run[-1] + 1) for run in runs]  # of the old layers that stay, after the class layer
 
-    def add(self, part: slice, first_rows: np.ndarray, sizes: np.ndarray) -> Callable[[int, np.ndarray], None]:
-        """Lays out the next chunks, given their first points' features and their new layers' sizes.
+    def add(
+        self, part: slice, first_rows: np.ndarray, sizes: np.ndarray, classes: list[class_layer.ClassLayer] | None
+    ) -> Callable[[int, np.ndarray], None]:
+        """Lays out the next chunks, given their first points' columns, their new layers' sizes, and any new classes.
 
         Returns a function that writes a block of the new layers, with the old bytes that belong in it.
         """
         source = self._source
-        old_sizes = source.layers.sizes[part]
-        table = np.column_stack([source.chunks.counts[part], old_sizes[:, self._layers], sizes]).astype("<u4")
-        firsts = source.data[source.chunks.offsets[part, None] + self._bytes]
-        heads = np.ascontiguousarray(np.hstack([firsts, first_rows.view(np.uint8), table.view(np.uint8)]))
+        old_sizes = source.layers.sizes[part].copy()
         edges = np.cumsum(np.column_stack([source.layers.starts[part], old_sizes]), axis=1)
+        firsts = source.data[source.chunks.offsets[part, None] + self._bytes]
+        if classes is not None:
+            old_sizes[:, class_layer.LAYER] = [len(layer.data) for layer in classes]
+            firsts[:, class_layer.AT_CLASS] = [layer.first for layer in classes]
+        table = np.column_stack([source.chunks.counts[part], old_sizes[:, self._layers], sizes]).astype("<u4")
+        heads = np.ascontiguousarray(np.hstack([firsts, first_rows.view(np.uint8), table.view(np.uint8)]))
         new = sizes.sum(axis=1, dtype=np.int64)
         old = heads.shape[1] + old_sizes[:, self._layers].sum(axis=1)
         # Each chunk's old part goes in front of this byte of the new layers.
@@ -51,7 +58,10 @@ class Splicer:
             buffers, done, view = [], 0, block.data
             for chunk in range(first, end):
                 buffers += [view[done : places[chunk] - offset], heads[chunk].data]
-                buffers += [data[edges[chunk, a] : edges[chunk, b]] for a, b in self._runs]
+                at = edges[chunk].tolist()
+                old_classes = data[at[class_layer.LAYER] : at[class_layer.LAYER + 1]]
+                buffers += [data[at[0] : at[class_layer.LAYER]], classes[chunk].data if classes else old_classes]
+                buffers += [data[at[a] : at[b]] for a, b in self._runs]
                 done = places[chunk] - offset
             self._container.file.write(start + offset + old_before[first], [*buffers, view[done:]])
 

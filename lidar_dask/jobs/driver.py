@@ -236,6 +236,7 @@ class Driver:
             record.halo_points, record.output_bytes = result.halo_points, result.output_bytes
             record.decoder, record.encoder = result.decoder, result.encoder
             record.withheld_points, record.noise_points = result.withheld_points, result.noise_points
+            record.class_points, record.confusion = result.class_points, result.confusion
             self._place(number, result.footprint)
         state.settle(number, status, outcome.error, missing, outcome.traceback)
 

@@ -1,7 +1,7 @@
 """From a request to a job."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from distributed import Client
@@ -9,12 +9,13 @@ from distributed import Client
 from ..cluster.launch import launch, open_client
 from ..errors import RequestError
 from ..planning.plan import Plan, make_plan
-from ..spec.settings import Settings
+from ..spec.settings import CLASSIFY_OPTIONS, Settings
 from .detached import DetachedJob
 from .driver import Driver
 from .job import AttachedJob, DryRun, Job
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+NOT_FOR_JOBS = {"dtype": "arrays; files have `precision`", "interface": "`lidar-dask cluster`"}
 
 
 def submit(
@@ -30,11 +31,19 @@ def submit(
     The options are those of `lidar-dask submit`, with underscores. Without a client or a `cluster` file,
     the job starts a cluster of its own, and stops it at the end.
     """
-    for name, owner in (("dtype", "arrays; files have `precision`"), ("interface", "`lidar-dask cluster`")):
+    refuse_options(options, NOT_FOR_JOBS | dict.fromkeys(CLASSIFY_OPTIONS, "`classify`"))
+    return start(make_plan(listed(paths), Settings.of({**options, "output": output}, config)), client)
+
+
+def refuse_options(options: Mapping[str, Any], owners: Mapping[str, str]) -> None:
+    """`owners` has the options that a call does not take, each with what does."""
+    for name, owner in owners.items():
         if options.get(name) is not None:
             raise RequestError(f"Leave {name} out: it is an option of {owner}.")
-    settings = Settings.of({**options, "output": output}, config)
-    return start(make_plan([paths] if isinstance(paths, str | os.PathLike) else paths, settings), client)
+
+
+def listed(paths: Paths) -> Iterable[str | os.PathLike[str]]:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths
 
 
 def start(plan: Plan, client: Client | None = None) -> Job:

@@ -9,13 +9,14 @@ from ..errors import RequestError, TileError
 from ..formats.provenance import Existing, Provenance, read_existing
 from ..formats.source import read_outline
 from ..machine import host
-from ..spec.features import Needs
-from ..spec.settings import Settings
+from ..spec.purposes import Classifying, Sampling
+from ..spec.settings import CLASSIFY_OPTIONS, Settings
 from ..storage import RETRY_PAUSES, store_for
 from .tile import PlannedTile
 
 # An option beyond these is recorded only when it is not at its default, so that adding one changes no output.
 ALWAYS_RECORDED = ("k", "radius", "features", "ignore_classes", "ignore_withheld", "precision", "search", "units")
+GROUND_FILTER = "ground filter"  # stands for the digest where there is no model
 OUTPUT_SUFFIXES = (".las", ".laz", ".parquet")
 
 
@@ -27,17 +28,26 @@ class Finding(NamedTuple):
 def _deciding_values(settings: Settings, format: str) -> dict[str, Any]:
     """Every setting that can change an output, as JSON holds it."""
     values = {name: list(own) if isinstance(own, tuple) else own for name, own in asdict(settings.recipe()).items()}
-    return {**values, "format": format, "halo": settings.halo, "fields": settings.fields and list(settings.fields)}
+    values |= {"format": format, "halo": settings.halo, "fields": settings.fields and list(settings.fields)}
+    values |= dict.fromkeys([*CLASSIFY_OPTIONS, "samples"]) | {"precision": settings.precision}
+    if isinstance(purpose := settings.purpose, Classifying):
+        values |= {"model": purpose.digest or GROUND_FILTER, "keep_classes": list(settings.keep_classes)}
+        values |= {"into": settings.into, "confidence": settings.confidence, "features": list(purpose.written)}
+    elif isinstance(purpose, Sampling):
+        values["samples"] = [purpose.per_class, purpose.seed, *purpose.fields]
+    return values
 
 
 def recorded_settings(settings: Settings, format: str) -> dict[str, Any]:
     """The settings in an output's provenance."""
     values, defaults = _deciding_values(settings, format), _deciding_values(Settings(), format)
     always = {*ALWAYS_RECORDED, "format", "halo"}
-    if Needs.HEIGHT in settings.recipe().needs:
+    if settings.recipe().reads_ground:
         always.add("ground_classes")
     else:
         del values["ground_classes"]
+    if not settings.recipe().finds_ground:
+        del values["ground"]
     return {name: value for name, value in values.items() if name in always or value != defaults[name]}
 
 

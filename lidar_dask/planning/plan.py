@@ -88,7 +88,7 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
     if not tiles or tiles[0].context:
         raise RequestError("No tiles are given. Name LAS or LAZ files, folders or patterns.")
     free = store_for(folder).free_bytes(folder)
-    host.parallel(lambda tile: describe(tile, settings, recipe, folder), tiles)
+    host.parallel(lambda tile: describe(tile, settings, folder), tiles)
     _check_names([tile for tile in tiles if tile.output], seen)
     check_field_names(settings, {name for tile in tiles for name in tile.field_names})
     plan = Plan(settings, folder, tiles, free)

@@ -22,7 +22,7 @@ class Survey:
         """`found` has the tiles that can be read, with None for one that did not need locating."""
         self.tiles, self.readable = plan.tiles, found.keys()
         self.locations = {number: location for number, location in found.items() if location}
-        self.reach = plan.settings.recipe().ground_reach
+        self.reach = plan.settings.recipe().halo_reach
         self._cached_digests = cached_digests
         earlier = {made.input["name"]: made.footprint for made in plan.other_outputs.values()}
         self.footprints = [

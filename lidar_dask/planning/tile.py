@@ -14,14 +14,17 @@ from ..formats.fields import COORDINATES, Fields, own_fields
 from ..formats.header import Header, read_header
 from ..formats.provenance import Provenance
 from ..formats.source import Outline
-from ..spec.recipe import Recipe
+from ..spec.purposes import Sampling
+from ..spec.recipe import mantissa_bits
 from ..spec.settings import Settings
 from ..storage import store_for
+from .point_formats import check_point_format
 
 INPUT_SUFFIXES = (".copc.laz", ".laz", ".las")
 MANTISSA_BITS, VALUE_BYTES = (1, 10, 23), (1.0, 2.2, 3.3)  # a compressed value at most, on real surveys
 MAX_CLAIMED_METRES = 1e12
 NORMALS = ("normal_x", "normal_y", "normal_z")
+USUAL_CLASSES = 10  # in a tile
 LAZ_SHARE = 0.25  # of the plain size
 
 
@@ -53,7 +56,7 @@ class PlannedTile:
         return os.path.basename(self.path)
 
 
-def describe(tile: PlannedTile, settings: Settings, recipe: Recipe, folder: str) -> None:
+def describe(tile: PlannedTile, settings: Settings, folder: str) -> None:
     """Fills the tile in, or gives it its error."""
     try:
         with store_for(tile.path).open(tile.path) as file:
@@ -69,9 +72,10 @@ def describe(tile: PlannedTile, settings: Settings, recipe: Recipe, folder: str)
         if tile.context:
             return
         tile.format = settings.format or ("laz" if header.compressed else "las")
-        schema = Schema.of(header, recipe.columns)
+        schema = Schema.of(header, settings.written_columns())
+        check_point_format(tile.name, header, settings)
         tile.output = os.path.join(folder, _output_name(tile.name, outline, tile.format))
-        tile.estimate = _estimate(outline, tile.format, recipe)
+        tile.estimate = _estimate(outline, tile.format, settings)
         if tile.format == "parquet":
             _choose_fields(tile, header, schema, settings.fields)
         else:
@@ -114,10 +118,12 @@ def _output_name(name: str, outline: Outline, format: str) -> str:
     return name if new == old else name[: len(name) - len(old)] + new
 
 
-def _estimate(outline: Outline, format: str, recipe: Recipe) -> int:
-    header = outline.header
-    plain, values = header.count * header.record_length, header.count * len(recipe.columns)
+def _estimate(outline: Outline, format: str, settings: Settings) -> int:
+    header, row_bytes = outline.header, sum(column.dtype.itemsize for column in settings.written_columns())
+    if isinstance(settings.purpose, Sampling):
+        return min(header.count, USUAL_CLASSES * settings.purpose.per_class) * (header.record_length + row_bytes)
+    plain, values = header.count * header.record_length, header.count * row_bytes / 4
     if format == "las":
-        return plain + 4 * values
+        return plain + header.count * row_bytes
     old = 2 * LAZ_SHARE * plain if format == "parquet" else header.file_size if header.compressed else LAZ_SHARE * plain
-    return int(old + values * np.interp(recipe.mantissa_bits, MANTISSA_BITS, VALUE_BYTES))
+    return int(old + values * np.interp(mantissa_bits(settings.precision), MANTISSA_BITS, VALUE_BYTES))

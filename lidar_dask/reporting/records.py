@@ -37,6 +37,8 @@ class TileRecord:
     output_bytes: int | None = None
     withheld_points: int | None = None
     noise_points: int | None = None
+    class_points: dict[str, int] | None = None
+    confusion: list[list[int]] | None = None
     missing_neighbors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # by stage

@@ -12,6 +12,7 @@ from ..errors import RequestError
 from ..machine.metrics import STAGES
 from ..spec.recipe import NOISE_CLASSES
 from ..storage import store_for
+from .scores import class_lines, scores_of_job
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,6 +61,12 @@ class Report:
     def outputs(self) -> list[Path]:
         return [Path(tile["output"]) for tile in self._having("done", "kept")]
 
+    @property
+    def scores(self) -> dict[str, Any] | None:
+        """Of a job that classified tiles with labels: `iou` by class, `mean_iou`, `accuracy` and `confusion`."""
+        scores = scores_of_job(self._data)
+        return scores.to_dict() if scores else None
+
     def to_dict(self) -> dict[str, Any]:
         """The contents of `_report.json`."""
         return self._data
@@ -79,8 +86,8 @@ class Report:
         ]
         return pd.DataFrame(rows)
 
-    def plot(self, feature: str = "planarity") -> "Figure":
-        """A map of one column of all the outputs, from above."""
+    def plot(self, feature: str | None = None) -> "Figure":
+        """A map of one column of all the outputs, from above: by default planarity, or a classify job's classes."""
         from ..plot import draw
 
         return draw(list(map(str, self.outputs)), feature)
@@ -98,7 +105,7 @@ class Report:
             [f"Note: {note}" for note in data["notes"]]
             + [f"Note on {text.tiles(names)}: {note}" for note, names in notes.items()]
         )
-        lines += self._seam_lines() + self._noise_lines()
+        lines += self._seam_lines() + self._noise_lines() + class_lines(data)
         lines += _shortened([f"Failed: {os.path.basename(tile['input'])}: {tile['error']}" for tile in self.failed])
         points, seconds = sum(tile["points"] for tile in done), data["seconds"]
         summary = f"{text.counted(len(done), 'tile')} done"
@@ -109,7 +116,8 @@ class Report:
         for status, words in (("kept", "already up to date"), ("failed", "failed"), ("pending", "not started")):
             summary += f", {count:,} {words}" if (count := len(self._having(status))) else ""
         lines += [f"Stopped: {data['stopped']}"] if data["stopped"] else []
-        where = "" if data["settings"]["dry_run"] else f" Outputs are in {data['folder']}"
+        is_sampling = "per_class" in (data["settings"].get("purpose") or {})  # its folder is a temporary one
+        where = "" if data["settings"]["dry_run"] or is_sampling else f" Outputs are in {data['folder']}"
         return [text.printable(line) for line in [*lines, f"{summary}.{where}"]]
 
     def _seam_lines(self) -> list[str]:

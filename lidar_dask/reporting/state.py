@@ -63,7 +63,8 @@ class JobState:
         recipe = plan.settings.recipe()
         settings = json.loads(json.dumps({**asdict(plan.settings), "k": recipe.k}))
         tiles = {number: record_of(tile) for number, tile in enumerate(plan.tiles) if not tile.context}
-        state = cls(plan.id, plan.folder, settings, [c.name for c in recipe.columns], plan.needed_bytes, tiles)
+        columns = [column.name for column in plan.settings.written_columns()]
+        state = cls(plan.id, plan.folder, settings, columns, plan.needed_bytes, tiles)
         state.notes += plan.notes
         state._names = {number: tile.name for number, tile in enumerate(plan.tiles)}
         state._boxes = {number: plan.tiles[number].claimed_box for number in list(tiles)[:MAX_MAP_TILES]}

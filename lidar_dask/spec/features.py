@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from enum import Flag, IntEnum, auto
 from typing import Any, cast
 
+from .raster_features import RASTER_FEATURES, RasterFeature
+
 SEARCH_BOUND = 10.0  # metres within which k neighbours are sought when no radius is given
 GROUND_REACH = 50.0
+# The ground filter looks at every point within the first, and at each cell's lowest and highest within the second.
+GROUND_FILTER_NEAR, GROUND_FILTER_FAR = 5.0, 120.0
 COUNT_RADIUS = 2.0
 DROP_RADIUS = 0.5
 FULL_HEIGHT = 2.0  # height or drop, in metres, at which the roof and overhang scores saturate
@@ -27,6 +31,9 @@ class Needs(Flag):
     HEIGHT = auto()
     COUNT = auto()
     DROP = auto()
+    RASTER = auto()  # it comes from rasters, and not from an engine's search
+    GROUND_FILTER = auto()
+    RETURNS = auto()  # each point's number of returns
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,17 @@ class Feature:
     range: str
     formula: str
     needs: Needs = Needs.NEIGHBOURHOOD
+    near: float = 0.0  # of a raster feature: metres within which any point can change it
+    far: float = 0.0  # and within which the lowest or highest point of a cell can
+
+    @classmethod
+    def of_raster(cls, own: RasterFeature) -> "Feature":
+        needs, near, far = Needs.RASTER, own.near, max(own.near, own.far)
+        if own.uses_ground:
+            needs, near, far = needs | Needs.GROUND_FILTER, far + GROUND_FILTER_NEAR, far + GROUND_FILTER_FAR
+        if own.uses_returns:
+            needs |= Needs.RETURNS
+        return cls(own.name, "by name", own.unit, own.range, own.formula, needs, near, far)
 
     @property
     def is_count(self) -> bool:
@@ -46,7 +64,7 @@ class Feature:
 SETS = ("minimal", "standard", "full")
 _TENSOR = Needs.NEIGHBOURHOOD | Needs.NORMALS
 
-FEATURES = {
+SEARCHED_FEATURES = {
     feature.name: feature
     for feature in (
         Feature("normal_x", "minimal", "", "-1 to 1", "Nx"),
@@ -103,6 +121,8 @@ FEATURES = {
         Feature("optimal_k", "k auto", "points", "10 to 50", "the k with the lowest eigenentropy"),
     )
 }
+IS_GROUND = RasterFeature("is_ground", "", "0 or 1", "1 if the ground filter takes the point", 0, 0, True, False)
+FEATURES = SEARCHED_FEATURES | {own.name: Feature.of_raster(own) for own in (IS_GROUND, *RASTER_FEATURES.values())}
 
 LEGEND = (
     "Each set includes those above it. n is the number of neighbours, the point included. λ1 ≥ λ2 ≥ λ3 are the "
@@ -112,7 +132,7 @@ LEGEND = (
 )
 
 # How both engines refer to a feature: its row in the table.
-F = cast(Any, IntEnum)("F", [name.upper() for name in FEATURES], start=0)
+F = cast(Any, IntEnum)("F", [name.upper() for name in SEARCHED_FEATURES], start=0)
 
 
 def feature_set(tier: str) -> tuple[str, ...]:

@@ -20,7 +20,7 @@ def fine_steps(span: float) -> float:
     return FINE_STEPS * 2.0 ** min(max(-math.floor(math.log2(span or 1)), 0), MOST_HALVINGS)
 
 
-def _triple(values: Sequence[float] | np.ndarray) -> Triple:
+def triple(values: Sequence[float] | np.ndarray) -> Triple:
     return float(values[0]), float(values[1]), float(values[2])
 
 
@@ -44,8 +44,8 @@ class Metric:
         metres = np.asarray(steps, float)
         for per_metre in (*10.0 ** np.arange(DECIMALS), 1 / metres.min()):
             if is_whole(metres * per_metre):
-                return cls(_triple(np.rint(metres * per_metre)), float(per_metre))
-        return cls(_triple(metres / metres.min()), float(1 / metres.min()))
+                return cls(triple(np.rint(metres * per_metre)), float(per_metre))
+        return cls(triple(metres / metres.min()), float(1 / metres.min()))
 
     def squared(self, metres: float) -> float:
         """A radius as a weighted squared distance, with the boundary safely inside."""
@@ -65,7 +65,7 @@ class Frame:
 
     @classmethod
     def of(cls, scale: Triple, offset: Triple, unit: Triple) -> "Frame":
-        return cls(_triple(np.multiply(scale, unit)), _triple(np.multiply(offset, unit)))
+        return cls(triple(np.multiply(scale, unit)), triple(np.multiply(offset, unit)))
 
     def conversion(self, target: "Frame") -> tuple[np.ndarray, np.ndarray]:
         """The factor and shift, per axis, that take our integers to those of `target`."""
@@ -86,4 +86,4 @@ def common_frame(frames: Sequence[Frame], unit: Triple) -> Frame:
             if step * FINE_STEPS >= 1 and is_whole(sizes / step) and is_whole(shifts / step, noise / step)
         )
         chosen.append(next(fitting, 1 / FINE_STEPS))
-    return Frame(_triple(chosen), frames[0].origin)
+    return Frame(triple(chosen), frames[0].origin)

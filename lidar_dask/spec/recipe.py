@@ -1,6 +1,6 @@
 """What to compute: the settings that decide the values, and the columns and halos that follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import or_
 
@@ -24,13 +24,24 @@ MULTIPLE = 64  # its pulse had several returns
 EXTREME = 128  # it is the lowest or the highest in its cell of the raster
 
 NOISE_CLASSES = (7, 18, 65, 66)  # low and high noise; IGN's artefacts and virtual points
+CELL_METRES = 1.0  # a raster's cell, which has to be whole wherever it is within reach
+
+
+def mantissa_bits(precision: str) -> int:
+    """How many a value keeps, unless it is a count."""
+    return NAMED_PRECISIONS.get(precision) or int(precision)
+
+
+def dropped_bits(precision: str) -> int:
+    return NAMED_PRECISIONS["full"] - mantissa_bits(precision)
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
     feature: Feature
-    scale: int
+    scale: int = 0
+    dtype: np.dtype = np.dtype(np.float32)  # noqa: RUF009  (it is immutable)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,7 @@ class Recipe:
     search: str
     units: str | None
     buffered: bool
+    ground: str
 
     def __post_init__(self) -> None:
         if len(self.ks) > 1 and len(self.radius) > 1:
@@ -72,13 +84,8 @@ class Recipe:
         return self.k == "auto"
 
     @property
-    def mantissa_bits(self) -> int:
-        """How many a value keeps, unless it is a count."""
-        return NAMED_PRECISIONS.get(self.precision) or int(self.precision)
-
-    @property
     def dropped_bits(self) -> int:
-        return NAMED_PRECISIONS["full"] - self.mantissa_bits
+        return dropped_bits(self.precision)
 
     @property
     def ks(self) -> tuple[int, ...]:
@@ -111,6 +118,30 @@ class Recipe:
             if scale == 0 or Needs.NEIGHBOURHOOD in FEATURES[name].needs
         )
 
+    @cached_property
+    def searched(self) -> "Recipe | None":
+        """The part that an engine's search computes, if any. The rest comes from rasters."""
+        names = dict.fromkeys(c.feature.name for c in self.columns if Needs.RASTER not in c.feature.needs)
+        return replace(self, features=tuple(names), ground="classes") if names else None
+
+    @property
+    def raster_columns(self) -> list[Column]:
+        return [column for column in self.columns if Needs.RASTER in column.feature.needs]
+
+    @property
+    def finds_ground(self) -> bool:
+        """Whether heights are measured from what the ground filter finds."""
+        return Needs.HEIGHT in self.needs and self.ground == "auto"
+
+    @property
+    def reads_ground(self) -> bool:
+        """Whether they are measured from the ground classes."""
+        return Needs.HEIGHT in self.needs and not self.finds_ground
+
+    @property
+    def uses_rasters(self) -> bool:
+        return Needs.RASTER in self.needs or self.finds_ground
+
     def _suffix(self, scale: int) -> str:
         if self.output_scales == 1:
             return ""
@@ -139,7 +170,10 @@ class Recipe:
             Needs.COUNT: table.COUNT_RADIUS,
             Needs.DROP: table.DROP_RADIUS,
         }
-        return max((reach for need, reach in reaches.items() if need in self.needs), default=0.0)
+        near = [column.feature.near for column in self.raster_columns]
+        near += [table.GROUND_REACH + table.GROUND_FILTER_NEAR] if self.finds_ground else []
+        searched = [reach for need, reach in reaches.items() if need in self.needs]
+        return max([0.0, *searched, *(reach + CELL_METRES for reach in near)])
 
     @property
     def ground_reach(self) -> float:
@@ -147,8 +181,20 @@ class Recipe:
         return max(self.reach, table.GROUND_REACH if Needs.HEIGHT in self.needs else 0.0)
 
     @property
+    def raster_reach(self) -> float:
+        """How far from a point the lowest or highest point of a cell can change its features."""
+        far = [column.feature.far for column in self.raster_columns]
+        far += [table.GROUND_REACH + table.GROUND_FILTER_FAR] if self.finds_ground else []
+        return max([0.0, *(reach + CELL_METRES for reach in far)])
+
+    @property
+    def halo_reach(self) -> float:
+        """Beyond this, no point can."""
+        return max(self.ground_reach, self.raster_reach)
+
+    @property
     def uses_classes(self) -> bool:
-        return Needs.HEIGHT in self.needs or bool(self.ignore_classes)
+        return self.reads_ground or bool(self.ignore_classes)
 
     @property
     def ignores_points(self) -> bool:
@@ -156,12 +202,12 @@ class Recipe:
 
     @property
     def uses_withheld(self) -> bool:
-        return Needs.HEIGHT in self.needs or self.ignore_withheld
+        return self.reads_ground or self.ignore_withheld
 
     def tag_table(self) -> np.ndarray:
         """A point's tag bits, by whether it is withheld and by its class."""
         tags = np.zeros((2, 256), np.uint8)
-        if Needs.HEIGHT in self.needs:
+        if self.reads_ground:
             tags[:, list(NOISE_CLASSES)] = NOISE
             tags[:, list(self.ground_classes)] = GROUND
             tags[1] |= WITHHELD
@@ -171,8 +217,10 @@ class Recipe:
         return tags
 
     def no_ground(self) -> str:
+        if self.finds_ground:
+            return f"Heights are NaN where the ground filter finds no ground within {table.GROUND_REACH:g} m."
         classes = " or ".join(map(str, self.ground_classes)) or "none"
         return (
             f"Heights are NaN where no ground point (class {classes}) lies within {table.GROUND_REACH:g} m. "
-            "Classify the ground first, or name its classes with ground_classes."
+            "Set ground to auto to have it found, or name its classes with ground_classes."
         )

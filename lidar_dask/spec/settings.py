@@ -9,12 +9,14 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from ..errors import RequestError
 from ..text import suggestion
 from . import features as table
-from .recipe import NAMED_PRECISIONS, Recipe
+from .purposes import CONFIDENCE, PREDICTED_CLASS, Classifying, Sampling
+from .recipe import MAX_NAME_BYTES, NAMED_PRECISIONS, NOISE_CLASSES, Column, Recipe
 from .units import METRES_PER_UNIT
 
 CONFIG_VERSION = 1
@@ -116,6 +118,12 @@ def _field_names(value: Any) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
+def _dimension_name(value: Any) -> str:
+    if not re.fullmatch(rf"[A-Za-z][A-Za-z0-9_]{{0,{MAX_NAME_BYTES - 1}}}", name := str(value).strip()):
+        raise ValueError(f"give up to {MAX_NAME_BYTES} letters, digits and underscores, beginning with a letter")
+    return name
+
+
 def _switch(value: Any) -> bool:
     return _choice("true", "false", "yes", "no", "on", "off", "1", "0")(value) in ("true", "yes", "on", "1")
 
@@ -174,6 +182,12 @@ class Settings:
     radius: tuple[float, ...] = _option(
         (), _several(_length, 1, table.MAX_SCALES), "M", "neighbourhood radius in metres: 1 or 0.5,1,2"
     )
+    ground: str = _option(
+        "classes",
+        _choice("classes", "auto"),
+        "classes|auto",
+        "what heights are measured from: the ground classes (default), or the ground filter's points",
+    )
     ground_classes: tuple[int, ...] = _option((2,), _CLASSES, "N,N", "classes that are ground (default: 2)")
     ignore_classes: tuple[int, ...] = _option(
         (), _CLASSES, "N,N", "classes that get NaN, and are left out of neighbourhoods"
@@ -193,6 +207,14 @@ class Settings:
     fields: tuple[str, ...] | None = _option(
         None, _field_names, "a,b", "the input's fields that a Parquet file carries beside x, y and z (default: all)"
     )
+    model: str | None = _option(None, _path, "FILE", "from `lidar-dask train` (default: only find the ground)")
+    keep_classes: tuple[int, ...] = _option(
+        NOISE_CLASSES, _CLASSES, "N,N", "points of these classes keep them (default: the noise classes 7,18,65,66)"
+    )
+    into: str | None = _option(
+        None, _dimension_name, "NAME", "write the classes to this extra dimension, and keep the classification"
+    )
+    confidence: bool = _option(False, _switch, "", "add a column with the probability of each point's class")
     context: tuple[str, ...] = _option((), _paths, "PATH", "tiles that serve only as neighbours; repeatable")
     halo: bool = _option(True, _switch, "", "take neighbours from adjacent tiles (default)")
     buffered: bool = _option(False, _switch, "", "tiles hold copies of each other's points: count each point once")
@@ -224,12 +246,11 @@ class Settings:
         None, str, "NAME", "network interface to listen on, such as ib0 (default: loopback)"
     )
     dtype: str = _option("float32", _dtype, "float32|float16", "of the arrays that Python callers get")
+    purpose: Classifying | Sampling | None = None  # no option: it follows from the command
 
     @classmethod
     def of(cls, options: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> "Settings":
-        """Check `options`, which win over the config file. None means not given."""
-        from_file = _parse(_read_config(Path(config)), f"{config}: ") if config is not None else {}
-        settings = cls(**{**from_file, **_parse(options, "")})
+        settings = cls(**given_options(options, config))
         settings.recipe()
         return settings
 
@@ -240,10 +261,30 @@ class Settings:
 
     def recipe(self) -> Recipe:
         values = {option.name: getattr(self, option.name) for option in fields(Recipe)}
-        return Recipe(**{**values, "k": self.k or (() if self.radius else (20,))})
+        values["k"] = self.k or (() if self.radius else (20,))
+        values["precision"] = "full" if self.purpose else self.precision  # a model's inputs are never rounded
+        return Recipe(**values)
+
+    def written_columns(self) -> tuple[Column, ...]:
+        """What an output gets beside the input's fields."""
+        columns = self.recipe().columns
+        if not isinstance(self.purpose, Classifying):
+            return columns
+        return (
+            *(column for column in columns if column.feature.name in self.purpose.written),
+            *([Column(CONFIDENCE.name, CONFIDENCE)] if self.confidence else []),
+            *([Column(self.into, PREDICTED_CLASS, dtype=np.dtype(np.uint8))] if self.into else []),
+        )
 
 
-OPTIONS = {option.name: option.metadata for option in fields(Settings)}
+OPTIONS = {option.name: option.metadata for option in fields(Settings) if option.metadata}
+CLASSIFY_OPTIONS = ("model", "keep_classes", "into", "confidence")
+
+
+def given_options(options: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
+    """Checks `options`, which win over the config file. None means not given."""
+    from_file = _parse(_read_config(Path(config)), f"{config}: ") if config is not None else {}
+    return from_file | _parse(options, "")
 
 
 def _parse(options: Mapping[str, Any], where: str) -> dict[str, Any]:

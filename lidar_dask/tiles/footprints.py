@@ -46,6 +46,10 @@ def _area(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2] - boxes[..., 0] + 1) * (boxes[..., 3] - boxes[..., 1] + 1)
 
 
+def area(boxes: Footprint) -> float:
+    return float(_area(np.reshape(boxes, (-1, 4))).sum())
+
+
 def widened(boxes: Footprint, reach: float, frame: Frame) -> np.ndarray:
     """Boxes in a frame's integers that hold every point within reach of these."""
     corners = np.reshape(boxes, (-1, 2, 2)) + np.array([[-1], [1]]) * (reach + MARGIN)

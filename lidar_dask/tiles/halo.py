@@ -19,7 +19,7 @@ class Halo:
 
     def __init__(self, tile: InputTile, strips: Sequence[Strip]) -> None:
         self._tile, self._strips = tile, [strip for strip in strips if len(strip.points)]
-        self._frame = frame = common_frame([tile.frame, *(strip.frame for strip in self._strips)], tile.crs.unit)
+        self.frame = frame = common_frame([tile.frame, *(strip.frame for strip in self._strips)], tile.crs.unit)
         self.wide = frame != tile.frame or any(_exceeds_32_bits(strip, frame) for strip in self._strips)
         self.has_copies = False  # known once it is added to the tile
 
@@ -28,20 +28,20 @@ class Halo:
 
     def metric(self, placement: Placement) -> Metric:
         """From the grid to metres on the ground."""
-        return Metric.of(np.abs(self._frame.step) / [*placement.scale, 1])
+        return Metric.of(np.abs(self.frame.step) / [*placement.scale, 1])
 
     def add_to(self, session: Session, own: Points, footprint: Footprint) -> Points:
         """The tile's points, followed by the halo's."""
         self._settle_copies(session, own, footprint)
         kind = np.int64 if self.wide else np.int32
-        if self._frame != self._tile.frame:
-            terms = np.array([np.zeros(3), *self._tile.frame.conversion(self._frame)])
+        if self.frame != self._tile.frame:
+            terms = np.array([np.zeros(3), *self._tile.frame.conversion(self.frame)])
             own = Points(session.snap(own.xyz, terms, True), own.tags)
         own = Points(own.xyz.astype(kind, copy=False), own.tags)
         if not len(self):
             return own
         xyz = np.concatenate(
-            [_on_grid(strip.points.xyz, strip.frame, self._frame) for strip in self._strips],
+            [_on_grid(strip.points.xyz, strip.frame, self.frame) for strip in self._strips],
             dtype=kind,
             casting="unsafe",
         )

@@ -1,101 +1,43 @@
-"""Sinks take a tile's features, batch by batch, into its output file."""
+"""Sinks take a tile's columns and classes, batch by batch, into its output file."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from ..compute import memory
-from ..engines.base import Array, RecordCodec, Session
-from ..formats import laz
-from ..formats.container import Container
+from ..engines.base import Array, Session
+from ..formats import class_layer, laz
 from ..formats.extra_bytes import Schema
 from ..formats.parquet import ParquetWriter, Part
-from ..formats.provenance import Provenance
 from ..formats.repack import Repacker
+from ..formats.source import Source
 from ..formats.splice import Splicer
 from ..machine import host
-from ..storage.atomic import PartialFile
 from .reader import InputTile
-from .stages import Batch
+from .records import RecordReader
+from .stages import Batch, Sink
 
 WRITING_THREADS = 3
 
 
-class Sink(ABC):
-    """Takes every one of its `batches`, in order."""
-
-    @abstractmethod
-    def batches(self, most_rows: int) -> list[slice]:
-        """The runs of rows in which it wants the tile."""
-
-    @abstractmethod
-    def encode(self, batch: Batch) -> Callable[[], None]:
-        """Does the work on a batch that fills the engine, and returns the rest, which writes it."""
-
-
-@dataclass(frozen=True)
-class Output:
-    """What a tile becomes, and which sink makes that."""
-
-    tile: InputTile
-    format: str
-    schema: Schema
-
-    @property
-    def is_spliced(self) -> bool:
-        return self.format == "laz" and self.tile.source.can_splice
-
-    @property
-    def record_codec(self) -> RecordCodec:
-        return self.tile.codec.record_codec(self.tile.source)
-
-    @property
-    def row_bytes(self) -> int:
-        """The engine's memory that the sink needs for each row of a batch."""
-        if self.is_spliced:
-            return memory.SPLICING_BYTES_PER_COLUMN * len(self.schema.columns)
-        if self.record_codec.name == "host":
-            return 0
-        return memory.rewriting_bytes(self.tile.source, self.schema.record_length, self.format)
-
-    def encoder(self, engine: str) -> str:
-        """For the report."""
-        if self.is_spliced:
-            return f"{engine} splice"
-        return "host" if self.format == "parquet" else self.record_codec.name
-
-    @contextmanager
-    def sink(self, session: Session, file: PartialFile, provenance: Provenance) -> Iterator[Sink]:
-        """The file is complete when the block ends."""
-        source, meter = self.tile.source, session.meter
-        file.clear()  # of an attempt that ran out of memory
-        if self.format == "parquet":
-            with closing(ParquetWriter(file, source, self.schema, self.tile.crs, provenance, meter)) as parquet:
-                yield ParquetSink(session, self, parquet)
-                parquet.finish()
-            return
-        container = Container(file, source, self.schema, self.format == "laz", provenance)
-        writer: Splicer | Repacker
-        if self.is_spliced:
-            writer = Splicer(container, source, self.schema)
-            yield SplicingSink(session, self.tile, writer)
-        else:
-            writer = Repacker(container, source.header.count, self.schema)
-            yield RepackingSink(session, self, writer)
-        session.wait()
-        with meter.stage("write"):
-            writer.finish()
+def _new_bytes(session: Session, schema: Schema, batch: Batch) -> Array:
+    """What a batch adds to its records, with a row for each."""
+    if not schema.has_class_column:
+        return batch.values
+    parts = [batch.values.view(np.uint8)] if batch.values.size else []
+    return session.xp.concatenate([*parts, batch.classes.reshape(-1, 1)], axis=1)
 
 
 class SplicingSink(Sink):
-    """The engine encodes the features as new LAZ layers, and the input's layers are copied as they are."""
+    """The engine encodes the columns as new LAZ layers, and the classes as theirs. Other layers are copied."""
 
-    def __init__(self, session: Session, tile: InputTile, splicer: Splicer) -> None:
+    def __init__(
+        self, session: Session, tile: InputTile, reader: RecordReader, schema: Schema, splicer: Splicer
+    ) -> None:
         self._session, self._codec, self._splicer = session, tile.codec, splicer
+        self._reader, self._schema = reader, schema
         self._chunks, self._starts = tile.source.chunks, tile.source.chunks.starts
 
     def batches(self, most_rows: int) -> list[slice]:
@@ -105,26 +47,39 @@ class SplicingSink(Sink):
         session = self._session
         first, end = np.searchsorted(self._starts, [batch.rows.start, batch.rows.stop]).tolist()
         starts = self._starts[first : end + 1] - batch.rows.start
-        first_rows = batch.values[session.upload(starts[:-1])]
-        sizes, layers = self._codec.encode_layers(session, batch.values, session.upload(batch.tags), starts)
-        first_rows = session.to_host(first_rows)
+        first_rows = sizes = np.empty((end - first, 0), np.uint8)
+        layers = None
+        if self._schema.columns:
+            rows = _new_bytes(session, self._schema, batch)
+            first_rows = rows[session.upload(starts[:-1])]
+            sizes, layers = self._codec.encode_layers(session, rows, session.upload(batch.tags), starts)
+            first_rows = session.to_host(first_rows)
 
         def write() -> None:
-            write_block = self._splicer.add(slice(first, end), first_rows, sizes)
-            session.download(layers, session.meter.stage("write")(write_block), WRITING_THREADS)
+            classes = None if batch.classes is None or self._schema.has_class_column else self._classes(batch, starts)
+            with session.meter.stage("write"):
+                write_block = self._splicer.add(slice(first, end), first_rows, sizes, classes)
+            if layers is not None:
+                session.download(layers, session.meter.stage("write")(write_block), WRITING_THREADS)
 
         return write
 
+    def _classes(self, batch: Batch, starts: np.ndarray) -> list[class_layer.ClassLayer]:
+        session, reader = self._session, self._reader
+        blank = reader.with_classes(class_layer.blank_records(reader.xp, batch.records), batch.classes)
+        sizes, chunks = reader.codec.compress(session, blank, class_layer.POINT_FORMAT)
+        return class_layer.class_layers(sizes, session.to_host(chunks))
+
 
 class RecordSink(Sink):
-    """The input's records are decoded whole, batch by batch, and written again with their features."""
+    """The input's records are decoded whole, batch by batch, and written again with their columns and classes."""
 
-    def __init__(self, session: Session, output: Output) -> None:
-        self._session, self._source, self._codec = session, output.tile.source, output.record_codec
-        self._most_rows = len(output.tile)
+    def __init__(self, session: Session, source: Source, reader: RecordReader, schema: Schema) -> None:
+        self._session, self._source, self._schema = session, source, schema
+        self._reader, self._codec = reader, reader.codec
+        self._most_rows = source.header.count
         if self._codec.name == "host":
-            self._most_rows = memory.host_batch_rows(output.schema.record_length)
-        self._spare: tuple[int, Array] = 0, ()  # the first row and the records of a chunk that spans many batches
+            self._most_rows = memory.host_batch_rows(schema.record_length)
 
     def _even_batches(self, most_rows: int, unit: int) -> list[slice]:
         """Of about equal size, which is a multiple of `unit`."""
@@ -142,30 +97,30 @@ class RecordSink(Sink):
     @abstractmethod
     def _write(self, batch: Batch) -> None: ...
 
-    def _records(self, rows: slice) -> Array:
-        first, records = self._spare
-        if rows.stop > first + len(records):
-            starts = self._source.chunks.starts
-            chunks = slice(int(starts.searchsorted(rows.start, "right")) - 1, int(starts.searchsorted(rows.stop)))
-            first, records = int(starts[chunks.start]), self._codec.read(self._session, self._source, chunks)
-        covers_next = first + len(records) - rows.stop >= rows.stop - rows.start
-        self._spare = (first, records) if covers_next else (0, ())
-        return records[rows.start - first : rows.stop - first]
+    def _records(self, batch: Batch) -> Array:
+        records = self._reader.read(batch.rows) if batch.records is None else batch.records
+        if batch.classes is None or self._schema.has_class_column:
+            return records
+        return self._reader.with_classes(records, batch.classes)
 
 
 class RepackingSink(RecordSink):
     """For LAS, and for LAZ that cannot be spliced."""
 
-    def __init__(self, session: Session, output: Output, repacker: Repacker) -> None:
-        super().__init__(session, output)
-        self._repacker, self._compressed = repacker, output.format == "laz"
+    def __init__(
+        self, session: Session, source: Source, reader: RecordReader, schema: Schema, repacker: Repacker, is_laz: bool
+    ) -> None:
+        super().__init__(session, source, reader, schema)
+        self._repacker, self._compressed = repacker, is_laz
 
     def batches(self, most_rows: int) -> list[slice]:
         return self._even_batches(most_rows, laz.CHUNK_POINTS) if self._compressed else super().batches(most_rows)
 
     def _write(self, batch: Batch) -> None:
         session, codec = self._session, self._codec
-        data = codec.pack(session, self._records(batch.rows), self._repacker.kept_bytes, batch.values)
+        data = self._records(batch)
+        if self._schema.columns:
+            data = codec.pack(session, data, self._repacker.kept_bytes, _new_bytes(session, self._schema, batch))
         sizes = [data.nbytes]
         if self._compressed:
             sizes, data = codec.compress(session, data, self._source.header.point_format)
@@ -179,13 +134,16 @@ class RepackingSink(RecordSink):
 class ParquetSink(RecordSink):
     """The records and features become columns, a row group at a time, and the host encodes those."""
 
-    def __init__(self, session: Session, output: Output, writer: ParquetWriter) -> None:
-        super().__init__(session, output)
+    def __init__(
+        self, session: Session, source: Source, reader: RecordReader, schema: Schema, writer: ParquetWriter
+    ) -> None:
+        super().__init__(session, source, reader, schema)
         self._writer = writer
 
     def _write(self, batch: Batch) -> None:
         session, writer = self._session, self._writer
-        records = self._records(batch.rows)
+        records = self._records(batch)
         for part in writer.parts(len(records)):
             columns = self._codec.columns(session, records[part], writer.standard_fields, batch.values[part])
+            columns += [session.to_host(batch.classes[part])] if self._schema.has_class_column else []
             writer.add(Part(columns, session.to_host(records[part]) if writer.needs_records else None))

@@ -1,6 +1,7 @@
-"""The stages that each batch of a tile passes through, in order, before it goes to a sink."""
+"""A batch of a tile passes through stages, in order, and then goes to a sink. Here are those that every job has."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,10 @@ from ..spec.recipe import GROUND, IGNORED, NOISE, WITHHELD, Recipe
 
 MANY_UNDEFINED = 0.2  # the share of NaN above which a tile gets a note
 ALWAYS_DEFINED = ("density", "neighbor_count", "neighborhood_extent")  # even with too few neighbours for a shape
+HEIGHTS = ("height_above_ground", "height_above_terrain")
 NO_OWN_GROUND = (
     f"The tile has no ground of its own, so its heights are from its neighbours' ground, up to {GROUND_REACH:g} m "
-    "away. Classify its ground, or name its ground classes with --ground-classes."
+    "away. Give --ground auto, or name its ground classes with --ground-classes."
 )
 
 
@@ -24,7 +26,9 @@ class Batch:
 
     rows: slice
     tags: Array
+    records: Array = None  # the input's, if the job needs its fields
     values: Array = None  # float32 of shape (rows, columns); what the last stage leaves here is written
+    classes: Array = None  # uint8, if a stage has given any
 
 
 class Stage(ABC):
@@ -35,17 +39,29 @@ class Stage(ABC):
         """What the user should know, once every batch has passed."""
         return []
 
+    def figures(self) -> dict[str, Any]:
+        """What it adds to the tile's result."""
+        return {}
+
+
+class Sink(ABC):
+    """Takes every one of its `batches`, in order."""
+
+    @abstractmethod
+    def batches(self, most_rows: int) -> list[slice]:
+        """The runs of rows in which it wants the tile."""
+
+    @abstractmethod
+    def encode(self, batch: Batch) -> Callable[[], None]:
+        """Does the work on a batch that fills the engine, and returns the rest, which writes it."""
+
 
 def count_suspect_points(recipe: Recipe, tags: Array) -> tuple[int | None, int | None]:
     """The withheld points and the noise that are not ignored. Only a job with heights decodes what tells."""
-    if Needs.HEIGHT not in recipe.needs:
+    if not recipe.reads_ground:
         return None, None
     withheld, noise = (int((tags & np.uint8(tag) != 0).sum()) for tag in (WITHHELD, NOISE))
     return withheld, noise
-
-
-def stages_for(session: Session, recipe: Recipe, search: Search, tags: Array) -> list[Stage]:
-    return [ComputeFeatures(search), CountUndefined(session, recipe, tags)]
 
 
 class ComputeFeatures(Stage):
@@ -63,12 +79,12 @@ class CountUndefined(Stage):
         self._xp, self._recipe = session.xp, recipe
         self._ignored = int((tags & np.uint8(IGNORED) != 0).sum()) if recipe.ignores_points else 0
         self._counted = len(tags) - self._ignored
-        self._has_ground = Needs.HEIGHT not in recipe.needs or bool((tags & np.uint8(GROUND)).any())
+        self._has_ground = not recipe.reads_ground or bool((tags & np.uint8(GROUND)).any())
         features = [column.feature for column in recipe.columns]
         names = [feature.name for feature in features]
         shapes = (f for f in features if f.needs == Needs.NEIGHBOURHOOD and f.name not in ALWAYS_DEFINED)
         self._shape = next(map(features.index, shapes), None)
-        self._height = next((names.index(n) for n in ("height_above_ground", "roof_score") if n in names), None)
+        self._height = next((names.index(name) for name in (*HEIGHTS, "roof_score") if name in names), None)
         self._undefined: dict[int, Any] = {column: 0 for column in (self._shape, self._height) if column is not None}
 
     def apply(self, batch: Batch) -> None:
@@ -83,7 +99,7 @@ class CountUndefined(Stage):
                 "than 3, or lie on one line or spot. Give a larger --radius or --k, and check --units."
             )
         if self._height is not None:
-            is_height = self._recipe.columns[self._height].feature.name == "height_above_ground"
+            is_height = self._recipe.columns[self._height].feature.name in HEIGHTS
             if self._share(self._height) > (0 if is_height else MANY_UNDEFINED):
                 notes.append(self._recipe.no_ground())
             if not self._has_ground and self._share(self._height) < 1 and self._counted:

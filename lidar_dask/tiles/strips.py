@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..compute.rasterize import tag_extremes
 from ..engines.base import Points, Session
 from ..spec.grid import Frame
-from ..spec.recipe import GROUND
+from ..spec.recipe import EXTREME, GROUND
 from .footprints import Footprint, covered_share, grown, widened
 from .location import Location
 from .reader import InputTile
@@ -40,13 +41,15 @@ def select_strips(
     session: Session, tile: InputTile, location: Location, neighbours: dict[int, Footprint]
 ) -> dict[int, Strip]:
     """For each neighbour, given its footprint, at least the tile's points that can change its features."""
-    groups = _sharing_groups(location.footprint, neighbours, tile.recipe.ground_reach)
+    groups = _sharing_groups(location.footprint, neighbours, tile.recipe.halo_reach)
     boxes = {group: _reach_boxes(tile, [box for number in group for box in neighbours[number]]) for group in groups}
     if location.chunks:
         wanted = location.chunks_meeting(np.vstack(list(boxes.values()))[:, :4], tile.frame)
         tile = replace(tile, source=tile.source.only(wanted))
     found: dict[tuple[int, ...], list[Points]] = defaultdict(list)
     for _, points in tile.decode_in_parts(session):
+        if tile.recipe.raster_reach > tile.recipe.reach and len(points):
+            tag_extremes(session, points, tile.frame)
         for group in groups:
             found[group].append(session.select(points, boxes[group]))
     strips = {group: Strip.of(tile.frame, Points.joined(np, parts)) for group, parts in found.items()}
@@ -62,8 +65,9 @@ def _sharing_groups(footprint: Footprint, neighbours: dict[int, Footprint], reac
 
 
 def _reach_boxes(tile: InputTile, footprint: Footprint) -> np.ndarray:
-    """What `Session.select` takes: boxes around the footprint for any point, and wider ones for ground."""
+    """For `Session.select`: boxes around the footprint for any point, and wider ones for those that reach far."""
     recipe = tile.recipe
     reaches = {0: recipe.reach} if recipe.reach else {}
-    reaches |= {GROUND: recipe.ground_reach} if recipe.ground_reach > recipe.reach else {}
+    far = {GROUND: recipe.ground_reach, EXTREME: recipe.raster_reach}
+    reaches |= {tag: reach for tag, reach in far.items() if reach > recipe.reach}
     return np.vstack([np.insert(widened(footprint, reach, tile.frame), 4, tag, 1) for tag, reach in reaches.items()])

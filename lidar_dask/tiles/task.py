@@ -62,3 +62,5 @@ class TileResult:
     footprint: Footprint
     withheld_points: int | None = None  # these two count those that are not ignored, if a feature needs heights
     noise_points: int | None = None
+    class_points: dict[str, int] | None = None  # of a classified tile, by the class that they were given
+    confusion: list[list[int]] | None = None  # if it had labels: a row for each true class, a column for each predicted

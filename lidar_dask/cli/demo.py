@@ -1,0 +1,66 @@
+"""demo."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from .. import text
+from ..demo import CLASSES, write_town
+from ..errors import RequestError
+from ..spec.purposes import LEARNERS
+from ..spec.settings import Settings
+from .tools import plot
+
+TRAINING_TILES = 2  # the western third of the town
+SAMPLES_PER_CLASS = 3000
+
+
+def demo(output: str, tiles_only: bool, device: str | None) -> int:
+    settings = Settings.of({"output": os.path.join(output, "enriched"), "device": device})
+    tiles = [str(path) for path in write_town(Path(output, "tiles"))]
+    print(f"Generated {text.counted(len(tiles), 'tile')} of a town in {text.printable(os.path.dirname(tiles[0]))}")
+    return 0 if tiles_only else _run_jobs(tiles, output, settings)
+
+
+def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
+    from ..cluster.launch import launch  # Dask is slow to import
+    from ..learning.model import Model
+    from ..learning.request import classifying_settings
+    from ..planning.plan import make_plan
+    from .jobs import run, show_cluster
+    from .train import train
+
+    model, classified = os.path.join(folder, "town.model"), os.path.join(folder, "classified")
+    if os.path.exists(model) and Model.load(model).classes != CLASSES:
+        raise RequestError(f"{model} is not the demo's own. Choose another folder with -o.")
+    options: dict[str, Any] = {"device": settings.device}
+    with launch(settings) as client:
+        show_cluster(client)
+
+        def add_features() -> int:
+            status = run(lambda: make_plan(tiles, settings), client=client)[1]
+            return status or plot([settings.output], "planarity", os.path.join(folder, "planarity.png"))
+
+        def fit_model() -> int:
+            if os.path.exists(model):
+                print(Model.load(model))
+                return 0
+            own, context = tiles[:TRAINING_TILES], tiles[TRAINING_TILES:]
+            return train(
+                own, model, CLASSES, SAMPLES_PER_CLASS, 0, LEARNERS[0], client=client, context=context, **options
+            )
+
+        def classify() -> int:
+            with_model = classifying_settings(options | {"model": model, "output": classified}, None)
+            status = run(lambda: make_plan(tiles, with_model), client=client)[1]
+            return status or plot([classified], None, os.path.join(folder, "classes.png"))
+
+        for title, step in (
+            ("Features of every point", add_features),
+            ("A model, from the labels of the western third", fit_model),
+            ("Classes for the whole town", classify),
+        ):
+            print(f"\n{title}:")
+            if status := step():
+                return status
+    return 0

@@ -1,0 +1,40 @@
+"""The path of an array that is classified. Its features stay on the engine."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..engines.base import Array, Session
+from ..machine import host
+from ..machine.metrics import Meter
+from ..spec.purposes import Classifying
+from . import memory
+from .arrays import Warn, check_place, index_array
+from .classifier import Classifier
+from .executor import Executor
+from .inputs import Input, module_of, on_gpu
+from .memory import Workload
+
+
+def classify_array(executor: Executor, given: Input, fields: Mapping[str, Array], warn: Warn) -> dict[str, Array]:
+    """The classes under "classification", and the columns that were asked for. All are of the kind of `xyz`."""
+    settings, xp, count = executor.settings, module_of(given.xyz), len(given.xyz)
+    assert isinstance(settings.purpose, Classifying)
+    check_place(executor, given)
+    classes = xp.empty(count, np.uint8)
+    columns = {column.name: xp.empty(count, np.float32) for column in settings.written_columns()}
+    whole = Workload(executor.recipe, count, True, memory.classifying_bytes(settings.purpose))
+
+    def compute(session: Session) -> None:
+        search, points, workload = index_array(executor, session, given, whole, warn)
+        classifier, deliver = Classifier(session, settings), session.upload if on_gpu(given.xyz) else session.to_host
+        for part in host.slices(count, workload.batch_rows(session)):
+            own = {name: session.upload(values[part]) for name, values in fields.items()}
+            found = classifier.classify(search.rows(part.start, part.stop), session.upload(points.tags[part]), own)
+            classes[part], written = deliver(found.classes), deliver(found.columns)
+            for at, column in enumerate(columns.values()):
+                column[part] = written[:, at]
+
+    if count:
+        executor.run(compute, Meter(), whole.demand())
+    return {"classification": classes, **columns}

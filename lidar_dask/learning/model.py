@@ -1,0 +1,147 @@
+"""A trained model, as its user holds it. docs/formats.md describes the file."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from .. import text
+from .._version import VERSION
+from ..compute.classifier import read_model_file
+from ..errors import OutputError, RequestError
+from ..models.file import pack_model, unpack_model
+from ..models.forest import Forest
+from ..reporting.scores import Scores, classes_of
+from ..spec.purposes import Class, Classifying
+from ..spec.recipe import Recipe
+from ..spec.settings import Settings
+from ..storage import store_for
+from .classes import checked
+
+RECIPE_OPTIONS = ("features", "k", "radius")
+NEVER_INPUTS = ("x", "y", "z", "classification")  # a model would learn its sites by heart, or read its answers
+MOST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Description:
+    """All of a model but its trees."""
+
+    recipe: dict[str, Any]  # RECIPE_OPTIONS
+    inputs: tuple[str, ...]
+    fields: tuple[str, ...]
+    classes: tuple[Class, ...]
+    density: float
+    confusion: list[list[int]] | None = None  # of points that it did not learn from
+    scored_on: str = ""
+    importance: dict[str, float] | None = None
+    software: str = f"lidar-dask {VERSION}"
+
+    @classmethod
+    def of(cls, stored: dict[str, Any], forest: Forest) -> Self:
+        """Raises one of several errors unless it is sound, and belongs to this forest."""
+        own = cls(**stored)
+        own = replace(own, inputs=tuple(own.inputs), fields=tuple(own.fields), classes=classes_of(stored["classes"]))
+        columns = {column.name for column in own.computing().columns}
+        if checked(list(own.classes)) != own.classes or len(own.classes) != forest.classes:
+            raise ValueError("its classes are not those of its trees")
+        if len(own.inputs) != forest.inputs or not set(own.inputs) <= columns | set(own.fields):
+            raise ValueError("its inputs are not those of its trees")
+        if not all(isinstance(name, str) and name not in NEVER_INPUTS for name in own.fields) or not own.density > 0:
+            raise ValueError("its fields or its density are absurd")
+        if own.confusion is not None:
+            counts = np.array(own.confusion, np.int64).reshape(forest.classes, forest.classes)
+            if counts.min() < 0 or not counts.any():
+                raise ValueError("its scores are absurd")
+        if not all(isinstance(share, float) for share in (own.importance or {}).values()):
+            raise ValueError("its importances are absurd")
+        return own
+
+    def computing(self) -> Recipe:
+        return Settings.of({name: self.recipe[name] or None for name in RECIPE_OPTIONS}).recipe()
+
+
+class Model:
+    """Trees, with the recipe of their inputs. `train` and `Samples.wrap` make one, and `Model.load` reads one."""
+
+    def __init__(self, path: str, digest: str, description: Description) -> None:
+        self._path, self._digest, self._description = path, digest, description
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Model":
+        """It runs no code from the file, and refuses one that is damaged."""
+        path = os.path.abspath(os.path.expanduser(path))
+        data, digest = read_model_file(path)
+        stored, forest = unpack_model(data, path)
+        try:
+            return cls(path, digest, Description.of(stored, forest))
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+            raise RequestError(f"{path} is a damaged model ({error}). Copy it again, or train it again.") from None
+
+    @property
+    def path(self) -> Path:
+        return Path(self._path)
+
+    @property
+    def classes(self) -> dict[int, list[int]]:
+        """Each class that it gives, with the labels that it learnt it from."""
+        return {own.code: list(own.members) for own in self._description.classes}
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(self._description.inputs)
+
+    @property
+    def scores(self) -> dict[str, Any] | None:
+        """On points that it did not learn from: `iou` by class, `mean_iou`, `accuracy` and `confusion`."""
+        scores = self._scores()
+        return scores.to_dict() if scores else None
+
+    @property
+    def importance(self) -> dict[str, float]:
+        """Each input's share of what is lost when it is shuffled, the largest first."""
+        return dict(self._description.importance or {})
+
+    def _scores(self) -> Scores | None:
+        own = self._description
+        return None if own.confusion is None else Scores(own.classes, np.reshape(own.confusion, (len(own.classes), -1)))
+
+    def __fspath__(self) -> str:
+        return self._path
+
+    def __str__(self) -> str:
+        own = self._description
+        lines = [f"Classes: {', '.join(map(str, own.classes))}. It has {text.counted(len(own.inputs), 'input')}."]
+        if scores := self._scores():
+            lines += [f"Scored on {own.scored_on}:", *scores.lines()]
+        if most := list(self.importance.items())[:MOST_SHOWN]:
+            lines += ["The inputs that matter most:", *(f"  {share:4.0%}  {name}" for name, share in most)]
+        return "\n".join(map(text.printable, lines))
+
+    def __repr__(self) -> str:
+        return f"<Model {text.printable(self.path.name)}: classes {', '.join(map(str, self.classes))}>"
+
+
+def model_purpose(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Classifying]:
+    """What a job has to compute for it, and what it then does."""
+    own = model._description
+    return own.computing(), Classifying(own.classes, model._digest, own.inputs, own.fields, own.density, written)
+
+
+def check_writable(path: str, overwrite: bool) -> None:
+    if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
+        raise RequestError(f"{path} cannot be a model's file. Name a file in a folder that exists.")
+    if os.path.lexists(path) and not overwrite:
+        raise RequestError(f"{path} exists. Add --overwrite to replace it, or choose another name.")
+    store_for(path).free_bytes(os.path.dirname(path))
+
+
+def save_model(path: str, description: Description, forest: Forest) -> Model:
+    try:
+        with store_for(path).create(path) as file:
+            file.write(0, [pack_model(asdict(description), forest)])
+    except OutputError as error:
+        raise RequestError(f"{path} cannot be written. {error}") from None
+    return Model.load(path)

@@ -1,0 +1,69 @@
+"""Classifying points in memory."""
+
+import os
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..compute.array_classes import classify_array
+from ..compute.executor import Executor
+from ..compute.inputs import Input, has_mask, module_of, per_point
+from ..errors import RequestError
+from ..spec.features import Needs
+from ..spec.purposes import CLASS_CODES, Classifying
+from .request import classifying_settings
+
+ARRAY_OPTIONS = (
+    *("features", "k", "radius", "ignore_classes", "ignore_withheld", "units", "precision", "keep_classes"),
+    *("confidence", "device", "vram_limit", "chunk_size", "batch_size", "streams"),
+)
+
+
+def classify_points(
+    xyz: Any,
+    model: str | os.PathLike[str] | None = None,
+    fields: Any = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Returns each point's class under "classification", beside any `features` and `confidence` that are asked for.
+
+    `fields` gives columns by their LAS names, as laspy's data, a data frame or a dict does. It must have those that
+    the model reads. Its `classification` and `withheld`, if it has them, say which points keep their class.
+    """
+    if unknown := [name for name in options if name not in ARRAY_OPTIONS]:
+        raise RequestError(f"There is no option {unknown[0]!r} for arrays. Choose from {', '.join(ARRAY_OPTIONS)}.")
+    settings = replace(classifying_settings({**options, "model": model}, config), into=None, tiles_in_flight=None)
+    assert isinstance(settings.purpose, Classifying)
+    recipe, labels, withheld = settings.recipe(), _field(fields, "classification"), _field(fields, "withheld")
+    returns = _needed(fields, "number_of_returns") if Needs.RETURNS in recipe.needs else None
+    given = Input.checked(recipe, xyz, labels, withheld, None, returns)
+    own = {name: per_point(given.xyz, _needed(fields, name), name, "") for name in settings.purpose.fields}
+    for name, values in (("classification", labels), ("withheld", withheld)):
+        zeros = module_of(given.xyz).zeros(len(given.xyz), np.uint8)
+        values = zeros if values is None else per_point(given.xyz, values, name, "")
+        if len(values) and (values.dtype.kind not in "biu" or values.min() < 0 or values.max() >= CLASS_CODES):
+            raise RequestError(f"{name} must hold whole numbers from 0 to {CLASS_CODES - 1}.")
+        own[name] = values.astype(np.uint8)
+    executor = Executor(replace(settings, ignore_withheld=settings.ignore_withheld or has_mask(xyz, labels)))
+    doubts = list[str]()
+    columns = classify_array(executor, given, own, doubts.append)
+    for doubt in dict.fromkeys(doubts):
+        warnings.warn(doubt, stacklevel=2)
+    return columns
+
+
+def _field(fields: Any, name: str) -> Any:
+    try:
+        return None if fields is None else fields[name]
+    except (KeyError, ValueError):  # laspy and NumPy raise the second
+        return None
+
+
+def _needed(fields: Any, name: str) -> Any:
+    if (values := _field(fields, name)) is None:
+        raise RequestError(f"This needs each point's {name}. Pass laspy's data, or a dict that has it, as `fields`.")
+    return values

@@ -1,0 +1,161 @@
+"""The labelled points that a model is fitted to, as a table."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from .. import text
+from ..errors import RequestError
+from ..formats.provenance import read_existing
+from ..models.forest import Forest
+from ..models.from_treelite import forest_of
+from ..reporting.report import Report
+from ..spec.purposes import CLASS_CODES, Class, Sampling
+from ..spec.settings import Settings
+from ..tiles.footprints import area
+from . import assess
+from .classes import check_present, common_classes
+from .holdout import hold_out
+from .model import Description, Model, check_writable, save_model
+
+
+class Samples:
+    """What `sample` returns: a table to fit a classifier to, and a way to make a model of the result."""
+
+    def __init__(self, table: pd.DataFrame, description: Description, left_out: dict[int, float]) -> None:
+        self._table, self._description, self._left_out = table, description, left_out
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each sample.
+
+        Beside the inputs it has `tile`, `x`, `y`, `z`, `classification` (after merging), `label` (the same, numbered
+        from 0), `weight` (how many points it stands for) and `held_out` (whole tiles or squares, to score on).
+        """
+        return self._table
+
+    @property
+    def inputs(self) -> list[str]:
+        """The table's columns that a classifier may read."""
+        return list(self._description.inputs)
+
+    @property
+    def classes(self) -> dict[int, list[int]]:
+        """Each class, with the labels that were merged into it."""
+        return {own.code: list(own.members) for own in self._description.classes}
+
+    def wrap(
+        self,
+        estimator: Any,
+        path: str | os.PathLike[str],
+        *,
+        inputs: Sequence[str] | None = None,
+        score_on: pd.DataFrame | None = None,
+        overwrite: bool = False,
+    ) -> Model:
+        """Saves a fitted tree classifier of scikit-learn, cuML, XGBoost or LightGBM as a model.
+
+        It was fitted to `classification` or `label`. `inputs` names its columns in order, if it does not know them and
+        they are not all of `Samples.inputs`. `score_on` has rows of the table that it did not learn from.
+        """
+        check_writable(path := os.path.abspath(os.path.expanduser(path)), overwrite)
+        forest, names = forest_of(estimator), tuple(inputs or _own_names(estimator, self.inputs))
+        if unknown := [name for name in names if name not in self.inputs]:
+            raise RequestError(f"A model cannot read {text.some(unknown)}. Fit it to columns of `Samples.inputs` only.")
+        if len(names) != forest.inputs:
+            raise RequestError(f"The estimator reads {forest.inputs} columns, not {len(names)}. Name them in `inputs`.")
+        codes = list(self.classes)
+        learnt = np.asarray(getattr(estimator, "classes_", range(forest.classes))).tolist()
+        if learnt not in (codes, list(range(len(codes)))):
+            raise RequestError(
+                f"The estimator has the classes {learnt}, and the samples have {codes}. Fit it to the column `label`, "
+                "with rows of every class."
+            )
+        description = _reading_only(self._description, names)
+        if score_on is not None and len(score_on):
+            description = replace(scored(description, forest, score_on), scored_on="samples that its maker chose")
+        return save_model(path, description, forest)
+
+    def __str__(self) -> str:
+        counts = self._table.groupby("label")["weight"].agg(["size", "sum"])
+        lines = [
+            f"  {own}: {text.counted(size, 'sample')} of {text.points(points)} points"
+            for own, (size, points) in zip(self._description.classes, counts.itertuples(index=False), strict=True)
+        ]
+        others = ", ".join(f"{code} ({share:.1%})" for code, share in self._left_out.items())
+        return "\n".join(["Classes to learn:", *lines, *([f"  Left out: {others}"] if others else [])])
+
+    def __repr__(self) -> str:
+        return f"<Samples: {len(self._table):,} rows, {len(self.inputs)} inputs, classes {list(self.classes)}>"
+
+
+def _own_names(estimator: Any, offered: list[str]) -> list[str]:
+    """Those that the estimator was fitted with. Where there were none, libraries have none or make some up."""
+    kept = (getattr(estimator, name, None) for name in ("feature_names_in_", "feature_names", "feature_name"))
+    names = next((list(own() if callable(own) else own) for own in kept if own is not None), [])
+    return names if set(names) & set(offered) else offered
+
+
+def _reading_only(description: Description, names: tuple[str, ...]) -> Description:
+    """So that a job computes no feature, and needs no field, which the model does not read."""
+    columns = description.computing().columns
+    features = list(dict.fromkeys(column.feature.name for column in columns if column.name in names))
+    recipe = description.recipe | {"features": features or [columns[0].feature.name]}
+    return replace(description, recipe=recipe, inputs=names, fields=tuple(f for f in description.fields if f in names))
+
+
+def scored(description: Description, forest: Forest, rows: pd.DataFrame) -> Description:
+    inputs, labels = rows[list(description.inputs)].to_numpy(np.float32), rows["label"].to_numpy()
+    return replace(
+        description,
+        confusion=assess.confusion(forest, inputs, labels, rows["weight"].to_numpy()),
+        importance=assess.importance(forest, inputs, labels, description.inputs),
+    )
+
+
+def description_of(samples: Samples) -> Description:
+    """Of a model that reads all their inputs."""
+    return samples._description
+
+
+def gather(report: Report, settings: Settings, classes: tuple[Class, ...] | None) -> Samples:
+    """From the files of a sampling job. They are taken in the order of their contents, whatever the tiles' was."""
+    assert isinstance(settings.purpose, Sampling)
+    made = {path: read_existing(str(path)).provenance for path in report.outputs}
+    tiles = sorted((own.input["digest"], own.input["name"], area(own.footprint), p) for p, own in made.items() if own)
+    parts = [pq.read_table(path) for *_, path in tiles]
+    if not any(map(len, parts)):
+        raise RequestError("No tile gave any points to learn from. Give labelled tiles that can be read.")
+    table = pa.concat_tables(filter(len, parts), promote_options="permissive").to_pandas()
+    numbers = np.repeat(np.arange(len(tiles)), list(map(len, parts)))
+    points = np.bincount(table["classification"], table["weight"], CLASS_CODES).round()
+    classes = classes or common_classes(points)
+    check_present(classes, points)
+
+    label_of = np.full(CLASS_CODES, -1)
+    for label, own in enumerate(classes):
+        label_of[list(own.members)] = label
+    labels = label_of[table["classification"]]
+    table, numbers, labels = table[labels >= 0].reset_index(drop=True), numbers[labels >= 0], labels[labels >= 0]
+    held_out, scored_on = hold_out(numbers, table[["x", "y"]].to_numpy(), labels, settings.purpose.seed)
+    table["classification"] = np.array([own.code for own in classes], np.uint8)[labels]
+    names = pd.Categorical([name for _, name, *_ in tiles])[numbers]
+    table = table.assign(label=labels, held_out=held_out, tile=names)
+
+    recipe, fields = settings.recipe(), settings.purpose.fields
+    description = Description(
+        recipe={"features": list(recipe.features), "k": recipe.k, "radius": recipe.radius},
+        inputs=(*(column.name for column in recipe.columns), *fields),
+        fields=fields,
+        classes=classes,
+        density=float(f"{points.sum() / sum(size for _, _, size, _ in tiles):.4g}"),
+        scored_on=scored_on,
+    )
+    left_out = {int(code): points[code] / points.sum() for code in np.flatnonzero((points > 0) & (label_of < 0))}
+    return Samples(table, description, left_out)

@@ -1,0 +1,79 @@
+"""What a job does with the features, if not write them: classify the points, or sample them for training."""
+
+from dataclasses import dataclass
+
+from .features import Feature
+
+UNCLASSIFIED, GROUND_CLASS = 1, 2
+CLASS_CODES = 256
+CLASS_NAMES = {
+    0: "never classified",
+    1: "unclassified",
+    2: "ground",
+    3: "low vegetation",
+    4: "medium vegetation",
+    5: "high vegetation",
+    6: "building",
+    7: "low noise",
+    9: "water",
+    10: "rail",
+    11: "road",
+    13: "wire guard",
+    14: "wire conductor",
+    15: "transmission tower",
+    16: "wire connector",
+    17: "bridge deck",
+    18: "high noise",
+}
+VEGETATION = {3, 4, 5}
+CONFIDENCE = Feature("confidence", "", "", "0 to 1", "the probability of the class that was chosen")
+PREDICTED_CLASS = Feature("class", "", "", "0 to 255", "the most probable class")
+LEARNERS = ("lightgbm", "cuml")
+# Options of `submit` that these commands do not take. Nothing that a model reads may come from the labels.
+NOT_FOR_CLASSIFY = ("ground", "ground_classes", "search")
+NOT_FOR_TRAIN = (
+    *(*NOT_FOR_CLASSIFY, "ignore_classes", "model", "keep_classes", "into", "confidence"),
+    *("output", "format", "precision", "dry_run", "detach"),
+)
+
+
+@dataclass(frozen=True, order=True)
+class Class:
+    """A class that is predicted."""
+
+    code: int
+    members: tuple[int, ...]  # the labels that count as this class
+
+    @property
+    def name(self) -> str:
+        if len(self.members) > 1 and set(self.members) <= VEGETATION:
+            return "vegetation"
+        return CLASS_NAMES.get(self.code, "")
+
+    def __str__(self) -> str:
+        return f"{self.code} {self.name}".strip()
+
+
+GROUND_AND_REST = (
+    Class(UNCLASSIFIED, (UNCLASSIFIED, *range(GROUND_CLASS + 1, CLASS_CODES))),
+    Class(GROUND_CLASS, (GROUND_CLASS,)),
+)
+
+
+@dataclass(frozen=True)
+class Classifying:
+    """Without a model, the ground filter tells the ground from the rest."""
+
+    classes: tuple[Class, ...] = GROUND_AND_REST
+    digest: str | None = None  # of the model's file
+    inputs: tuple[str, ...] = ("is_ground",)  # columns of the recipe and fields of the tiles, in the model's order
+    fields: tuple[str, ...] = ()  # those of the inputs that are fields
+    density: float | None = None  # points per square metre in the tiles that the model learnt from
+    written: tuple[str, ...] = ()  # features that the outputs get too
+
+
+@dataclass(frozen=True)
+class Sampling:
+    fields: tuple[str, ...]  # of the tiles, which the samples carry beside the features
+    seed: int
+    per_class: int = 1  # the most points of each class that a tile gives

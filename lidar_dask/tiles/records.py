@@ -1,0 +1,44 @@
+"""A tile's whole records, batch by batch, and their fields."""
+
+from dataclasses import replace
+from types import ModuleType
+
+import numpy as np
+
+from ..engines.base import Array, Session
+from ..formats.records import standard_fields
+from .reader import InputTile
+
+
+class RecordReader:
+    """Records stay where their codec keeps them: on the engine or, if it cannot decode them, on the host."""
+
+    def __init__(self, session: Session, tile: InputTile) -> None:
+        self._session, self._source, self.codec = session, tile.source, tile.codec.record_codec(tile.source)
+        self._fields = standard_fields(tile.source.header)
+        self._on_host = self.codec.name == "host"
+        self.xp: ModuleType = np if self._on_host else session.xp
+        self._spare: tuple[int, Array] = 0, ()  # the first row and the records of a chunk that spans many batches
+
+    def read(self, rows: slice) -> Array:
+        first, records = self._spare
+        if rows.stop > first + len(records):
+            starts = self._source.chunks.starts
+            chunks = slice(int(starts.searchsorted(rows.start, "right")) - 1, int(starts.searchsorted(rows.stop)))
+            first, records = int(starts[chunks.start]), self.codec.read(self._session, self._source, chunks)
+        covers_next = first + len(records) - rows.stop >= rows.stop - rows.start
+        self._spare = (first, records) if covers_next else (0, ())
+        return records[rows.start - first : rows.stop - first]
+
+    def field(self, records: Array, name: str) -> Array:
+        """A standard field of some records, on the engine."""
+        field = self._fields[name]
+        aligned = records[:, field.start : field.start + field.stored.itemsize].copy()
+        return self._session.upload(replace(field, start=0).values(aligned))
+
+    def with_classes(self, records: Array, classes: Array) -> Array:
+        """A copy, in which the flags that share a byte with the class are as they were."""
+        field, records = self._fields["classification"], records.copy()
+        classes = self._session.to_host(classes) if self._on_host else classes
+        records[:, field.start] = records[:, field.start] & np.uint8(0xFF ^ field.mask) | classes
+        return records
