@@ -11,13 +11,17 @@ EPSILON = 1e-9
 
 
 class Reference:
-    """`steps` are coordinates in units of `scale` metres; differences of whole numbers keep ties exact."""
+    """`steps` are coordinates in units of `scale` metres; differences of whole numbers keep ties exact.
 
-    def __init__(self, steps, scale=1.0, classification=None):
+    The last `cores` of them are core points, which have no class.
+    """
+
+    def __init__(self, steps, scale=1.0, classification=None, cores=0):
         self.steps = np.asarray(steps, float)
         self.scale = np.broadcast_to(np.asarray(scale, float), 3)
         self.xyz = (self.steps - self.steps[0]) * self.scale
-        self.tree = cKDTree(self.xyz)
+        self.count = len(self.steps) - cores
+        self.tree = cKDTree(self.xyz[: self.count])
         self.ground = np.empty(0, int) if classification is None else np.flatnonzero(classification == 2)
 
     def ordered(self, point, others, axes=3):
@@ -53,7 +57,7 @@ class Reference:
 
     def features(self, points, k=20, radius=10.0, full=True):
         """Columns for some points, and two masks of where normals are well-conditioned."""
-        flat, ground = cKDTree(self.xyz[:, :2]), cKDTree(self.xyz[self.ground, :2])
+        flat, ground = cKDTree(self.xyz[: self.count, :2]), cKDTree(self.xyz[self.ground, :2])
         shapes = {}
 
         def shape_at(point):
@@ -67,7 +71,8 @@ class Reference:
         for point in points:
             best, own_k, others, offsets, covariance, values, normal = shape_at(point)
             l1, l2, l3 = values
-            n, extent, planarity = len(others), np.linalg.norm(offsets, axis=1).max(), (l2 - l3) / l1
+            n, extent, planarity = len(others), max(np.linalg.norm(offsets, axis=1), default=np.nan), (l2 - l3) / l1
+            rest = n - (point < self.count)
             r = extent if n == own_k else radius
             row = {
                 **dict(zip(("normal_x", "normal_y", "normal_z"), normal, strict=True)),
@@ -82,25 +87,27 @@ class Reference:
                 "eigenentropy": entropy(values),
                 "neighborhood_extent": extent,
                 "horizontality": normal[2],
-                "surface_roughness": abs(offsets.mean(axis=0) @ normal),
-                "vertical_std": np.sqrt(covariance[2, 2]),
+                "surface_roughness": abs(offsets.mean(axis=0) @ normal) if n else np.nan,
+                "vertical_std": np.sqrt(covariance[2, 2]) if n else np.nan,
                 "height_extent_ratio": np.sqrt(covariance[2, 2]) / extent if extent else np.nan,
                 "neighbor_count": n,
                 "wall_score": planarity * (1 - normal[2]),
                 "optimal_k": best,
+                "mean_distance": np.linalg.norm(offsets, axis=1).sum() / rest if rest else np.nan,
                 "firm": is_firm(values),
             }
             if full:
                 here = self.xyz[point]
-                drop = here[2] - self.xyz[flat.query_ball_point(here[:2], 0.5 + EPSILON), 2].min()
+                drop = here[2] - self.xyz[flat.query_ball_point(here[:2], 0.5 + EPSILON), 2].min(initial=here[2])
                 height = self.height(point, ground)
-                normals = np.array([shape_at(other)[-1] for other in others])
+                normals = np.array([shape_at(other)[-1] for other in others]).reshape(-1, 3)
                 normals = normals[~np.isnan(normals[:, 0])]
                 tensor = normals.T @ normals / max(len(normals), 1)
                 mu = np.full(3, np.nan) if np.isnan(normal[0]) else np.linalg.eigvalsh(tensor)[::-1]
                 row |= {
                     "num_points_2m": self.tree.query_ball_point(here, 2 + EPSILON, return_length=True),
                     "height_above_ground": height,
+                    "height_above_terrain": self.height_above_terrain(point, ground),
                     "roof_score": planarity * normal[2] * np.clip(height / 2, 0, 1),
                     "overhang_indicator": planarity * normal[2] * np.clip(drop / 2, 0, 1),
                     "normal_variation": 1 - normal @ tensor @ normal,
@@ -119,6 +126,23 @@ class Reference:
             return np.nan
         others, _ = self.ordered(point, self.ground[tree.query_ball_point(self.xyz[point, :2], nearest + 1e-6)], 2)
         return (self.steps[point, 2] - self.steps[others[0], 2]) * self.scale[2]
+
+    def height_above_terrain(self, point, tree):
+        if point in self.ground:
+            return 0.0
+        reach = min(50, tree.query(self.xyz[point, :2], 8)[0][-1])
+        others, d = self.ordered(point, self.ground[tree.query_ball_point(self.xyz[point, :2], reach + 1e-6)], 2)
+        others, d = others[d <= 50 + EPSILON][:8], d[d <= 50 + EPSILON][:8]
+        if not len(others):
+            return np.nan
+        offsets = (self.steps[others] - self.steps[point]) * self.scale
+        if d[-1] == 0:
+            return -offsets[:, 2].mean()
+        weights = 1 / (d**2 + 0.1 * d[-1] ** 2)
+        centre, c = np.average(offsets, axis=0, weights=weights), np.cov(offsets.T, aweights=weights, bias=True)
+        penalty = 0.001 * (c[0, 0] + c[1, 1]) + 0.03 * centre[:2] @ centre[:2]
+        slope = np.linalg.solve(c[:2, :2] + penalty * np.eye(2), c[:2, 2])
+        return -np.clip(centre[2] - slope @ centre[:2], offsets[:, 2].min(), offsets[:, 2].max())
 
 
 def entropy(values):

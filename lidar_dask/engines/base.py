@@ -14,13 +14,14 @@ from ..formats.records import Field
 from ..formats.source import Source
 from ..machine.metrics import Meter
 from ..models.forest import Forest
-from ..spec.features import MAX_NEIGHBOURS
+from ..spec.features import MAX_NEIGHBOURS, Needs
 from ..spec.grid import Metric
-from ..spec.recipe import Recipe
+from ..spec.recipe import IGNORED, NOISE, Recipe
 
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
 Consumer = Callable[[int, np.ndarray], None]
 CELL_TABLE_SIDE = 256
+CORE = IGNORED | NOISE  # no decoder sets both. A core point gets features, and is in no neighbourhood, even its own
 
 
 @dataclass
@@ -77,6 +78,16 @@ def crowded(recipe: Recipe) -> RequestError:
         f"A neighbourhood of radius {recipe.bound:g} m holds more than {MAX_NEIGHBOURS:,} points. "
         "Use a smaller radius, or give k as well."
     )
+
+
+def uses_nearest_ground(recipe: Recipe) -> bool:
+    return any(column.feature.needs & (Needs.HEIGHT | Needs.TERRAIN) == Needs.HEIGHT for column in recipe.columns)
+
+
+def lone_row(recipe: Recipe) -> np.ndarray:
+    """The features of a core point in a cloud with no points to search."""
+    zero = ("neighbor_count", "num_points_2m", "density")
+    return np.array([0 if column.feature.name in zero else np.nan for column in recipe.columns], np.float32)
 
 
 class Search(ABC):

@@ -16,6 +16,11 @@ FULL_HEIGHT = 2.0  # height or drop, in metres, at which the roof and overhang s
 LINE_RATIO = 1e-6  # below this λ2/λ1 the points lie on a line and have no normal
 NORMAL_NOISE = 1e-10  # smaller components of a normal are rounding noise, and must not choose its sign
 NORMAL_STEPS = 2**20 - 1  # neighbours' normals are summed as integers of this length
+DISTANCE_STEPS = 2.0**26  # per metre: neighbours' distances are summed as whole numbers of these
+TERRAIN_POINTS = 8
+TERRAIN_SOFTENING = 0.1  # of the last one's squared distance, added to each before it is inverted into a weight
+TERRAIN_RIDGE = 0.001  # these two flatten the plane: across points in a line,
+TERRAIN_DAMPING = 0.03  # and where they all lie to one side
 AUTO_KS = tuple(range(10, 51, 5))
 MAX_K = 1024
 MAX_RADIUS = 100.0
@@ -34,6 +39,7 @@ class Needs(Flag):
     RASTER = auto()  # it comes from rasters, and not from an engine's search
     GROUND_FILTER = auto()
     RETURNS = auto()  # each point's number of returns
+    TERRAIN = auto()  # with HEIGHT: a surface through the ground points, in place of the nearest one
 
 
 @dataclass(frozen=True)
@@ -119,6 +125,15 @@ SEARCHED_FEATURES = {
             Needs.NEIGHBOURHOOD | Needs.DROP,
         ),
         Feature("optimal_k", "k auto", "points", "10 to 50", "the k with the lowest eigenentropy"),
+        Feature("mean_distance", "by name", "m", "0 or more", "mean distance to the neighbours other than the point"),
+        Feature(
+            "height_above_terrain",
+            "by name",
+            "m",
+            "any",
+            "z above a weighted plane through the 8 nearest ground points in XY, within 50 m",
+            Needs.HEIGHT | Needs.TERRAIN,
+        ),
     )
 }
 IS_GROUND = RasterFeature("is_ground", "", "0 or 1", "1 if the ground filter takes the point", 0, 0, True, False)

@@ -19,6 +19,7 @@ VARIANTS = [
     describe(k="auto", features="full", normals_only=True),
     describe(radius="1,2"),
     describe(lists=True),
+    describe(features="mean_distance,height_above_terrain"),
     *((name, {"WIDE": wide}) for name in ("index", "surroundings") for wide in (0, 1)),
     *(("points", {"VALUE": value}) for value in ("double", "int")),
     ("predict", sources.predict_constants(sources.MAX_STAGED_INPUTS, 3, Link.SOFTMAX, False)),

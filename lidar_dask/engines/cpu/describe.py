@@ -8,12 +8,12 @@ import numpy as np
 from ...spec.features import MAX_NEIGHBOURS, NORMAL_STEPS, F
 from ..jit import helper, kernel
 from .lanes import WIDTH, points_at
-from .moments import shape_of, tensor_of
+from .moments import shape_of, tensor_of, total_distance
 from .nearest import find_nearest, take_nearest
 from .radius import collect, list_leaves
 from .scratch import NO_ROOM, Scratch
-from .shape import UNDEFINED, entropy_of, normal_of, put_features, put_tensor_features
-from .tree import Tree, Vector, list_queries, point_at
+from .shape import UNDEFINED, entropy_of, normal_of, put_features, put_tensor_features, ratio
+from .tree import Tree, Vector, home_of, is_core, list_queries, point_at
 
 DONE, CROWDED = 0, -2
 
@@ -52,7 +52,7 @@ def describe(tree: Tree, task: Task, leaves: np.ndarray, scratch: Scratch) -> in
             if k and not len(task.lists):
                 if number % WIDTH == 0:
                     group = points_at(tree.points, scratch.members, number)
-                    if find_nearest(tree, leaf, group, k, bound, task.weights, scratch) == NO_ROOM:
+                    if find_nearest(tree, home_of(tree, leaf), group, k, bound, task.weights, scratch) == NO_ROOM:
                         return NO_ROOM
                 found = take_nearest(tree, number % WIDTH, query, k, task.weights, scratch)
             elif not k and query != previous:  # else the neighbours in the scratch are this point's too
@@ -72,6 +72,16 @@ def _take_list(task: Task, row: int, k: int, scratch: Scratch) -> int:
         scratch.places[taken] = max(place, 0)
         taken += place >= 0
     return taken
+
+
+@helper
+def _is_own_neighbour(tree: Tree, task: Task, place: int, taken: int, scratch: Scratch) -> bool:
+    if not len(task.lists):
+        return not is_core(tree, place)
+    listed = False
+    for i in range(taken):
+        listed |= scratch.places[i] == place
+    return listed
 
 
 @helper
@@ -101,6 +111,9 @@ def _describe_point(tree: Tree, task: Task, place: int, row: int, found: int, sc
         put_features(values, slots, shape, normal, radius, height, task.drops[row] if len(task.drops) else math.nan)
         if len(task.normals):
             put_tensor_features(values, tensor_of(task.normals[output], taken, bound, scratch), normal)
+        if slots[F.MEAN_DISTANCE.value] >= 0:
+            others = shape.count - _is_own_neighbour(tree, task, place, taken, scratch)
+            values[F.MEAN_DISTANCE.value] = ratio(total_distance(taken, bound, task.per_metre, scratch), others)
         values[F.OPTIMAL_K.value] = k if lowest_entropy < math.inf else math.nan
         for feature in range(len(slots)):
             if slots[feature] >= 0:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ...spec.features import DISTANCE_STEPS
 from ..jit import helper
 from .lanes import WIDTH, Lanes, counting_from, greater, greatest, if_within, points_at, spread, store, total
 from .scratch import Scratch
@@ -106,3 +107,14 @@ def tensor_of(normals: np.ndarray, taken: int, bound: float, scratch: Scratch) -
             xx, xy, xz, yy, yz, zz = xx + x * x, xy + x * y, xz + x * z, yy + y * y, yz + y * z, zz + z * z
     trace = float(xx + yy + zz)
     return xx / trace, xy / trace, xz / trace, yy / trace, yz / trace, zz / trace
+
+
+@helper
+def total_distance(taken: int, bound: float, per_metre: float, scratch: Scratch) -> float:
+    """In metres, of the neighbours that `shape_of` was last given."""
+    steps = 0.0
+    for i in range(taken):
+        apart = scratch.distances[i // WIDTH, i % WIDTH]
+        if apart <= bound:
+            steps += np.rint(math.sqrt(apart / (per_metre * per_metre)) * DISTANCE_STEPS)
+    return steps / DISTANCE_STEPS

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...spec.features import F
+from ...spec.features import TERRAIN_POINTS, F
 from .lanes import WIDTH, lanes_array
 
 NO_ROOM = -1
@@ -20,6 +20,7 @@ class Scratch(NamedTuple):
     places: np.ndarray  # one query's neighbours. Those past the last are read too, so all are real places
     distances: np.ndarray  # theirs, in Lanes
     values: np.ndarray  # its features
+    nearest: np.ndarray  # its nearest ground points, and a spare row: squared distance, dx, dy, dz
 
 
 def scratch_for(room: int, keys: int) -> Scratch:
@@ -35,4 +36,5 @@ def scratch_for(room: int, keys: int) -> Scratch:
         places=np.zeros(room, np.uint32),
         distances=lanes_array(room // WIDTH),
         values=np.empty(len(F)),
+        nearest=np.empty((TERRAIN_POINTS + 1, 4)),
     )

@@ -12,17 +12,19 @@ from ...spec import features
 from ...spec.features import F, Needs
 from ...spec.grid import Metric
 from ...spec.recipe import GROUND, IGNORED, Recipe
-from ..base import NeighbourTable, Points, Search, crowded
+from ..base import CORE, NeighbourTable, Points, Search, crowded, lone_row, uses_nearest_ground
 from . import surroundings
 from .describe import CROWDED, Task, describe, settle
 from .scratch import NO_ROOM, scratch_for
-from .tree import LEAF_SIZE, build_tree, leaves_with
+from .terrain import height_above_terrain
+from .tree import build_tree, leaves_with, with_core_points
 
 TASKS_PER_CORE = 12  # each holds the GIL to start, so there are only enough to share the work evenly
 FEWEST_LEAVES_PER_TASK = 128
 ROWS_PER_TASK = 1 << 16
 FIRST_ROOM = 1 << 13
 ROOM_PER_KEY = 4
+SMALL_ROOM = 64  # for a leaf's queries, and for a node at every level of a tree
 NOT_NEEDED = np.empty(0, np.float32)
 
 
@@ -37,6 +39,8 @@ class CpuSearch(Search):
             kept = points.tags & IGNORED == 0
             self._all_kept = bool(kept.all())
             self._tree = build_tree(points.xyz, None if self._all_kept else kept) if kept.any() else None
+            if self._tree is not None and not self._all_kept and (core := points.tags & CORE == CORE).any():
+                self._tree = with_core_points(self._tree, points.xyz, np.flatnonzero(core))
             ground = points.tags & GROUND != 0
             self._ground = build_tree(points.xyz, ground, axes=2) if ground.any() else None
         if self._tree is None:
@@ -55,19 +59,24 @@ class CpuSearch(Search):
         if not self._all_kept:
             rows.fill(np.nan)
         if self._tree is None:
+            rows[self._tags[start:stop] & CORE == CORE] = lone_row(recipe)
             return rows
         with self._meter.stage("features"):
-            counts = drops = heights = NOT_NEEDED
+            counts = drops = heights = terrain = NOT_NEEDED
             if Needs.COUNT in recipe.needs:
                 counts = self._around(surroundings.count_within, start, stop, features.COUNT_RADIUS)
             if Needs.DROP in recipe.needs:
                 drops = self._around(surroundings.drop_below, start, stop, features.DROP_RADIUS, metric.per_metre)
             if self._ground is not None:
                 rest = metric.per_metre, self._ground, self._tags
-                heights = self._around(surroundings.height_above, start, stop, features.GROUND_REACH, *rest)
+                if uses_nearest_ground(recipe):
+                    heights = self._around(surroundings.height_above, start, stop, features.GROUND_REACH, *rest)
+                if Needs.TERRAIN in recipe.needs:
+                    terrain = self._around(height_above_terrain, start, stop, features.GROUND_REACH, *rest)
             if Needs.NEIGHBOURHOOD in recipe.needs:
                 self._describe(start, stop, drops, heights, rows)
-            for feature, values in ((F.NUM_POINTS_2M, counts), (F.HEIGHT_ABOVE_GROUND, heights)):
+            around = {F.NUM_POINTS_2M: counts, F.HEIGHT_ABOVE_GROUND: heights, F.HEIGHT_ABOVE_TERRAIN: terrain}
+            for feature, values in around.items():
                 if (column := recipe.slots()[0, feature]) >= 0:
                     rows[:, column] = values if len(values) else np.nan  # heights with no ground
             dropped = np.array([0 if c.feature.is_count else recipe.dropped_bits for c in recipe.columns])
@@ -87,7 +96,7 @@ class CpuSearch(Search):
         values = np.full(stop - start, np.nan, np.float32)
         arguments = start, values, self._metric.weights, self._metric.squared(radius), *rest
         host.parallel(
-            lambda leaves: kernel(self._tree, leaves, scratch_for(LEAF_SIZE, 0), *arguments), self._tasks(start, stop)
+            lambda leaves: kernel(self._tree, leaves, scratch_for(SMALL_ROOM, 0), *arguments), self._tasks(start, stop)
         )
         return values
 

@@ -8,7 +8,7 @@ from ...spec.recipe import GROUND
 from ..jit import helper, kernel
 from .lanes import WIDTH, Lanes, any_within, greater, if_within, points_at, spread, store
 from .scratch import Scratch
-from .tree import Group, Tree, Vector, after, distance, gap, is_one_spot, list_queries, point_at, squared
+from .tree import Group, Tree, Vector, after, distance, gap, is_one_spot, leaf_near, list_queries, point_at, squared
 
 
 @kernel
@@ -111,11 +111,7 @@ def height_above(
 @helper
 def _ground_level(ground: Tree, query: Vector, flat: Vector, bound: float) -> float:
     """Goes down to the nearest leaf, and searches outwards from it."""
-    home = 1
-    while home < ground.first_leaf:
-        home = 2 * home + (
-            gap(ground.boxes, 2 * home + 1, query, query, flat) < gap(ground.boxes, 2 * home, query, query, flat)
-        )
+    home = leaf_near(ground, query, flat)
     best, nearest = (math.inf, math.inf, math.nan), bound
     top = home
     while True:

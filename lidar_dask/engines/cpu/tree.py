@@ -2,6 +2,8 @@
 
 Node 1 is the root, and node i has the children 2i and 2i + 1. Every leaf but one is full, and each half of a leaf lies
 together, so that it fills the lanes of a search. Coordinates are whole numbers in float64.
+
+Core points come after the tree's own, in leaves that have no parent. So they are queries, and no walk meets them.
 """
 
 from typing import NamedTuple
@@ -50,6 +52,31 @@ def build_tree(xyz: np.ndarray, kept: np.ndarray | None, axes: int = 3) -> Tree:
         levels = 1 if level < shared else depth - shared + 1
         host.parallel(lambda node, levels=levels: _split(tree, node, levels, axes), range(1 << level, 2 << level))  # type: ignore[misc]
     return tree
+
+
+def with_core_points(tree: Tree, xyz: np.ndarray, rows: np.ndarray) -> Tree:
+    """Adds these rows, of which there is at least one. Those that share a leaf lie at the same leaf of the tree."""
+    points, homes = xyz[rows].astype(float, order="C"), np.empty(len(rows), np.int64)
+    host.parallel(lambda part: _find_homes(tree, points[part], homes[part]), host.slices(len(rows), 1 << 16))
+    order = np.argsort(homes, kind="stable")
+    points, rows, homes = points[order], rows[order].astype(np.int32), homes[order]
+    starts = np.flatnonzero((np.arange(len(rows)) - np.searchsorted(homes, homes)) % LEAF_SIZE == 0)
+    spans = len(tree.rows) + np.column_stack([starts, np.append(starts[1:], len(rows))])
+    picks = np.minimum, np.maximum
+    return Tree(
+        np.concatenate([tree.points, points]),
+        np.concatenate([tree.rows, rows]),
+        np.concatenate([tree.boxes, np.hstack([pick.reduceat(points, starts) for pick in picks])]),
+        np.concatenate([tree.spans, spans.astype(np.int32)]),
+        tree.first_leaf,
+        np.hstack([tree.leaf_rows, np.array([pick.reduceat(rows, starts) for pick in picks])]),
+    )
+
+
+@kernel
+def _find_homes(tree: Tree, points: np.ndarray, homes: np.ndarray) -> None:
+    for place in range(len(points)):
+        homes[place] = leaf_near(tree, point_at(points, place), (1.0, 1.0, 1.0))
 
 
 def leaves_with(tree: Tree, start: int, stop: int) -> np.ndarray:
@@ -197,6 +224,28 @@ def nearer_child(boxes: np.ndarray, node: int, point: Vector) -> int:
         )
         side += to_left * to_left - to_right * to_right
     return 2 * node + (side > 0)
+
+
+@helper
+def leaf_near(tree: Tree, point: Vector, weights: Vector) -> int:
+    """The one that is reached by going to the nearer box at every level."""
+    node = 1
+    while node < tree.first_leaf:
+        left = 2 * node
+        node = left + (gap(tree.boxes, left + 1, point, point, weights) < gap(tree.boxes, left, point, point, weights))
+    return node
+
+
+@helper
+def home_of(tree: Tree, leaf: int) -> int:
+    """Where a walk for this leaf's queries starts: at the leaf itself, unless they are core points."""
+    first = tree.spans[leaf, 0]
+    return leaf_near(tree, point_at(tree.points, first), (1.0, 1.0, 1.0)) if is_core(tree, first) else leaf
+
+
+@helper
+def is_core(tree: Tree, place: int) -> bool:
+    return place >= tree.spans[1, 1]
 
 
 @helper

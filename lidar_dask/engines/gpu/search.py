@@ -12,7 +12,7 @@ from ...spec import features
 from ...spec.features import Needs
 from ...spec.grid import NARROW_REACH, Metric
 from ...spec.recipe import GROUND, IGNORED, Recipe
-from ..base import Array, Extent, NeighbourTable, Points, Search, Session, crowded
+from ..base import CORE, Array, Extent, NeighbourTable, Points, Search, Session, crowded, lone_row, uses_nearest_ground
 from .kernels import WARP, Kernel
 from .sources import describe_constants
 
@@ -20,16 +20,18 @@ BLOCK = 4 * WARP  # WARPS_PER_BLOCK in walk.cuh
 CURVE_CELLS = 2**21  # along each axis
 LARGEST_CELL = 0.08  # metres
 NOWHERE = 0xFFFFFFFF
+NOTHING_AROUND = (None, None, None, None)
 
 
 @dataclass
 class Tree:
     points: Array
     boxes: Array
+    count: int  # the points after these are core points
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return self.points, self.boxes, len(self.points)
+        return self.points, self.boxes, self.count
 
 
 class GpuSearch(Search):
@@ -50,6 +52,7 @@ class GpuSearch(Search):
         reach = metric.steps(recipe.bound).max() if lists is None or lists.bounded else span
         self._wide = bool(points.xyz.dtype == np.int64 or span >= 2**31 or min(reach, span) > NARROW_REACH)
         ignored = self._count(IGNORED) if recipe.ignores_points else 0
+        cores = int(cp.count_nonzero(self._are_core(slice(None)))) if ignored else 0
         grounds = self._count(GROUND) if Needs.HEIGHT in recipe.needs else 0
         self._all_kept = ignored == 0
         self._bounds = session.upload(NeighbourTable.bounds(lists, recipe, metric))
@@ -57,10 +60,10 @@ class GpuSearch(Search):
         self._crowded = cp.zeros(1, np.int32)
 
         xyz = points.xyz.astype(np.int64 if self._wide else np.int32, copy=False)
-        self._ground = self._build(xyz, extent, GROUND, GROUND, grounds, None) if grounds else None
+        self._ground = self._build(xyz, extent, GROUND, GROUND, grounds) if grounds else None
         self._place_of = cp.full(len(points), NOWHERE, np.uint32)
         kept = len(points) - ignored
-        self._tree = self._build(xyz, extent, IGNORED, 0, kept, self._place_of) if kept else None
+        self._tree = self._build(xyz, extent, IGNORED, 0, kept, self._place_of, cores) if kept else None
         self._normals = None
         if Needs.NORMALS in recipe.needs and kept:
             self._normals = cp.empty((recipe.output_scales, kept), np.uint64)
@@ -69,7 +72,12 @@ class GpuSearch(Search):
     def _count(self, tag: int) -> int:
         return int(cp.count_nonzero(self._tags & np.uint8(tag)))
 
-    def _build(self, xyz: Array, extent: Extent, mask: int, wanted: int, count: int, place_of: Array) -> Tree:
+    def _are_core(self, rows: slice) -> Array:
+        return self._tags[rows] & np.uint8(CORE) == np.uint8(CORE)
+
+    def _build(
+        self, xyz: Array, extent: Extent, mask: int, wanted: int, count: int, place_of: Array = None, cores: int = 0
+    ) -> Tree:
         weights = np.array(self._metric.weights)
         longest = ((extent.high - extent.low + 1) * weights).max()
         cell = min(longest / CURVE_CELLS, LARGEST_CELL * self._metric.per_metre)
@@ -80,21 +88,21 @@ class GpuSearch(Search):
         )
         with self._session.stage("index"):
             keys = cp.empty(len(xyz), np.uint64)
-            make_keys(len(xyz), xyz, self._tags, mask, wanted, len(xyz), cells, keys)
+            make_keys(len(xyz), xyz, self._tags, mask, wanted, cores > 0, len(xyz), cells, keys)
             order = cp.argsort(keys)
             del keys
-            points = cp.empty((count, 4), xyz.dtype)
-            place_points(count, xyz, order, count, points, place_of)
+            points = cp.empty((count + cores, 4), xyz.dtype)
+            place_points(len(points), xyz, order, len(points), points, place_of)
             sizes = [-(-count // WARP)]
             while sizes[-1] > WARP:
                 sizes.append(-(-sizes[-1] // WARP))
             boxes = cp.empty((sum(sizes), 8), xyz.dtype)
-            children, start = points, 0
+            children, start = points[:count], 0
             for size in sizes:
                 level = boxes[start : start + size]
                 bound_children(len(children), children, len(children), children.shape[1] // 4, level)
                 children, start = level, start + size
-        return Tree(points, boxes)
+        return Tree(points, boxes, count)
 
     def _find_normals(self, kept: int) -> None:
         if self._lists is not None:
@@ -104,7 +112,7 @@ class GpuSearch(Search):
         kernel = self._kernel(normals_only=True)
         with self._session.stage("features"):
             for part in self._chunks(kept):
-                self._launch(kernel, None, part, None, (None, None, None), 0, None)
+                self._launch(kernel, None, part, None, NOTHING_AROUND, 0, None)
         self._check()
 
     def rows(self, start: int, stop: int) -> Array:
@@ -112,6 +120,9 @@ class GpuSearch(Search):
         rows = cp.empty(shape, np.float32) if self._all_kept else cp.full(shape, np.nan, np.float32)
         if self._tree is not None:
             self._describe(start, stop, rows)
+        else:
+            for column in np.flatnonzero(lone_row(self._recipe) == 0).tolist():
+                rows[:, column] = cp.where(self._are_core(slice(start, stop)), np.float32(0), np.float32(np.nan))
         return rows
 
     def _describe(self, start: int, stop: int, rows: Array) -> None:
@@ -130,7 +141,7 @@ class GpuSearch(Search):
             places = None if whole else cp.sort(self._place_of[start:stop])
             for part in self._chunks(count):
                 own = None if places is None else places[part]
-                around = (None, None, None) if rows is None else self._surroundings(own)
+                around = NOTHING_AROUND if rows is None else self._surroundings(own)
                 self._launch(kernel, own, part, lists, around, start, rows)
         self._check()
 
@@ -164,8 +175,8 @@ class GpuSearch(Search):
             block=BLOCK,
         )
 
-    def _surroundings(self, places: Array) -> tuple[Array, Array, Array]:
-        """The counts, drops and heights of some queries, or None for those not needed."""
+    def _surroundings(self, places: Array) -> tuple[Array, ...]:
+        """The counts, drops and both heights of some queries, or None for those not needed."""
         assert self._tree is not None
         needs, metric = self._recipe.needs, self._metric
 
@@ -177,11 +188,13 @@ class GpuSearch(Search):
 
         counts = run("count_within", self._tree, features.COUNT_RADIUS) if Needs.COUNT in needs else None
         drops = run("drop_below", self._tree, features.DROP_RADIUS) if Needs.DROP in needs else None
-        if self._ground is not None:
-            heights = run("height_above", self._ground, features.GROUND_REACH, self._tree.points, self._tags)
-        else:
-            heights = cp.full(len(places), np.nan, np.float32) if Needs.HEIGHT in needs else None
-        return counts, drops, heights
+        if self._ground is None:
+            undefined = cp.full(len(places), np.nan, np.float32) if Needs.HEIGHT in needs else None
+            return counts, drops, undefined, undefined
+        ground = self._ground, features.GROUND_REACH, self._tree.points, self._tags
+        heights = run("height_above", *ground) if uses_nearest_ground(self._recipe) else None
+        terrain = run("height_above_terrain", *ground) if Needs.TERRAIN in needs else None
+        return counts, drops, heights, terrain
 
     def _check(self) -> None:
         if not self._recipe.ks and self._session.to_host(self._crowded)[0]:

@@ -8,6 +8,7 @@ from ...spec import features, grid, recipe
 from ...spec.features import F, Needs
 from ...spec.recipe import Recipe
 from .. import packed_forest
+from ..base import CORE
 
 # Without contraction, a formula rounds alike in every specialisation of a kernel.
 OPTIONS = ("--std=c++17", "--fmad=false")
@@ -19,9 +20,13 @@ Constants = dict[str, int | float | str]
 _SHARED: Constants = {
     **{f"F_{feature.name}": feature.value for feature in F},
     "FEATURE_COUNT": len(F),
+    "CORE": CORE,
     **{
         name: getattr(features, name)
-        for name in ("FULL_HEIGHT", "LINE_RATIO", "NORMAL_NOISE", "NORMAL_STEPS", "MAX_NEIGHBOURS")
+        for name in (
+            *("FULL_HEIGHT", "LINE_RATIO", "NORMAL_NOISE", "NORMAL_STEPS", "MAX_NEIGHBOURS", "DISTANCE_STEPS"),
+            *("TERRAIN_POINTS", "TERRAIN_SOFTENING", "TERRAIN_RIDGE", "TERRAIN_DAMPING"),
+        )
     },
     **{name: getattr(recipe, name) for name in ("GROUND", "IGNORED", "CHANNEL_SHIFT", "MULTIPLE")},
     **{name: getattr(grid, name) for name in ("DECIMALS", "DECIMAL_TOLERANCE")},
@@ -62,6 +67,8 @@ def describe_constants(recipe: Recipe, wide: bool, lists: bool, normals_only: bo
         "LISTS": int(lists),
         "NORMALS_ONLY": int(normals_only),
         "TENSOR": int(tensor),
+        "DISTANCES": int("mean_distance" in recipe.features and not normals_only),
+        "TERRAIN": int(Needs.TERRAIN in recipe.needs and not normals_only),
         "MIN_BLOCKS": 3 if in_registers > 64 else 4 if wide or tensor or in_registers > 32 else 5,  # register budget
     }
 

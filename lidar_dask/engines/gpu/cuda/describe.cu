@@ -2,7 +2,8 @@
 //
 // It is specialised by constants: KS lists each scale's k; NEAREST is 0 for radius neighbourhoods;
 // LISTS takes neighbours from a table instead of searching; AUTO keeps the scale of lowest entropy;
-// NORMALS_ONLY stores packed normals for a later launch with TENSOR, which sums those of the neighbours.
+// NORMALS_ONLY stores packed normals for a later launch with TENSOR, which sums those of the neighbours;
+// DISTANCES also sums the neighbours' distances; TERRAIN copies the heights above the terrain.
 
 #include "nearest.cuh"
 #include "shape.cuh"
@@ -16,10 +17,16 @@ INLINE Neighbourhood listed(const Walker& walker, const int* list, int k, const 
         if (place >= (u32)walker.tree.count) continue;
         Offset offset = walker.offset(walker.tree.points[place]);
         if (offset.squared > bound) continue;
-        hood.add(offset.x, offset.y, offset.z, normals + place, 1);
+        hood.add(walker.weights, offset.x, offset.y, offset.z, normals + place, 1);
         hood.farthest = fmax(hood.farthest, offset.squared);
     }
     return hood;
+}
+
+INLINE bool is_listed(int row, const int* list, int k) {
+    bool found = false;
+    for (int i = 0; i < k; i++) found |= list[i] == row;
+    return found;
 }
 
 // Few warps come here. Kept out of line, it does not take registers from the walk that all of them make.
@@ -33,13 +40,13 @@ describe(const Point* points, const Box* boxes, int count, const u32* places, in
          double weight_x, double weight_y, double weight_z, double per_metre,
          const double* bounds,  // for each scale: squared on the grid, then in metres
          const int* lists, const u32* place_of, int cloud_rows, u64* normals,
-         const float* counts, const float* drops, const float* heights,
+         const float* counts, const float* drops, const float* heights, const float* terrain,
          const int* slots, int dropped_bits, int first_row, int columns, float* rows, int* crowded) {
     __shared__ Scratch scratch[WARPS_PER_BLOCK];
     __shared__ int leaf_starts[WARPS_PER_BLOCK][NUMBERED_LEAVES];
     if (warp_is_spare(queries) || any_lane(*(volatile int*)crowded)) return;
     Query query(points, places, first_place, queries);
-    Weights weights = {weight_x, weight_y, weight_z};
+    Weights weights = {weight_x, weight_y, weight_z, DISTANCES ? per_metre : 0};
     Walker walker({points, boxes, count}, scratch[threadIdx.x / WARP], weights, query.point, query.place);
     Found<IN_REGISTERS> found;
     if (NEIGHBOURHOOD && NEAREST && !LISTS)
@@ -51,6 +58,7 @@ describe(const Point* points, const Box* boxes, int count, const u32* places, in
     if (!NORMALS_ONLY && query.active) {
         if (counts) row.put_count(F_NUM_POINTS_2M, counts[query.number]);
         row.put(F_HEIGHT_ABOVE_GROUND, height);
+        if (TERRAIN) row.put(F_HEIGHT_ABOVE_TERRAIN, terrain[query.number]);
     }
     if (!NEIGHBOURHOOD) return;
 
@@ -96,6 +104,10 @@ describe(const Point* points, const Box* boxes, int count, const u32* places, in
             row.slots = slots + output * FEATURE_COUNT;
             put_features(row, hood, weights, per_metre, NEAREST && hood.count == k ? infinity() : bounds[2 * scale + 1],
                          height, drop);
+#if DISTANCES
+            bool itself = LISTS ? is_listed(query.point.row, lists + row_number * ks[SCALES - 1], k) : query.place < count;
+            row.put(F_MEAN_DISTANCE, ratio(hood.distance / DISTANCE_STEPS, hood.count - itself));
+#endif
             if (AUTO) row.put_count(F_OPTIMAL_K, lowest_entropy < infinity() ? k : not_a_number());
         }
     }

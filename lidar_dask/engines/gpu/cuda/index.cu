@@ -4,6 +4,7 @@
 
 constexpr int KEY_BITS = 21;
 constexpr u64 LEFT_OUT = ~0ull;  // sorts after every key
+constexpr u64 AFTER_THE_TREE = 1ull << 63;
 
 // Puts two zero bits after each bit.
 INLINE u64 spread(u64 bits) {
@@ -34,15 +35,18 @@ INLINE u64 hilbert(u32 (&cell)[3]) {
 }
 
 // `cells` holds the lowest corner, then the cells per step. Cells wrap around, so that a far stray
-// does not coarsen the curve for all other points. Only points with tag & mask == wanted get a key.
-extern "C" __global__ void hilbert_keys(const Coordinate* xyz, const u8* tags, int mask, int wanted, int count,
-                                        const double* cells, u64* keys) {
+// does not coarsen the curve for all other points. Only points with tag & mask == wanted get a key,
+// and `with_core` the core points, after those.
+extern "C" __global__ void hilbert_keys(const Coordinate* xyz, const u8* tags, int mask, int wanted, int with_core,
+                                        int count, const double* cells, u64* keys) {
     i64 row = thread_id();
     if (row >= count) return;
     u32 cell[3];
     for (int axis = 0; axis < 3; axis++)
         cell[axis] = (u64)(i64)((xyz[3 * row + axis] - cells[axis]) * cells[3 + axis]) & ((1u << KEY_BITS) - 1);
-    keys[row] = !tags || (tags[row] & mask) == wanted ? hilbert(cell) : LEFT_OUT;
+    const u64 key = hilbert(cell);
+    if (!tags || (tags[row] & mask) == wanted) keys[row] = key;
+    else keys[row] = with_core && (tags[row] & CORE) == CORE ? AFTER_THE_TREE | key >> 1 : LEFT_OUT;
 }
 
 extern "C" __global__ void place_points(const Coordinate* xyz, const i64* order, int count, Point* points,

@@ -131,7 +131,7 @@ template <int K> struct Found {
 #pragma unroll 4
         for (int rank = 0; rank < inside; rank++) {
             Point point = points[place(rank)], query = walker.query;
-            hood.add(point.x - query.x, point.y - query.y, point.z - query.z, normals + place(rank), 1);
+            hood.add(walker.weights, point.x - query.x, point.y - query.y, point.z - query.z, normals + place(rank), 1);
         }
 #pragma unroll 1
         for (int rank = inside; rank < end; rank++) {
@@ -144,7 +144,7 @@ template <int K> struct Found {
                 before += other < offset || (other == offset && rival < rank);
             }
             if (before >= k || offset.squared > bound) continue;
-            hood.add(offset.x, offset.y, offset.z, normals + place(rank), 1);
+            hood.add(walker.weights, offset.x, offset.y, offset.z, normals + place(rank), 1);
             hood.farthest = fmax(hood.farthest, offset.squared);
         }
         if (hood.count == k) return;

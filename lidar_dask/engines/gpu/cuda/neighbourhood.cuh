@@ -45,12 +45,19 @@ struct Neighbourhood {
     double farthest = 0;  // squared
     int normal_count = 0;
     i64 tensor[6] = {};
+#if DISTANCES
+    double distance = 0;  // a whole number of DISTANCE_STEPS
+#endif
 
-    INLINE void add(Coordinate dx, Coordinate dy, Coordinate dz, const u64* normal, int copies) {
+    INLINE void add(const Weights& w, Coordinate dx, Coordinate dy, Coordinate dz, const u64* normal, int copies) {
         count += copies;
         x += (Total)dx * copies, y += (Total)dy * copies, z += (Total)dz * copies;
         xx.add(dx, dx, copies), xy.add(dx, dy, copies), xz.add(dx, dz, copies);
         yy.add(dy, dy, copies), yz.add(dy, dz, copies), zz.add(dz, dz, copies);
+#if DISTANCES
+        const double wx = dx * w.x, wy = dy * w.y, wz = dz * w.z;
+        distance += rint(sqrt((wx * wx + wy * wy + wz * wz) / (w.per_metre * w.per_metre)) * DISTANCE_STEPS) * copies;
+#endif
         if (TENSOR) {
             u64 packed = *normal;
             i64 nx = normal_field(packed, 0), ny = normal_field(packed, 1), nz = normal_field(packed, 2);
@@ -115,7 +122,7 @@ struct Gatherer : EntersAll {
         while (inside) {
             int slot = pop(inside);
             Point point = walker.staged(slot), query = walker.query;
-            hood.add(point.x - query.x, point.y - query.y, point.z - query.z, normals + first + slot, copies);
+            hood.add(walker.weights, point.x - query.x, point.y - query.y, point.z - query.z, normals + first + slot, copies);
         }
     }
 
@@ -145,7 +152,7 @@ INLINE Neighbourhood gather(const Walker& walker, int k, const Band& band, doubl
         int copies = min(gatherer.next_copies, k - hood.count);
         if (copies > 0) {
             gatherer.taken = gatherer.next;
-            hood.add(gatherer.next.x, gatherer.next.y, gatherer.next.z, normals + gatherer.next_place, copies);
+            hood.add(walker.weights, gatherer.next.x, gatherer.next.y, gatherer.next.z, normals + gatherer.next_place, copies);
             hood.farthest = fmax(hood.farthest, gatherer.next.squared);
         }
         if (hood.count >= k || gatherer.waiting == gatherer.next_copies) gatherer.reach = IDLE;

@@ -1,7 +1,7 @@
 // The values that do not depend on the neighbourhood: the count within a radius, the drop to the
-// lowest point nearby, and the height above the ground. Each kernel writes one value a query.
+// lowest point nearby, and the heights above the ground. Each kernel writes one value a query.
 
-#include "walk.cuh"
+#include "terrain.cuh"
 
 #define QUERY_ARGUMENTS                                                                                        \
     const Point *points, const Box *boxes, int count, const u32 *places, int queries, double weight_x,         \
@@ -75,4 +75,16 @@ extern "C" __global__ void height_above(QUERY_ARGUMENTS, const Point* cloud, con
     walker.walk(closest);
     float height = closest.best.squared <= bound ? -closest.best.z * weight_z / per_metre : not_a_number();
     if (query.active) heights[query.number] = on_ground ? 0.0f : height;
+}
+
+// The same tree and queries.
+extern "C" __global__ void height_above_terrain(QUERY_ARGUMENTS, const Point* cloud, const u8* tags, float* heights) {
+    __shared__ Scratch scratch[WARPS_PER_BLOCK];
+    if (warp_is_spare(queries)) return;
+    Query query(cloud, places, 0, queries);
+    bool on_ground = tags[query.point.row] & GROUND;
+    Walker walker({points, boxes, count}, scratch[threadIdx.x / WARP], {weight_x, weight_y, 0.0}, query.point, NO_HOME);
+    NearestGround ground(query.active && !on_ground ? walker.band(bound, bound).possible : IDLE, bound);
+    walker.walk(ground);
+    if (query.active) heights[query.number] = on_ground ? 0.0 : -ground.level({weight_x, weight_y, weight_z}, per_metre);
 }

@@ -1,5 +1,6 @@
 // The spatial index: points sorted along a Hilbert curve, in leaves of 32, under a 32-way tree of boxes.
 // The boxes lie level after level, leaves first, up to a level of at most 32.
+// Core points come after the tree's `count` and are in no box. So they are queries, and no walk meets them.
 
 #include "warp.cuh"
 

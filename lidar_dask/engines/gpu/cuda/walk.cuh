@@ -34,6 +34,7 @@ struct alignas(16) Scratch {
 
 struct Weights {
     double x, y, z;
+    double per_metre;  // only for sums of distances
 };
 
 // A neighbour's exact offset from the query. The order is the tie rule: distance, then dx, dy, dz.
@@ -102,7 +103,7 @@ struct Walker {
         Box all = warp_box(query, query);
         all_low = near(all.low);
         all_high = near(all.high);
-        home = from_lane(place, WARP / 2) >> Tree::shift(0);
+        home = from_lane(place < tree.count ? place : NO_HOME, WARP / 2) >> Tree::shift(0);
     }
 
     INLINE Near near(const Point& point) const {
