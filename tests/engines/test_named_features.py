@@ -30,7 +30,10 @@ def test_match_the_reference(device, options, k, radius):
 
 def test_mean_distance_at_the_best_k(real_device):
     steps = street(1500)[0]
-    columns, points = compute_features(steps * 0.01, features="mean_distance", k="auto", device=real_device), sample(1500, 40)
+    columns, points = (
+        compute_features(steps * 0.01, features="mean_distance", k="auto", device=real_device),
+        sample(1500, 40),
+    )
     assert_close(columns, Reference(steps, 0.01).features(points, "auto", full=False), points)
 
 
