@@ -30,8 +30,17 @@ POINTS_PER_PIXEL = 3
 KEPT_PER_PART = 4 * MAX_PIXELS**2
 NO_POINTS = "#e6e6e6"
 CLASS_COLOURS = {
-    0: "#b0b0b0", 1: "#707a84", 2: "#d9bf8c", 3: "#b5de8c", 4: "#5db85c", 5: "#1b6e34", 6: "#d1442e",
-    7: "#ff00ff", 9: "#3b82d6", 17: "#8452b8", 18: "#ff00ff",
+    0: "#b0b0b0",
+    1: "#707a84",
+    2: "#d9bf8c",
+    3: "#b5de8c",
+    4: "#5db85c",
+    5: "#1b6e34",
+    6: "#d1442e",
+    7: "#ff00ff",
+    9: "#3b82d6",
+    17: "#8452b8",
+    18: "#ff00ff",
 }
 SPARE_COLOURS = ("#f2c500", "#00b7c2", "#f28e2b", "#2b2b6e", "#f7a1c4", "#6b4226", "#000000")
 Extent = tuple[float, float, float, float]

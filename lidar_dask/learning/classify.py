@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-
 from ..jobs.job import Job
 from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, start
 from ..planning.plan import make_plan
