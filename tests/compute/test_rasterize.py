@@ -1,0 +1,59 @@
+"""Raster features and found ground, as part of a recipe."""
+
+import numpy as np
+import pytest
+
+from lidar_dask import RequestError, compute_features
+from lidar_dask.rasters.ground import find_ground
+from lidar_dask.spec.features import GROUND_FILTER_FAR
+
+from ..clouds import street
+from ..rasters.cells import cells_of
+from ..reference import assert_identical
+from ..tiles.test_seams import assert_tiles_equal, cut
+
+ORIGIN = np.array([700_000, 6_600_000, 0])
+MIXED = "above_lowest_9m,planarity,is_ground,normal_z,height_above_surface"
+
+
+def test_columns_come_in_the_order_asked_for(real_device):
+    xyz = street(2000)[0] / 100 + ORIGIN
+    mixed = compute_features(xyz, features=MIXED, k=[10, 20], device=real_device)
+    assert list(mixed)[:3] == ["above_lowest_9m", "planarity_k10", "is_ground"] and len(mixed) == 7
+    searched = compute_features(xyz, features="planarity,normal_z", k=[10, 20], device=real_device)
+    assert_identical(searched, {name: mixed[name] for name in searched})
+    assert np.array_equal(mixed["is_ground"], find_ground(cells_of(xyz, GROUND_FILTER_FAR)).is_ground)
+
+
+def test_heights_from_found_ground(real_device):
+    xyz = street(2000)[0] / 100 + ORIGIN
+    options = {"features": "height_above_ground,roof_score", "device": real_device}
+    found = compute_features(xyz, features="is_ground", device=real_device)["is_ground"].astype(np.uint8)
+    assert_identical(
+        compute_features(xyz, ground="auto", **options), compute_features(xyz, classification=2 * found, **options)
+    )
+
+
+def test_strays_and_ignored_points_change_nothing(device):
+    steps, classes = street(2000)
+    xyz, kept = steps / 100 + ORIGIN, classes != 7
+    options = {"features": MIXED + ",height_above_ground", "ground": "auto", "device": device}
+    with_strays = np.vstack([xyz, [[0, 0, -2e6]]])
+    found = compute_features(with_strays, classification=np.append(classes, 1), ignore_classes=7, **options)
+    assert_identical(compute_features(xyz[kept], **options), {name: own[:-1][kept] for name, own in found.items()})
+    assert all(np.isnan(values[:-1][~kept]).all() for values in found.values())
+
+
+def test_tiles_have_no_seam_in_found_ground(run, real_device, tmp_path):
+    """The strip is wider than one raster, and than the reach."""
+    steps, classes = street(9000, size=150)
+    steps[:, 0] += np.arange(len(steps)) % 12 * 15_000
+    paths, rows = cut(tmp_path / "in", steps, classes, np.digitize(steps[:, 0], [4500, 4560, 21_000]))
+    options = {"features": "height_above_ground,is_ground,below_highest_27m", "ground": "auto", "device": real_device}
+    assert run(paths, **options).ok
+    assert_tiles_equal(compute_features(steps / 100 + ORIGIN, **options), paths, rows, tmp_path / "out")
+
+
+def test_returns_must_be_given():
+    with pytest.raises(RequestError, match=r"pass number_of_returns=las\.number_of_returns"):
+        compute_features(np.zeros((5, 3)), features="multiple_returns_3m", device="cpu")

@@ -1,0 +1,215 @@
+"""`train`, `sample`, and models that people bring."""
+
+import importlib.machinery
+import sys
+import types
+
+import laspy
+import numpy as np
+import pytest
+
+from lidar_dask import Model, RequestError, classify_points, compute_features, sample, train
+from lidar_dask.learning.classes import common_classes, parse_classes
+from lidar_dask.learning.holdout import hold_out
+from lidar_dask.models.file import pack_model, unpack_model
+from lidar_dask.spec.purposes import Class
+
+from ..clouds import street, write_las
+from ..processes import cli
+from .conftest import SMALL, write_street
+
+
+@pytest.mark.parametrize(
+    "given", ["2,5=3+4+5,6", " 6; 5 = 5 + 3+4, 2,", [2, "5=3+4+5", 6], {2: 2, 5: [3, 4, 5], 6: (6,)}]
+)
+def test_classes_as_people_write_them(given):
+    assert parse_classes(given) == (Class(2, (2,)), Class(5, (3, 4, 5)), Class(6, (6,)))
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [("2", "two or more"), ("2,5=2+5", "2 is listed twice"), ("2,300", "0 to 255"), ("ground,6", "merge some as")],
+)
+def test_wrong_classes(given, words):
+    with pytest.raises(RequestError, match=words):
+        parse_classes(given)
+
+
+def test_common_classes():
+    def chosen(points):
+        return [own.code for own in common_classes(np.bincount(list(points), list(points.values()), 256))]
+
+    assert chosen({0: 9e3, 1: 9e3, 2: 5e4, 5: 3e4, 6: 900, 7: 4e3, 17: 90}) == [2, 5, 6]
+    assert chosen({1: 9e3, 2: 5e4}) == [1, 2]
+    with pytest.raises(RequestError, match=r"too few labels.*9,000 of class 1"):
+        chosen({1: 9e3})
+
+
+@pytest.mark.parametrize("tile_count", [1, 10])
+def test_whole_tiles_or_squares_are_held_out(tile_count):
+    rng = np.random.default_rng(0)
+    xy, labels = rng.uniform(0, 500, (5000, 2)), rng.integers(0, 2, 5000)
+    labels[(xy < 40).all(axis=1)] = 2  # in one place, which must be left to learn from
+    tiles = (xy[:, 0] * tile_count // 500).astype(int)
+    held, words = hold_out(tiles, xy, labels, 0)
+    groups = tiles if tile_count > 1 else xy // 100 @ [10, 1]
+    assert not set(groups[held]) & set(groups[~held]) and 0.15 < held.mean() < 0.25 and 2 not in labels[held]
+    assert words.startswith("2 of 10 tiles" if tile_count > 1 else "5 of 25 100 m squares")
+
+
+@pytest.fixture(scope="module")
+def samples(labelled, client, tmp_path_factory):
+    return sample(labelled, classes="2,5,6", folder=tmp_path_factory.mktemp("samples"), client=client, **SMALL)
+
+
+def test_samples_are_points_of_the_tiles_with_their_features(samples, labelled):
+    las, table = laspy.read(labelled / "0.laz"), samples.table.query("tile == '0.laz'")
+    row_of = {tuple(key): row for row, key in enumerate(np.column_stack([las.xyz, las.classification]))}
+    rows = [row_of[tuple(key)] for key in table[["x", "y", "z", "classification"]].to_numpy()]
+    options = {name: SMALL[name] for name in ("features", "k", "device")}
+    for name, values in compute_features(las.xyz, number_of_returns=las.number_of_returns, **options).items():
+        assert np.array_equal(table[name], values[rows], equal_nan=True)
+    usable = las.classification[~np.asarray(las.withheld, bool)]
+    for code, own in table.groupby("classification"):
+        assert len(own) == 300 and own["weight"].sum() == pytest.approx((usable == code).sum())
+
+
+def test_samples_do_not_depend_on_batches_or_the_order_of_tiles(samples, device, labelled, client, tmp_path):
+    options = SMALL | {"device": device, "folder": tmp_path, "client": client}
+    again = sample(sorted(labelled.iterdir(), reverse=True), classes="2,5,6", chunk_size=300, **options).table
+    assert again[["x", "y", "z", "weight"]].equals(samples.table[["x", "y", "z", "weight"]])
+    assert np.allclose(again[samples.inputs], samples.table[samples.inputs], atol=1e-5, equal_nan=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_seed_gives_one_model(model, samples, labelled, client, tmp_path):
+    again = train(labelled, tmp_path / "m", classes="2,5,6", fields="number_of_returns", client=client, **SMALL)
+    assert again.path.read_bytes() == model.path.read_bytes()
+    assert not sample(labelled, seed=1, folder=tmp_path, client=client, **SMALL).table["x"].equals(samples.table["x"])
+    assert model.classes == {2: [2], 5: [5], 6: [6]} and model.scores["mean_iou"] > 90
+    assert next(iter(model.importance)) in model.inputs and sum(model.importance.values()) == pytest.approx(1, 0.01)
+    assert str(Model.load(model.path)) == str(model)
+
+
+def test_the_commands(labelled, tmp_path):
+    """One tile is damaged, and the model is made from the others."""
+    (tmp_path / "bad.laz").write_bytes(b"LASF")
+    trained = cli("train", labelled, "bad.laz", "--model", "m", "--per-class", 600, "--device", "cpu", cwd=tmp_path)
+    assert trained.returncode == 1 and "Failed: bad.laz" in trained.text, trained.text
+    for words in ("6 building: ", "Left out: ", "left out of the fit", "Mean IoU", "The inputs that matter most"):
+        assert words in trained.text
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.laz", "m"]
+    done = cli("classify", write_street(tmp_path / "new.laz", 9), "--model", "m", "--device", "cpu", cwd=tmp_path)
+    assert done.returncode == 0 and "Mean IoU 9" in done.text and (tmp_path / "classified" / "new.laz").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"classes": "2,9"}, r"Class 9 has too few points.*of class 6"),
+        ({"fields": "classification"}, "of no use on other tiles"),
+        ({"fields": "red"}, "needs red"),
+        ({"ignore_classes": 7}, "Leave ignore_classes out"),
+        ({"seed": -1}, "seed cannot be"),
+        ({"learner": "svm"}, "choose from lightgbm, cuml"),
+    ],
+)
+def test_wrong_requests(labelled, client, tmp_path, options, words):
+    with pytest.raises(RequestError, match=words):
+        train(labelled, tmp_path / "m", client=client, **SMALL | options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_tiles_without_labels(client, tmp_path):
+    with pytest.raises(RequestError, match="too few labels"):
+        train(write_las(tmp_path / "a.laz", street(500)[0]), tmp_path / "m", client=client, **SMALL)
+
+
+def test_a_file_is_not_replaced_unasked(labelled, model):
+    with pytest.raises(RequestError, match=r"exists\. Add --overwrite"):
+        train(labelled, model.path)
+
+
+def estimator(library):
+    module = pytest.importorskip(library)
+    if library == "sklearn.ensemble":
+        return module.RandomForestClassifier(5, random_state=0), "classification"
+    if library == "xgboost":
+        return module.XGBClassifier(n_estimators=5, n_jobs=1), "label"
+    return module.LGBMClassifier(n_estimators=5, verbosity=-1, n_jobs=1), "classification"
+
+
+@pytest.mark.parametrize("library", ["sklearn.ensemble", "xgboost", "lightgbm"])
+def test_your_own_classifier(samples, labelled, tmp_path, library):
+    """It reads some of the inputs, in an order of its own."""
+    (own, target), table, names = estimator(library), samples.table, ["above_lowest_27m", "planarity"]
+    own.fit(table.loc[~table["held_out"], names], table.loc[~table["held_out"], target])
+    model = samples.wrap(own, tmp_path / "m", score_on=(rest := table[table["held_out"]]))
+    accuracy = 100 * own.score(rest[names], rest[target], rest["weight"])
+    assert model.inputs == names and model.scores["accuracy"] == pytest.approx(accuracy, abs=1)
+    found = classify_points(laspy.read(labelled / "0.laz").xyz, model, features=names, confidence=True, device="cpu")
+    probabilities = own.predict_proba(table.iloc[:0][names].assign(**{name: found[name] for name in names}))
+    assert np.allclose(found["confidence"], probabilities.max(axis=1), atol=1e-5)
+    clear = probabilities.max(axis=1) > 0.51
+    assert np.array_equal(found["classification"][clear], np.array([2, 5, 6])[probabilities.argmax(axis=1)][clear])
+
+
+def test_classifiers_that_cannot_be_wrapped(samples, tmp_path):
+    (own, _), table = estimator("sklearn.ensemble"), samples.table
+    for inputs, rows, words in (
+        (table[["z", "planarity"]], table, "cannot read z"),
+        (table[["planarity"]].to_numpy(), table, "Name them in `inputs`"),
+        (table[samples.inputs], table.query("label < 2"), r"has the classes \[2, 5\]"),
+    ):
+        own.fit(inputs[: len(rows)], rows["classification"])
+        with pytest.raises(RequestError, match=words):
+            samples.wrap(own, tmp_path / "m")
+
+
+def test_cumls_forest(labelled, client, tmp_path, monkeypatch):
+    """With scikit-learn's in its place, which takes no NaN either."""
+    ensemble, treelite = pytest.importorskip("sklearn.ensemble"), pytest.importorskip("treelite")
+
+    class Forest:
+        def __init__(self, n_estimators, max_depth, n_streams, random_state):
+            self.own = ensemble.RandomForestClassifier(5, max_depth=max_depth, random_state=random_state)
+
+        def fit(self, inputs, labels):
+            assert inputs.dtype == np.float32 and labels.dtype == np.int32 and np.isfinite(inputs).all()
+            self.own.fit(inputs, labels)
+            return self
+
+        def as_treelite(self):
+            return treelite.sklearn.import_model(self.own)
+
+    for name in ("cuml", "cuml.ensemble"):
+        module = types.ModuleType(name)
+        module.__spec__, module.RandomForestClassifier = importlib.machinery.ModuleSpec(name, None), Forest
+        monkeypatch.setitem(sys.modules, name, module)
+    model = train(labelled, tmp_path / "m", classes="2,5,6,7", learner="cuml", client=client, **SMALL)
+    assert model.scores["accuracy"] > 90
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"inputs": ["planarity"]},
+        {"inputs": ["planarity", "planarity", "planarity", "nothing"]},
+        {"fields": ["number_of_returns", "classification"]},
+        {"classes": [{"code": code, "members": [code]} for code in (2, 5, 600)]},
+        {"classes": [{"code": code, "members": [code]} for code in (2, 5)]},
+        {"classes": 3},
+        {"recipe": {"features": "planarity", "k": 10**9, "radius": None}},
+        {"recipe": []},
+        {"density": "high"},
+        {"confusion": [[1]]},
+        {"importance": [1]},
+        {"unknown": 1},
+    ],
+    ids=str,
+)
+def test_an_absurd_description_is_refused(model, tmp_path, change):
+    description, forest = unpack_model(model.path.read_bytes(), "m")
+    (tmp_path / "m").write_bytes(pack_model(description | change, forest))
+    with pytest.raises(RequestError, match="is a damaged model"):
+        Model.load(tmp_path / "m")
