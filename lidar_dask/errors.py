@@ -25,6 +25,14 @@ class FileNotVisibleError(TileError):
     """This machine has no such file. It may be gone, or only not mounted here."""
 
 
+class TransferError(TileError, OSError):
+    """A server refused a request, or kept failing. The request has had all of its tries."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.strerror = message.removesuffix(".")
+
+
 class OutputError(LidarDaskError):
     """The output folder takes no more files, so every tile would fail alike."""
 

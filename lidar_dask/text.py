@@ -1,6 +1,8 @@
 """Numbers and untrusted text, made fit to show."""
 
 import difflib
+import math
+import re
 from collections.abc import Iterable
 
 MOST_NAMED = 3
@@ -9,6 +11,11 @@ MOST_NAMED = 3
 def printable(text: object) -> str:
     """File names and file contents may hold control characters, which a terminal would obey."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def without_secrets(text: object) -> str:
+    """Takes the user, password and query out of every URL in a text."""
+    return re.sub(r"(://?)(?:[^\s?]*@)?([^\s?#;]*)(?:[?#;][^\s'\"]*)?", r"\1\2", str(text))
 
 
 def counted(count: int, noun: str) -> str:
@@ -20,6 +27,8 @@ def points(count: float) -> str:
 
 
 def size(count: float) -> str:
+    if count == math.inf:
+        return "unlimited space"
     unit, name = next((u for u in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")) if count >= u[0]), (1e3, "kB"))
     return f"{count / unit:,.1f} {name}"
 

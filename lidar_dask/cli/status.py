@@ -1,7 +1,6 @@
 """status: of an output folder, of a cluster, or of both."""
 
 import json
-import os
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ from .. import text
 from ..errors import ClusterError, RequestError
 from ..reporting.folder import FolderStatus
 from ..spec.settings import Settings
+from ..spec.url import absolute
 
 if TYPE_CHECKING:
     from ..cluster.monitor import ClusterStatus, WorkerView
@@ -24,7 +24,7 @@ def status(folder: str | None, cluster: str | None, config: str | None, as_json:
     result: dict[str, Any] = {"version": STATUS_VERSION, "dashboard": None, "jobs": [], "workers": []}
     lines = []
     if folder is not None:
-        own = FolderStatus.read(os.path.abspath(os.path.expanduser(folder)))
+        own = FolderStatus.read(absolute(folder))
         result["jobs"], lines = [own.to_dict()], str(own).splitlines()
     if cluster is not None:
         try:

@@ -9,6 +9,7 @@ from distributed import Client, Scheduler, SchedulerPlugin, Status, Worker
 
 from ..errors import ClusterLostError
 from ..reporting.update import Update
+from ..storage.pacing import Pacer
 from . import compat, watchdog
 from .compat import Key
 from .monitor import ClusterStatus, Monitor, Reply
@@ -34,7 +35,19 @@ class MonitorPlugin(SchedulerPlugin):
         def begin(job: str, tile: int, worker: str, keys: list[Key]) -> Holders | None:
             return compat.holders_of(scheduler, keys) if monitor.begin(job, tile, worker) else None
 
-        for function in (monitor.check_in, monitor.halt, monitor.status, begin):
+        def holders(key: Key) -> list[str]:
+            return compat.holders_of(scheduler, [key])[key]
+
+        pacer = Pacer()
+        for function in (
+            monitor.check_in,
+            monitor.halt,
+            monitor.status,
+            begin,
+            holders,
+            pacer.ask_turn,
+            pacer.hold_back,
+        ):
             compat.offer_on_scheduler(scheduler, f"lidar_dask_{function.__name__}", function)
         compat.repeat_on_scheduler(scheduler, NAME, monitor.sample, SAMPLE_SECONDS)
         look = watchdog.Watchdog(scheduler, monitor.tell).look
@@ -82,6 +95,24 @@ def check_in(client: Client, update: Update, alone: bool = False, busy: bool = F
 def begin(worker: Worker, job: str, tile: int, keys: list[Key]) -> Holders | None:
     """A task asks before it begins a tile. Returns the workers that hold the results `keys`, or None to refuse."""
     return _call(worker, "begin", job, tile, worker.address, keys)
+
+
+def holders(worker: Worker, key: Key) -> list[str]:
+    """The workers that hold a task's result."""
+    return _call(worker, "holders", key)
+
+
+class SharedGate:
+    """A worker's way to the scheduler's `Pacer`."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def ask_turn(self, server: str, gap: float) -> float:
+        return _call(self._worker, "ask_turn", server, gap)
+
+    def hold_back(self, server: str, seconds: float) -> None:
+        _call(self._worker, "hold_back", server, seconds)
 
 
 def halt(client: Client, job: str) -> set[int] | None:

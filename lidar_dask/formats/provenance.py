@@ -13,7 +13,8 @@ from .._version import VERSION
 from ..errors import TileError
 from ..storage import store_for
 from ..storage.store import InputFile
-from .header import AT_DATA_OFFSET, HEADER_SIZES, Key, Record, read_header
+from .header import AT_DATA_OFFSET, HEADER_SIZES, Key, Record
+from .source import read_head
 
 FORMAT_VERSION = 1
 KEY: Key = ("lidar-dask", 1)
@@ -123,7 +124,7 @@ def _is_stump(file: InputFile, parquet: bool) -> bool:
 
 def _las_text(file: InputFile) -> bytes:
     try:
-        return b"".join(record.data for record in read_header(file.read, file.size, tail=False).records(KEY))
+        return b"".join(record.data for record in read_head(file).records(KEY))
     except TileError:
         return b""
 

@@ -1,5 +1,6 @@
 """An input tile: its checked structure, and its bytes."""
 
+import struct
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,10 +11,13 @@ import xxhash
 from ..errors import TileError
 from ..machine import host
 from ..storage import store_for
+from ..storage.excerpts import Excerpt
+from ..storage.store import InputFile
 from . import copc, laz
-from .header import Header, Reader, read_header
+from .header import AT_DATA_OFFSET, AT_EVLRS, HEADER_SIZES, LASZIP, Header, Reader, read_header
 
 READ_BLOCK = 1 << 24  # part of the digest's definition
+FIRST_POINT_BYTES = 16  # in LAZ, the chunk table's offset; then x and y
 
 
 @dataclass
@@ -66,8 +70,43 @@ class Source(Outline):
         )
 
 
+def read_head(file: InputFile) -> Header:
+    """The header without its extended records. A remote file gets it, and the first point, in few requests."""
+    start = file.read(0, HEADER_SIZES[0])
+    if start.startswith(b"LASF"):
+        file.expect(0, int.from_bytes(start[AT_DATA_OFFSET:][:4], "little") + FIRST_POINT_BYTES)
+    return read_header(file.read, file.size, tail=False)
+
+
+def first_point(file: InputFile, head: Header) -> list[float] | None:
+    """Its x and y, which even LAZ stores as they are."""
+    unchunked = struct.pack("<H", laz.UNCHUNKED)
+    chunked = head.compressed and not any(record.data.startswith(unchunked) for record in head.records(LASZIP))
+    data = file.read(head.data_offset + 8 * chunked, 8)
+    if not head.count or len(data) < 8:
+        return None
+    return (np.frombuffer(data, "<i4") * head.scale[:2] + head.offset[:2]).tolist()
+
+
+def excerpt_of(file: InputFile, head: Header, may_be_copc: bool) -> Excerpt:
+    """What planning needs of a remote file. Its chunk table is read only to tell whether it is COPC."""
+    first = file.read(0, head.data_offset + FIRST_POINT_BYTES)
+    evlrs, count = struct.unpack_from("<QI", head.raw, AT_EVLRS) if head.minor_version >= 4 else (0, 0)
+    if may_be_copc := may_be_copc and head.compressed and bool(head.records(copc.INFO)):
+        table = int.from_bytes(first[head.data_offset :][:8], "little")
+        file.expect(table, file.size - table)
+    if count:
+        file.expect(evlrs, file.size - evlrs)
+    pieces = {0: first}
+    for record in read_header(file.read, file.size).evlrs:
+        pieces[record.start - len(record.head)] = record.head + (b"" if record.key[0] in copc.USERS else record.data)
+    is_copc = may_be_copc and Outline(*Outline.parts(file.read, file.size)).hierarchy is not None
+    return Excerpt(file.size, file.stamp, pieces, is_copc)
+
+
 def read_outline(path: str) -> Outline:
     with store_for(path).open(path) as file:
+        read_head(file)
         return Outline(*Outline.parts(file.read, file.size))
 
 

@@ -3,7 +3,7 @@
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -13,25 +13,33 @@ from distributed import Client
 from ..cluster import scheduler_plugin
 from ..cluster.launch import OwningClient
 from ..errors import ClusterLostError, OutputError
+from ..planning.area import area_notes
 from ..planning.layout import Layout, lay_out
-from ..planning.location_cache import LocationCache
 from ..planning.plan import Plan
+from ..planning.waves import Guess, Wave, makes_the_same, part_of, waves_for
 from ..reporting.log import LogWriter
 from ..reporting.records import Status
 from ..reporting.report import Report, save_report
 from ..reporting.state import JobState, record_of
 from ..storage import store_for
+from ..storage.excerpts import save_excerpts
 from ..tiles.footprints import Footprint, main_box
-from ..tiles.location import Location
-from ..tiles.task import TileResult
+from ..tiles.task import TileResult, TileTask
+from .downloads import Downloads
+from .locations import Locations
 from .outcome import Outcome
 from .schedule import enrich_tiles, locate_tiles
 from .submitter import Submitter
 from .tasks import CANCELLED
+from .waves import Waves
 
 CHECK_IN_SECONDS = 1.0  # at the latest; also whenever a tile has changed
 TILES_WORTH_CACHING = 100  # with more, their locations are saved before the job goes on, in case it is killed
 NEIGHBOUR_FAILED = "A neighbour failed while its strips were cut. Mend it, and run the job again."
+PROVISIONAL = (
+    "The job ended before it had seen every tile's points. If a header misplaces its tile, outputs near the true "
+    "place lack that halo. Run the same command again, which finds and redoes them."
+)
 NO_LOCKS = "The output folder's file system has no locks, so a second job there would not be refused."
 
 
@@ -43,22 +51,23 @@ class Driver:
     def __init__(self, plan: Plan) -> None:
         """Claims the output folder, or refuses."""
         self._plan = plan
-        self._claim = store_for(plan.folder).claim(plan.folder, plan.id)
+        self._claim = store_for(plan.folder).claim(plan.folder, plan.id, plan.subfolders)
         with ExitStack() as on_error:
             on_error.callback(self._claim.release)
             plan.inspect_outputs()  # again, now that no other job can add any
-            self._cache = LocationCache(plan)
+            self._locations = Locations(plan)
             self.state = JobState.of_plan(plan)
             self._log = LogWriter(plan.folder, plan.id, self.state.events)
             on_error.pop_all()
         self.state.notes += [] if self._claim.exclusive else [NO_LOCKS]
         self.result: Future[Report] = Future()
         self.announced = threading.Event()  # set once the scheduler knows the job, or the job has ended
-        self._locations: dict[int, Location | None] = {}
+        self._downloads = Downloads(plan)
+        self._provisional: dict[int, TileTask] = {}  # the tasks that ran before every tile was located
+        self._is_guessing = False
         self._failed_context: dict[int, Outcome] = {}
         self._at_once = self._alone = self._may_submit = False
         self._checked_in = 0.0
-        self._located = self._to_locate = 0
         self._in_hand: set[int] | None = None
 
     def start(self, connect: Callable[[], Client], close_client: bool) -> None:
@@ -96,10 +105,7 @@ class Driver:
             scheduler_plugin.install(self.client)
             self._check_in()
             self.announced.set()
-            submitter = Submitter(self.client, self.state.id, self)
-            self._locate(submitter)
-            if not self.state.stop_reason:
-                self._enrich(submitter)
+            self._run_phases(Submitter(self.client, self.state.id, self))
         except Interrupted:
             pass  # whoever stopped the job gave the reason
         except (ClusterLostError, OutputError) as error:
@@ -109,7 +115,11 @@ class Driver:
                 self.state.abort(f"an unexpected {error!r}. This is a bug; please report it.", traceback.format_exc())
                 raise
             self.stop(scheduler_plugin.CLUSTER_GONE)  # a client that closes during a call raises errors of many kinds
-        self.state.end()
+        if self._is_guessing:
+            self.state.notes.append(PROVISIONAL)
+            self.state.abort(self.state.stop_reason or CANCELLED)
+        else:
+            self.state.end()
 
     def _close(self) -> Report:
         """Ends the log, saves the report, and gives up the folder and the client."""
@@ -125,7 +135,7 @@ class Driver:
             if fault := self._log.close():
                 self.state.notes.append(f"The log could not be written to its end: {fault.strerror}.")
             try:
-                self._cache.save(self._locations, unfinished=self.state.has_pending_tiles)
+                self._locations.save(unfinished=self.state.has_pending_tiles)
                 save_report(self.state.report())
             except OutputError as error:
                 self.state.notes.append(f"The report could not be written. {error}")
@@ -135,54 +145,119 @@ class Driver:
         with suppress(ClusterLostError):  # then nobody is left to tell
             self._check_in()
 
-    # The two phases
+    # The phases
 
-    def _locate(self, submitter: Submitter) -> None:
+    def _run_phases(self, submitter: Submitter) -> None:
         plan = self._plan
-        known: dict[int, Location | None] = {}
         for number, tile in enumerate(plan.tiles):
             if tile.error:
                 self._fail_to_locate(number, Outcome(error=tile.error))
-            elif plan.needs_locating(tile):
-                known[number] = self._cache.last_known(tile)
+        if plan.excerpts:
+            save_excerpts(plan.folder, plan.excerpts)
+        try:
+            if plan.has_remote_tiles and self._locations.unlocated:
+                self._enrich_on_a_guess(submitter)
+            self._locate(submitter)
+            if not self.state.stop_reason:
+                self._enrich(submitter)
+        finally:
+            self._downloads.release_all()
+
+    def _enrich_on_a_guess(self, submitter: Submitter) -> None:
+        """Remote tiles are located and enriched in one pass. To locate them all first would download each twice."""
+        locations = self._locations
+        self._locate_remote(submitter, locations.without_a_guess())
+        locations.ask_for_outside()
+        guess = Guess(self._plan, locations.presumed(), locations.found, locations.cache.digests)
+        if guess.waves and not self.state.stop_reason:
+            self._is_guessing = True
+            self.state.start_running({number: [] for number in guess.kept})
+            self._run_waves(submitter, guess.waves, guess.lay_out)
+
+    def _locate(self, submitter: Submitter) -> None:
+        locations = self._locations
+        locations.ask_for_outside()
+        while locations.unlocated and not self.state.stop_reason:
+            self.state.count_located(locations.located, locations.to_locate)
+            if self._plan.has_remote_tiles:
+                self._locate_remote(submitter, locations.unlocated)
             else:
-                self._locations[number] = None
-        self._to_locate = len(known)
-        self.state.count_located(0, len(known))
-        for number, outcome in locate_tiles(submitter, plan, known):
-            self._located += 1
-            if outcome.error:
-                self._fail_to_locate(number, outcome)
-            else:
-                self._add_cost(number, outcome)
-                self._locations[number] = outcome.value
-        self.state.count_located(self._located, self._to_locate)
-        if len(known) > TILES_WORTH_CACHING:
-            self._cache.save(self._locations, unfinished=True)
+                for number, outcome in locate_tiles(submitter, self._plan, dict(locations.unlocated)):
+                    self._record_location(number, outcome)
+            locations.ask_for_outside()
+        self.state.count_located(locations.located, locations.to_locate)
+        if locations.to_locate > TILES_WORTH_CACHING:
+            locations.save()
+
+    def _locate_remote(self, submitter: Submitter, numbers: Iterable[int]) -> None:
+        if waves := [Wave([], [number]) for number in numbers]:
+            self._run_waves(submitter, waves, lambda wave: Layout({}), keep_copies=True)
 
     def _enrich(self, submitter: Submitter) -> None:
-        plan, state = self._plan, self.state
-        layout = lay_out(plan, self._locations, self._cache.digests)
+        plan, state, layout = self._plan, self.state, self._final_layout()
         self._record_layout(layout)
+        to_do = [
+            number
+            for number, task in layout.tasks.items()
+            if state.tiles[number].status != Status.FAILED
+            and not (number in self._provisional and makes_the_same(self._provisional[number], task))
+        ]
+        for number in to_do:
+            state.reopen(number)
+        self._is_guessing = False
         state.start_running(layout.kept)
-        for number, outcome in enrich_tiles(submitter, plan, layout):
-            task = layout.tasks[number]
-            missing = [other.name for other in task.missing]
-            for neighbour, cut in outcome.neighbours.items():
-                if cut.error:
-                    missing.append(plan.tiles[neighbour].name)
-                    state.tiles[number].notes.append(NEIGHBOUR_FAILED)
-                    self._fail(neighbour, cut)
-                else:
-                    self._add_cost(neighbour, cut)
-            if outcome.error:
-                self._fail(number, outcome)
-            elif outcome.value is None:
-                self._settle(number, Status.KEPT, outcome, task.fallback.missing if task.fallback else None)
+        if plan.has_remote_tiles:
+            self._run_waves(submitter, waves_for(plan, layout, to_do), lambda wave: part_of(layout, wave.tiles))
+        else:
+            for number, outcome in enrich_tiles(submitter, plan, layout):
+                self._record_output(number, layout.tasks[number], outcome)
+
+    def _final_layout(self) -> Layout:
+        plan, locations = self._plan, self._locations
+        layout = lay_out(plan, locations.found, locations.cache.digests)
+        if replaced := [n for n in self._provisional if n in layout.kept and self.state.tiles[n].status == Status.DONE]:
+            for number in replaced:  # the output that would stay is no more
+                plan.tiles[number].existing = None
+            layout = lay_out(plan, locations.found, locations.cache.digests)
+        return layout
+
+    def _run_waves(
+        self, submitter: Submitter, waves: list[Wave], layout_of: Callable[[Wave], Layout], keep_copies: bool = False
+    ) -> None:
+        runner = Waves(self._plan, self._downloads, waves, self._locations.unlocated, layout_of)
+        for number, outcome, task in runner.run(submitter, keep_copies):
+            if task is None:
+                self._record_location(number, outcome)
             else:
-                self._settle(number, Status.DONE, outcome, missing)
+                self._provisional |= {number: task} if self._is_guessing else {}
+                self._record_output(number, task, outcome)
+            self._locations.save_in_time()
 
     # Recording what happened
+
+    def _record_location(self, number: int, outcome: Outcome) -> None:
+        self._locations.add(number, None if outcome.error else outcome.value)
+        if outcome.error:
+            self._fail_to_locate(number, outcome)
+        else:
+            self._add_cost(number, outcome)
+
+    def _record_output(self, number: int, task: TileTask, outcome: Outcome) -> None:
+        missing = [other.name for other in task.missing]
+        for neighbour, cut in outcome.neighbours.items():
+            if cut.error:
+                missing.append(self._plan.tiles[neighbour].name)
+                self.state.tiles[number].notes.append(NEIGHBOUR_FAILED)
+                self._fail(neighbour, cut)
+            else:
+                self._add_cost(neighbour, cut)
+        if outcome.error:
+            self._fail(number, outcome)
+        elif outcome.value is None:
+            self._settle(number, Status.KEPT, outcome, task.fallback.missing if task.fallback else None)
+        else:
+            self._locations.learn(number, outcome.value)
+            self._settle(number, Status.DONE, outcome, missing)
 
     def _record_layout(self, layout: Layout) -> None:
         tiles, state = self._plan.tiles, self.state
@@ -190,7 +265,7 @@ class Driver:
             self._place(number, location.footprint)
         for number in layout.notes.keys() & state.tiles.keys():
             state.tiles[number].notes += layout.notes[number]
-        state.notes += layout.job_notes
+        state.notes += layout.job_notes + area_notes(self._plan, self._locations.found)
         for number, outcome in self._failed_context.items():
             if number in layout.missed:
                 self._settle(number, Status.FAILED, outcome)
@@ -264,7 +339,9 @@ class Driver:
         self.state.retry(number, cause)
 
     def _check_in(self, alone: bool = False, busy: bool = False) -> None:
-        self.state.count_located(self._located, self._to_locate)  # here, so that not every tile is an event
+        self.state.count_located(
+            self._locations.located, self._locations.to_locate
+        )  # so that not every tile is an event
         reply = scheduler_plugin.check_in(self.client, self.state.take_update(), alone, busy)
         self._checked_in, self._alone, self._may_submit = time.monotonic(), alone, reply.may_submit
         clock_offset = time.time() - reply.time

@@ -10,6 +10,7 @@ from ..planning.layout import lay_out
 from ..planning.location_cache import LocationCache
 from ..planning.plan import Plan
 from ..planning.tile import PlannedTile
+from ..planning.waves import presumed
 from ..storage import store_for
 from ..tiles.location import Location
 
@@ -35,15 +36,20 @@ def forecast(plan: Plan) -> Forecast:
     """Lays the job out as it would be, but from what the outputs record and the headers claim."""
     failing = {number: tile.error for number, tile in enumerate(plan.tiles) if tile.error}
     records, locations = _recorded_inputs(plan), dict[int, Location | None]()
+    cache = LocationCache(plan)
     namesakes = Counter(tile.name for tile in plan.tiles)
     for number, tile in enumerate(plan.tiles):
         if number in failing:
             continue
         try:
-            locations[number] = _presumed_location(tile, records.get(tile.name), namesakes[tile.name] > 1)
+            known = cache.last_known(tile)
+            if tile.is_remote or (known and tile.stamp and known.stamp == tile.stamp):
+                locations[number] = presumed(plan, number, known)
+            else:
+                locations[number] = _presumed_location(tile, records.get(tile.name), namesakes[tile.name] > 1)
         except (TileError, OSError) as error:
             failing[number] = str(error)
-    layout = lay_out(plan, locations, LocationCache(plan).digests)
+    layout = lay_out(plan, locations, cache.digests)
     remarks = {number: list(notes) for number, notes in layout.notes.items() if notes and plan.tiles[number].output}
     redone = sum(plan.tiles[number].existing is not None for number in layout.tasks)
     return Forecast(len(layout.tasks), redone, len(layout.kept), failing, remarks, plan.notes + layout.job_notes)
@@ -53,7 +59,12 @@ def _recorded_inputs(plan: Plan) -> dict[str, Recorded]:
     """By name: from a tile's own output, or else from a neighbour's."""
     own, others = {}, {}
     for tile in plan.tiles:
-        if tile.existing and tile.output and (status := store_for(tile.output).stat(tile.output)):
+        if (
+            tile.existing
+            and tile.output
+            and not tile.is_remote
+            and (status := store_for(tile.output).stat(tile.output))
+        ):
             made = tile.existing
             own[tile.name] = Recorded(Location(made.input["digest"], made.footprint), status.modified)
             for other in made.neighbors:

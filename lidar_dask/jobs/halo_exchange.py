@@ -12,6 +12,7 @@ from ..cluster import compat
 from ..cluster.compat import Key
 from ..cluster.scheduler_plugin import Holders
 from ..machine.metrics import Meter
+from .copies import Input
 from .outcome import Outcome
 
 OPERATION = "lidar_dask_strips"
@@ -23,7 +24,7 @@ class HeldStrips:
     """The task whose result holds a tile's strips, and what it takes to cut them again if that is lost."""
 
     key: Key
-    path: str
+    file: Input
     digest: str
 
 

@@ -5,22 +5,24 @@ last neighbour is done. Dask sees no dependencies, so it gives each task to the 
 """
 
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from distributed import Future
 
 from ..planning.layout import Layout
 from ..planning.plan import Plan
+from ..reporting.events import Step
 from ..tiles.location import Location
 from . import tasks
+from .copies import Input
 from .halo_exchange import HeldStrips
 from .outcome import Outcome
 from .submitter import Submitter, Task
 
 # Locating is so quick that on a large cluster a task for each tile would swamp the scheduler.
 THREADS_PER_LOCATED, MOST_LOCATED = 8, 8
-CUT_STRIPS = "cut_strips"
+CUT_STRIPS = Step.CUT_STRIPS
 
 
 def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | None]) -> Iterator[tuple[int, Outcome]]:
@@ -31,8 +33,8 @@ def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | N
         threads = max(1, submitter.threads)
         size = min(MOST_LOCATED, threads // THREADS_PER_LOCATED, len(pending) // (3 * threads))  # few at the end
         numbers = [pending.popleft() for _ in range(min(max(1, size), len(pending)))]
-        calls = {n: partial(tasks.locate, plan.settings, plan.tiles[n].path, known[n]) for n in numbers}
-        return Task("locate", dict(calls)) if calls else None
+        calls = {n: partial(tasks.locate, plan.settings, Input(plan.tiles[n].path), known[n]) for n in numbers}
+        return Task(Step.LOCATE, dict(calls)) if calls else None
 
     for _, number, outcome in submitter.run(next_task):
         yield number, outcome
@@ -40,10 +42,10 @@ def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | N
 
 def enrich_tiles(submitter: Submitter, plan: Plan, layout: Layout) -> Iterator[tuple[int, Outcome]]:
     """Yields each tile's outcome as it comes."""
-    sweep = _Sweep(plan, layout)
+    sweep = Sweep(plan, layout, lambda number: Input(plan.tiles[number].path))
     try:
-        for kind, number, outcome in submitter.run(sweep.next_task):
-            if kind == CUT_STRIPS:
+        for task, number, outcome in submitter.run(sweep.next_task):
+            if task.kind == CUT_STRIPS:
                 sweep.strips_cut(number, outcome)
             else:
                 sweep.enriched(number)
@@ -52,11 +54,12 @@ def enrich_tiles(submitter: Submitter, plan: Plan, layout: Layout) -> Iterator[t
         sweep.release_strips()
 
 
-class _Sweep:
+class Sweep:
     """Which tiles have all their strips, and which strips are still needed."""
 
-    def __init__(self, plan: Plan, layout: Layout) -> None:
-        self._plan, self._layout = plan, layout
+    def __init__(self, plan: Plan, layout: Layout, input_of: Callable[[int], Input]) -> None:
+        self._plan, self._layout, self._input_of = plan, layout, input_of
+        self._tiles_left = len(layout.tasks)
         self._receivers: dict[int, list[int]] = defaultdict(list)  # for each tile, those that need its strips
         for number, neighbours in layout.neighbours.items():
             for neighbour in neighbours:
@@ -68,25 +71,28 @@ class _Sweep:
         self._held: dict[int, Future] = {}
         self._failed: dict[int, Outcome] = {}
 
+    @property
+    def is_finished(self) -> bool:
+        return not self._tiles_left
+
     def next_task(self) -> Task | None:
         plan, layout = self._plan, self._layout
         if self._ready:
             number = self._ready.popleft()
             sources = {neighbour: self._source(neighbour) for neighbour in layout.neighbours[number]}
-            return Task("enrich", {number: partial(tasks.enrich, plan.settings, number, layout.tasks[number], sources)})
+            enrich = partial(tasks.enrich, plan.settings, number, layout.tasks[number], sources, self._input_of(number))
+            return Task(Step.ENRICH, {number: enrich})
         if self._uncut:
             number = self._uncut.popleft()
             footprints = {receiver: layout.tasks[receiver].halo_footprint for receiver in self._receivers[number]}
-            cut = partial(
-                tasks.cut_strips, plan.settings, plan.tiles[number].path, layout.locations[number], footprints
-            )
+            cut = partial(tasks.cut_strips, plan.settings, self._input_of(number), layout.locations[number], footprints)
             return Task(CUT_STRIPS, {number: cut}, stays_on_worker=True)
         return None
 
     def _source(self, number: int) -> HeldStrips | Outcome:
         if number in self._failed:
             return self._failed[number]
-        return HeldStrips(self._held[number].key, self._plan.tiles[number].path, self._layout.locations[number].digest)
+        return HeldStrips(self._held[number].key, self._input_of(number), self._layout.locations[number].digest)
 
     def strips_cut(self, number: int, outcome: Outcome) -> None:
         if outcome.error:
@@ -99,6 +105,7 @@ class _Sweep:
                 self._ready.append(receiver)
 
     def enriched(self, number: int) -> None:
+        self._tiles_left -= 1
         for neighbour in self._layout.neighbours[number]:
             self._receivers_left[neighbour] -= 1
             if not self._receivers_left[neighbour] and neighbour in self._held:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Protocol
+from typing import Any, Protocol
 
 from dask import delayed
 from distributed import Client, Future, KilledWorker
@@ -62,6 +62,7 @@ class Task:
     kind: str
     calls: dict[int, Callable[[], Outcome]]  # by tile number
     stays_on_worker: bool = False  # if so, its outcome's value is a Future, which keeps the result there
+    owner: Any = None  # for whoever made it
 
 
 class Submitter:
@@ -71,8 +72,8 @@ class Submitter:
         self._held_up: set[compat.Key] = set()  # tasks whose results could not be fetched at first
         self._counted_threads, self._had_workers = 0.0, time.monotonic()
 
-    def run(self, next_task: Callable[[], Task | None]) -> Iterator[tuple[str, int, Outcome]]:
-        """Runs tasks until `next_task` has none and none is running. Yields each one's kind, tile and outcome.
+    def run(self, next_task: Callable[[], Task | None]) -> Iterator[tuple[Task, int, Outcome]]:
+        """Runs tasks until `next_task` has none and none is running. Yields each with its tile and outcome.
 
         When a worker dies, Dask blames every task on it. These suspects run again one by one, with nothing else.
         """
@@ -102,11 +103,11 @@ class Submitter:
                 for future, result in self._collect(finished, running).items():
                     task = running.pop(future)
                     if isinstance(result, dict):
-                        yield from ((task.kind, number, outcome) for number, outcome in result.items())
+                        yield from ((task, number, outcome) for number, outcome in result.items())
                     elif len(task.calls) > 1 or (result is None and not alone):
                         suspects += [replace(task, calls={number: call}) for number, call in task.calls.items()]
                     else:
-                        yield task.kind, next(iter(task.calls)), result or Outcome(error=KILLED)
+                        yield task, next(iter(task.calls)), result or Outcome(error=KILLED)
         finally:
             if running and self._client.status == "running":
                 self._client.cancel(list(running))
@@ -123,7 +124,7 @@ class Submitter:
         for task in batch:
             self._submitted += 1
             key = task_key(task.kind, self._job, self._submitted, task.calls)
-            lazy.append(delayed(partial(_call, task.calls), name=task.kind, traverse=False)(dask_key_name=key))
+            lazy.append(delayed(partial(_call, task.calls), name=str(task.kind), traverse=False)(dask_key_name=key))
         return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
 
     def _collect(

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -13,15 +14,17 @@ from ..cluster import compat, scheduler_plugin
 from ..cluster.workers import DEVICE_VARIABLE, wait_until_settled
 from ..compute.executor import Executor
 from ..errors import FileNotVisibleError, OutputError, RequestError, TileError
-from ..formats.provenance import Missing
+from ..formats.provenance import Missing, read_existing
 from ..machine.metrics import Meter
 from ..spec.settings import Settings
 from ..storage import RETRY_PAUSES
 from ..tiles import pipeline
 from ..tiles.footprints import Footprint
 from ..tiles.location import Location
-from ..tiles.task import TileTask
-from . import halo_exchange
+from ..tiles.strips import Strip
+from ..tiles.task import TileResult, TileTask
+from . import copies, halo_exchange
+from .copies import Input
 from .halo_exchange import HeldStrips
 from .outcome import Outcome
 
@@ -32,16 +35,16 @@ KEPT = "Kept: the output has a halo from a tile that now fails, and would get a 
 StripSources = dict[int, HeldStrips | Outcome]  # for each neighbour, where its strips are, or why it has none
 
 
-def locate(settings: Settings, path: str, known: Location | None) -> Outcome:
-    return _attempt(settings, pipeline.locate, path, known)
+def locate(settings: Settings, file: Input, known: Location | None) -> Outcome:
+    return _attempt(settings, file, pipeline.locate, file.path, known)
 
 
-def cut_strips(settings: Settings, path: str, location: Location, neighbours: dict[int, Footprint]) -> Outcome:
+def cut_strips(settings: Settings, file: Input, location: Location, neighbours: dict[int, Footprint]) -> Outcome:
     halo_exchange.offer(get_worker())
-    return _attempt(settings, pipeline.cut_strips, path, location, neighbours)
+    return _attempt(settings, file, pipeline.cut_strips, file.path, location, neighbours)
 
 
-def enrich(settings: Settings, number: int, task: TileTask, sources: StripSources) -> Outcome:
+def enrich(settings: Settings, number: int, task: TileTask, sources: StripSources, file: Input) -> Outcome:
     """The value is None if the tile's present output is better than the one that could be made.
 
     `sources` are in the order of the task's neighbours.
@@ -58,18 +61,18 @@ def enrich(settings: Settings, number: int, task: TileTask, sources: StripSource
         else fetched.get(source.key) or _cut_again(settings, source, number, task)
         for neighbour, source in sources.items()
     }
-    outcome = _enrich_with(settings, task, list(strips.values()))
+    outcome = _enrich_with(settings, file, task, list(strips.values()))
     outcome.neighbours = {key: replace(own, value=None) for key, own in strips.items() if own.error or own.meter.spans}
     return outcome
 
 
 def _cut_again(settings: Settings, lost: HeldStrips, number: int, task: TileTask) -> Outcome:
-    cut = cut_strips(settings, lost.path, Location(lost.digest, []), {number: task.halo_footprint})
+    cut = cut_strips(settings, lost.file, Location(lost.digest, []), {number: task.halo_footprint})
     cut.meter.notes.append(CUT_AGAIN)
     return halo_exchange.strip_for(number, cut)
 
 
-def _enrich_with(settings: Settings, task: TileTask, strips: list[Outcome]) -> Outcome:
+def _enrich_with(settings: Settings, file: Input, task: TileTask, strips: list[Outcome]) -> Outcome:
     """Goes on without the neighbours that failed, unless the present output has their halos."""
     failed = [other for other, strip in zip(task.neighbours, strips, strict=True) if strip.error]
     if task.fallback and any(other["digest"] in task.fallback.relies_on for other in failed):
@@ -77,7 +80,16 @@ def _enrich_with(settings: Settings, task: TileTask, strips: list[Outcome]) -> O
     present = [other for other, strip in zip(task.neighbours, strips, strict=True) if not strip.error]
     missing = task.missing + [Missing(other["name"], other["box"]) for other in failed]
     task = replace(task, neighbours=present, missing=missing)
-    return _attempt(settings, pipeline.enrich, task, [strip.value for strip in strips if strip.value is not None])
+    return _attempt(settings, file, _enrich, task, [strip.value for strip in strips if strip.value is not None])
+
+
+def _enrich(executor: Executor, meter: Meter, task: TileTask, strips: list[Strip]) -> TileResult:
+    """A tile that was not located has its digest only in its output, and the job's cache needs that."""
+    result = pipeline.enrich(executor, meter, task, strips)
+    with suppress(TileError, OSError):  # then the next job reads the input once more
+        if task.location is None and (made := read_existing(task.output).provenance):
+            return replace(result, digest=made.input["digest"])
+    return result
 
 
 @lru_cache(maxsize=16)
@@ -85,8 +97,8 @@ def _executor(settings: Settings) -> Executor:
     return Executor(settings)
 
 
-def _attempt(settings: Settings, work: Callable[..., Any], *arguments: Any) -> Outcome:
-    """Calls `work(executor, meter, *arguments)`, and again after an error of the file system."""
+def _attempt(settings: Settings, file: Input, work: Callable[..., Any], *arguments: Any) -> Outcome:
+    """Calls `work(executor, meter, *arguments)`, which reads `file`, and again after an error of the file system."""
     worker = get_worker()
     wait_until_settled(worker)
     device = os.environ.get(DEVICE_VARIABLE, "auto") if settings.device == "auto" else settings.device
@@ -98,7 +110,8 @@ def _attempt(settings: Settings, work: Callable[..., Any], *arguments: Any) -> O
     outcome.engine = executor.engine.name
     for pause in (*RETRY_PAUSES, None):
         try:
-            outcome.value, outcome.error = work(executor, outcome.meter, *arguments), None
+            with copies.reading(settings, file):
+                outcome.value, outcome.error = work(executor, outcome.meter, *arguments), None
         except (TileError, RequestError, OutputError) as error:
             outcome.error, outcome.stops_job = str(error), isinstance(error, OutputError)
             outcome.not_visible = isinstance(error, FileNotVisibleError)

@@ -49,7 +49,11 @@ def table_notes(
             f"({text.some(differing)}), and readers of the whole folder take the first file's. "
             "To make one table, submit all of the folder's tiles in one job."
         )
-    if skipped := [tile.name for tile in tiles if tile.output and tile.name.startswith(SKIPPED_BY_READERS)]:
+    if skipped := [
+        tile.name
+        for tile in tiles
+        if tile.output and any(part.startswith(SKIPPED_BY_READERS) for part in tile.name.split("/"))
+    ]:
         notes.append(
             f"pandas, Arrow and Spark skip files whose names begin with _ or . when they read a folder, and so the "
             f"outputs of {text.counted(len(skipped), 'tile')} ({text.some(skipped)}). Rename the inputs, or read "

@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 class LocationCache:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._path = plan, os.path.join(plan.folder, FILE_NAME)
+        self._corrected: set[str] = set()  # the paths that were located in their corrected units
         self._locations = self._read()
 
     @property
@@ -29,6 +30,7 @@ class LocationCache:
                 stored = json.loads(file.read(0, file.size))
             if stored["version"] != FORMAT_VERSION or stored["units"] != self._plan.settings.units:
                 return {}
+            self._corrected = set(stored.get("corrected", ()))
             return {
                 path: Location(digest, boxes, stamp=stamp) for path, (digest, boxes, stamp) in stored["places"].items()
             }
@@ -38,7 +40,7 @@ class LocationCache:
     def last_known(self, tile: PlannedTile) -> Location | None:
         """From the cache, or else from the tile's output; but not from one that was made in a wrong frame."""
         made = tile.existing
-        if tile.path in self._locations and not tile.crs.units_corrected:
+        if tile.path in self._locations and (tile.path in self._corrected or not tile.crs.units_corrected):
             return self._locations[tile.path]
         if made is None or has_wrong_units(tile, made):
             return None
@@ -46,15 +48,22 @@ class LocationCache:
         return None if newly_scaled else Location(made.input["digest"], made.footprint)
 
     def save(self, found: dict[int, Location | None], unfinished: bool) -> None:
-        """Keeps the context tiles, which have no output to hold their locations; all, while the job is `unfinished`."""
+        """Keeps those with a stamp, which spares a later job the reading, and the context tiles, which have no output
+        to hold their locations; all, while the job is `unfinished`.
+        """
         tiles, store = self._plan.tiles, store_for(self._path)
         locations = self._locations | {tiles[number].path: own for number, own in found.items() if own}
+        corrected = self._corrected | {
+            tiles[n].path for n, own in found.items() if own and tiles[n].crs.units_corrected
+        }
         if not unfinished:
-            locations = {tile.path: locations[tile.path] for tile in tiles if tile.context and tile.path in locations}
+            context = {tile.path for tile in tiles if tile.context}
+            locations = {path: own for path, own in locations.items() if own.stamp or path in context}
         if not locations:
             store.remove(self._path)
             return
         places = {path: [own.digest, own.footprint, own.stamp] for path, own in locations.items()}
-        stored = {"version": FORMAT_VERSION, "units": self._plan.settings.units, "places": places}
+        stored: dict[str, object] = {"version": FORMAT_VERSION, "units": self._plan.settings.units, "places": places}
+        stored |= {"corrected": sorted(corrected & places.keys())} if corrected else {}
         with store.create(self._path) as file:
             file.write(0, [json.dumps(stored).encode()])

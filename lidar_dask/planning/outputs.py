@@ -5,13 +5,13 @@ import time
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
-from ..errors import RequestError, TileError
+from ..errors import RequestError, TileError, TransferError
 from ..formats.provenance import Existing, Provenance, read_existing
 from ..formats.source import read_outline
-from ..machine import host
 from ..spec.purposes import Classifying, Sampling
 from ..spec.settings import CLASSIFY_OPTIONS, Settings
-from ..storage import RETRY_PAUSES, store_for
+from ..spec.url import is_url
+from ..storage import RETRY_PAUSES, pacing, store_for
 from .tile import PlannedTile
 
 # An option beyond these is recorded only when it is not at its default, so that adding one changes no output.
@@ -86,12 +86,13 @@ def inspect_output(tile: PlannedTile, settings: Settings) -> Finding:
     return Finding(None if settings.overwrite else conflict, max(0, tile.estimate - status.size))
 
 
-def read_other_outputs(folder: str, own: set[str]) -> tuple[dict[str, Provenance], list[str]]:
+def read_other_outputs(folder: str, own: set[str], settings: Settings) -> tuple[dict[str, Provenance], list[str]]:
     """By path, the provenance of the folder's outputs that are not among `own`; and the files that cannot be read."""
     store = store_for(folder)
-    listed = store.find(folder, OUTPUT_SUFFIXES) if store.stat(folder) else []
-    own_names = set(map(os.path.basename, own))
-    paths = [path for path in listed if os.path.basename(path) not in own_names]
+    listed = store.find(folder, OUTPUT_SUFFIXES) if is_url(folder) or store.stat(folder) else []
+    names = list(map(os.path.basename, listed))
+    names += store.walk(folder, OUTPUT_SUFFIXES, lambda subfolder: True) if settings.recursive else []
+    paths = [path for name in names if (path := os.path.join(folder, name)) not in own]
 
     def read(path: str) -> Existing | None:
         try:
@@ -99,7 +100,7 @@ def read_other_outputs(folder: str, own: set[str]) -> tuple[dict[str, Provenance
         except (TileError, OSError):
             return None
 
-    found = dict(zip(paths, host.parallel(read, paths), strict=True))
+    found = dict(zip(paths, pacing.parallel(read, paths, settings, is_url(folder)), strict=True))
     made = {path: existing.provenance for path, existing in found.items() if existing and existing.provenance}
     return made, [os.path.basename(path) for path, existing in found.items() if existing is None]
 
@@ -111,6 +112,8 @@ def _read_output(path: str) -> tuple[Existing, bool]:
         try:
             existing = read_existing(path)
             return existing, existing.provenance is not None and not existing.whole and _is_sound(path)
+        except TransferError as error:
+            raise RequestError(f"{path} cannot be read. {error}") from None
         except OSError as error:
             if not pauses:
                 raise RequestError(
@@ -122,6 +125,8 @@ def _read_output(path: str) -> tuple[Existing, bool]:
 def _is_sound(path: str) -> bool:
     try:
         read_outline(path)
+    except TransferError:
+        raise
     except TileError:
         return False
     return True

@@ -2,20 +2,25 @@
 
 import os
 import secrets
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from .. import text
 from ..compute import cuml_search
 from ..errors import RequestError
 from ..formats.fields import Fields
 from ..formats.provenance import Provenance
-from ..machine import host
 from ..spec.settings import Settings
-from ..storage import store_for
+from ..spec.url import absolute, is_url
+from ..storage import pacing, store_for
+from ..storage.excerpts import Excerpt, load_excerpts
+from ..tiles.footprints import hull
 from .columns import check_field_names, job_fields, table_notes
+from .inputs import Inputs, identity
 from .outputs import inspect_output, read_other_outputs
-from .tile import INPUT_SUFFIXES, PlannedTile, describe
+from .tile import PlannedTile, describe
 
 
 @dataclass
@@ -23,16 +28,28 @@ class Plan:
     settings: Settings
     folder: str
     tiles: list[PlannedTile]
-    free_bytes: int
+    free_bytes: float
     fields: Fields = field(default_factory=list)
     needed_bytes: int = 0
     notes: list[str] = field(default_factory=list)  # on the job as a whole
     other_outputs: dict[str, Provenance] = field(default_factory=dict)  # in the folder, of tiles outside the job
     id: str = field(default_factory=lambda: secrets.token_hex(4))
+    input_notes: list[str] = field(default_factory=list)
+    excerpts: dict[str, Excerpt] = field(default_factory=dict)  # of remote tiles, if the folder's are out of date
+
+    @property
+    def has_remote_tiles(self) -> bool:
+        return any(tile.is_remote for tile in self.tiles)
+
+    @property
+    def subfolders(self) -> list[str]:
+        """Those that get outputs."""
+        return sorted({tile.subfolder for tile in self.tiles if tile.output} - {""})
 
     def inspect_outputs(self) -> None:
         """Finds the outputs that may be kept and the space needed for the rest, or refuses."""
-        found = host.parallel(lambda tile: inspect_output(tile, self.settings), [t for t in self.tiles if t.output])
+        settings, own = self.settings, [tile for tile in self.tiles if tile.output]
+        found = pacing.parallel(lambda tile: inspect_output(tile, settings), own, settings, is_url(self.folder))
         if conflicts := [conflict for conflict, _ in found if conflict]:
             more = f" So do {len(conflicts) - 1:,} more outputs." if len(conflicts) > 1 else ""
             raise RequestError(
@@ -42,11 +59,11 @@ class Plan:
         self._inspect_other_outputs()
 
     def _inspect_other_outputs(self) -> None:
-        settings, self.notes = self.settings, []
+        settings, self.notes = self.settings, list(self.input_notes)
         if not settings.halo and settings.format != "parquet":
             return
         own = {tile.output for tile in self.tiles if tile.output and not tile.error}
-        self.other_outputs, unread = read_other_outputs(self.folder, own)
+        self.other_outputs, unread = read_other_outputs(self.folder, own, settings)
         if unread:
             self.notes.append(
                 f"{text.some(unread)} in the output folder cannot be read, so it is not checked against this job."
@@ -70,7 +87,7 @@ class Plan:
 
 
 def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Plan:
-    recipe, folder = settings.recipe(), os.path.abspath(settings.output)
+    recipe, folder = settings.recipe(), absolute(settings.output)
     if recipe.search == "cuml" and settings.cluster is None:
         cuml_search.require_cuml()
     if settings.context and not settings.halo:
@@ -81,52 +98,52 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
         )
     if settings.fields and settings.format != "parquet":
         raise RequestError("--fields is for Parquet: LAS and LAZ outputs keep every field. Add --format parquet.")
-    seen: set[Hashable] = set()
-    tiles = [PlannedTile(path, False) for path in _find_inputs(paths, seen)] + [
-        PlannedTile(path, True) for path in _find_inputs(settings.context, seen)
-    ]
+    with pacing.limited(settings.request_rate):
+        inputs = Inputs(folder, settings.recursive)
+        inputs.add(paths, context=False)
+        inputs.add(settings.context, context=True)
+        tiles, notes = inputs.tiles, inputs.notes()
     if not tiles or tiles[0].context:
         raise RequestError("No tiles are given. Name LAS or LAZ files, folders or patterns.")
     free = store_for(folder).free_bytes(folder)
-    host.parallel(lambda tile: describe(tile, settings, folder), tiles)
-    _check_names([tile for tile in tiles if tile.output], seen)
+    excerpts = _describe(tiles, settings, folder)
+    _check_bounds(tiles)
+    tiles = [tile for tile in tiles if settings.halo or not tile.outside]
+    _check_names([tile for tile in tiles if tile.output], inputs.by_identity)
     check_field_names(settings, {name for tile in tiles for name in tile.field_names})
-    plan = Plan(settings, folder, tiles, free)
+    plan = Plan(settings, folder, tiles, free, input_notes=notes, excerpts=excerpts)
     plan.inspect_outputs()
     return plan
 
 
-def _find_inputs(patterns: Iterable[str | os.PathLike[str]], seen: set[Hashable]) -> list[str]:
-    """Absolute paths. A file counts once, however often and under whatever names it is given."""
-    paths = []
-    for pattern in map(os.path.expanduser, patterns):
-        found = store_for(pattern).find(pattern, INPUT_SUFFIXES)
-        if not found:
-            raise RequestError(
-                f"{pattern} names no LAS or LAZ file. Check the path; folders are not searched in depth."
-            )
-        for path in found:
-            if (identity := _identity(path)) not in seen:
-                seen.add(identity)
-                paths.append(path)
-    return paths
+def _describe(tiles: list[PlannedTile], settings: Settings, folder: str) -> dict[str, Excerpt]:
+    """Returns the excerpts to keep in the folder, or nothing if it has them all."""
+    remote = any(tile.is_remote for tile in tiles)
+    stored = load_excerpts(folder) if remote else {}
+    excerpts = dict(stored)
+    pacing.parallel(lambda tile: describe(tile, settings, folder, excerpts), tiles, settings, remote)
+    return {} if excerpts == stored else excerpts
 
 
-def _identity(path: str) -> Hashable:
-    """The same for every name of a file."""
-    status = store_for(path).stat(path)
-    return path if status is None else status.identity
+def _check_bounds(tiles: list[PlannedTile]) -> None:
+    if all(tile.context for tile in tiles):
+        boxes = [[value / t.crs.unit[0] for value in t.claimed_box] for t in tiles if t.outside and t.claimed_box]
+        extent = ",".join(f"{value:.12g}" for value in hull(np.array(boxes))) if boxes else "nothing"
+        raise RequestError(
+            f"No tile touches the bounds. By their headers the tiles cover {extent}. Give x0,y0,x1,y1 in their CRS."
+        )
 
 
-def _check_names(tiles: list[PlannedTile], inputs: set[Hashable]) -> None:
+def _check_names(tiles: list[PlannedTile], inputs: Container[Hashable]) -> None:
     owners: dict[str | None, PlannedTile] = {}
     for tile in tiles:
         other = owners.setdefault(tile.output, tile)
         if other is not tile:
             raise RequestError(
-                f"{other.path} and {tile.path} would both become {tile.output}. Rename one, or use two folders."
+                f"{other.path} and {tile.path} would both become {tile.output}. Rename one, use two folders, or "
+                "give the folder above both, with --recursive."
             )
-        if tile.output and _identity(tile.output) in inputs:
+        if tile.output and identity(tile.output) in inputs:
             raise RequestError(
                 f"The output {tile.output} is one of the inputs, which never change. Choose another folder with -o."
             )

@@ -9,8 +9,9 @@ from .. import text
 
 
 class Step(StrEnum):
-    """The three tasks of a tile."""
+    """The tasks of a tile."""
 
+    DOWNLOAD = "download"
     LOCATE = "locate"
     CUT_STRIPS = "cut_strips"
     ENRICH = "enrich"
@@ -54,7 +55,10 @@ class JobLocating(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class JobRunning(Event):
-    """Every tile is located. The outputs that stay are only counted, except for those with a seam."""
+    """Every tile is located. The outputs that stay are only counted, except for those with a seam.
+
+    A job with remote tiles has it twice: first when it begins on tiles while it still locates others.
+    """
 
     name = "job_running"
     kept: int
@@ -106,7 +110,7 @@ class TileEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class TileBegun(TileEvent):
-    """Locating and cutting strips are told only when they take long."""
+    """Steps other than enriching are told only when they take long."""
 
     name = "tile_begun"
     step: str
@@ -118,7 +122,7 @@ class TileBegun(TileEvent):
 
 @dataclass(frozen=True, kw_only=True)
 class StepEnded(TileEvent):
-    """Of locating or cutting strips, if its beginning was told."""
+    """Of a step other than enriching, if its beginning was told."""
 
     name = "step_ended"
     step: str
@@ -163,6 +167,18 @@ class TileKept(TileReady):
 
     def __str__(self) -> str:
         return f"Kept: {self.tile}{self._seam()}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileReopened(TileEvent):
+    """Its output is provisional, and has proved to lack something. It is pending again."""
+
+    name = "tile_reopened"
+    points: int
+    was_kept: bool
+
+    def __str__(self) -> str:
+        return f"To be redone: {self.tile}: a tile that was located later lies beside it."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,7 +259,7 @@ EVENTS: dict[str, type[Event]] = {
     kind.name: kind
     for kind in (
         *(JobStarted, JobLocating, JobRunning, JobWaiting, JobStopping, JobEnded),
-        *(TileBegun, StepEnded, TileRetried, TileDone, TileKept, TileFailed),
+        *(TileBegun, StepEnded, TileRetried, TileDone, TileKept, TileReopened, TileFailed),
         *(WorkerJoined, WorkerSilent, WorkerFrozen, WorkerLost, WorkerBack),
     )
 }

@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import fields
 from datetime import UTC, datetime
@@ -19,12 +20,13 @@ from .summary import Summary
 
 FORMAT_VERSION = 1
 FILE_NAME = "_log.jsonl"  # readers of a folder of Parquet files pass over names that begin with an underscore
-WRITE_SECONDS = 0.2
+IDLE_SHARE = 10  # times as long as the last write took, which in a bucket grows with the log
+LONGEST_PAUSE = 60
 READ_BYTES = 1 << 20
 
 
-def timestamp(time: float) -> str:
-    return datetime.fromtimestamp(time, UTC).isoformat(timespec="milliseconds")
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
 
 
 class LogWriter:
@@ -48,8 +50,11 @@ class LogWriter:
         return self._error
 
     def _follow(self) -> None:
-        while not self._closing.wait(WRITE_SECONDS):
+        least = pause = store_for(self._path).append_seconds
+        while not self._closing.wait(pause):
+            start = time.monotonic()
             self._write()
+            pause = max(least, min(IDLE_SHARE * (time.monotonic() - start), LONGEST_PAUSE))
 
     def _write(self) -> None:
         new = self._events[self._encoded :]

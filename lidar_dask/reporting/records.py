@@ -18,11 +18,17 @@ class Status(StrEnum):
     FAILED = "failed"
 
 
+def name_of(entry: dict[str, Any]) -> str:
+    """Of a tile in a report. Early reports have only its path."""
+    return entry.get("name") or os.path.basename(entry["input"])
+
+
 @dataclass(kw_only=True)
 class TileRecord:
     """The fields are the keys of the tile's entry in the report, which docs/formats.md describes."""
 
     input: str
+    name: str = ""  # the file's, after the subfolder that the output mirrors
     output: str | None
     context: bool
     status: Status = Status.PENDING
@@ -51,6 +57,9 @@ class TileRecord:
     batches: int = 0
     pieces: int = 0
 
+    def __post_init__(self) -> None:
+        self.name = name_of(vars(self))
+
     @classmethod
     def of_entry(cls, entry: dict[str, Any]) -> Self:
         known = {own.name: entry[own.name] for own in fields(cls) if own.name in entry}
@@ -58,10 +67,6 @@ class TileRecord:
 
     def entry(self) -> dict[str, Any]:
         return vars(self) | {"status": self.status.value}
-
-    @property
-    def name(self) -> str:
-        return os.path.basename(self.input)
 
     def add_cost(self, meter: Meter) -> None:
         """Counts one task on the tile: locating it, cutting its strips or enriching it."""

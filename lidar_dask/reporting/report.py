@@ -11,7 +11,9 @@ from .. import text
 from ..errors import RequestError
 from ..machine.metrics import STAGES
 from ..spec.recipe import NOISE_CLASSES
+from ..spec.url import absolute, is_url
 from ..storage import store_for
+from .records import name_of
 from .scores import class_lines, scores_of_job
 
 if TYPE_CHECKING:
@@ -32,9 +34,11 @@ class Report:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":
         """Reads the report in an output folder, or a report's file."""
-        file = Path(path, FILE_NAME) if os.path.isdir(path) else Path(path)
+        file = absolute(path) if is_url(str(path)) else os.fspath(path)
+        is_folder = not file.endswith(".json") if is_url(file) else os.path.isdir(file)
+        file = os.path.join(file, FILE_NAME) if is_folder else file
         try:
-            data = json.loads(file.read_bytes())
+            data = json.loads(_contents(file))
             version = data["version"]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise RequestError(
@@ -46,8 +50,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether no tile failed or is left to do."""
-        return all(tile["status"] in ("done", "kept") for tile in self.tiles)
+        """Whether no tile failed or is left to do, and the job ran to its end."""
+        return not self._data.get("stopped") and all(tile["status"] in ("done", "kept") for tile in self.tiles)
 
     @property
     def tiles(self) -> list[dict[str, Any]]:
@@ -58,8 +62,10 @@ class Report:
         return self._having("failed")
 
     @property
-    def outputs(self) -> list[Path]:
-        return [Path(tile["output"]) for tile in self._having("done", "kept")]
+    def outputs(self) -> list[Any]:
+        """Each is a `Path`, or in a bucket a URL."""
+        paths = [tile["output"] for tile in self._having("done", "kept")]
+        return [path if is_url(path) else Path(path) for path in paths]
 
     @property
     def scores(self) -> dict[str, Any] | None:
@@ -78,7 +84,7 @@ class Report:
         names = ("status", "points", "engine", "decoder", "encoder", "output", "error")
         rows = [
             {
-                "tile": text.printable(os.path.basename(tile["input"])),
+                "tile": text.printable(name_of(tile)),
                 **{name: text.printable(tile[name]) if isinstance(tile[name], str) else tile[name] for name in names},
                 **{stage: tile["seconds"].get(stage) for stage in STAGES},
             }
@@ -100,13 +106,13 @@ class Report:
         notes = defaultdict(list)
         for tile in self.tiles:
             for note in tile["notes"]:
-                notes[note].append(os.path.basename(tile["input"]))
+                notes[note].append(name_of(tile))
         lines = _shortened(
             [f"Note: {note}" for note in data["notes"]]
             + [f"Note on {text.tiles(names)}: {note}" for note, names in notes.items()]
         )
         lines += self._seam_lines() + self._noise_lines() + class_lines(data)
-        lines += _shortened([f"Failed: {os.path.basename(tile['input'])}: {tile['error']}" for tile in self.failed])
+        lines += _shortened([f"Failed: {name_of(tile)}: {tile['error']}" for tile in self.failed])
         points, seconds = sum(tile["points"] for tile in done), data["seconds"]
         summary = f"{text.counted(len(done), 'tile')} done"
         if done:
@@ -154,8 +160,15 @@ class Report:
         return "".join(f"<p>{html.escape(line)}</p>" for line in self._lines()) + table
 
 
+def _contents(file: str) -> bytes:
+    if not is_url(file):
+        return Path(file).read_bytes()
+    with store_for(file).open(file) as remote:
+        return remote.read(0, remote.size)
+
+
 def _names(tiles: list[dict[str, Any]]) -> str:
-    return text.tiles([os.path.basename(tile["input"]) for tile in tiles])
+    return text.tiles([name_of(tile) for tile in tiles])
 
 
 def save_report(report: Report) -> None:

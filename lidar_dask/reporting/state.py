@@ -25,7 +25,14 @@ IDLE_SECONDS = 2  # for which no worker may be seen at a job's tasks before it c
 
 
 def record_of(tile: PlannedTile) -> TileRecord:
-    return TileRecord(input=tile.path, output=tile.output, context=tile.context, points=tile.points, frame=tile.frame)
+    return TileRecord(
+        input=str(tile.path),
+        name=tile.name,
+        output=tile.output,
+        context=tile.context,
+        points=tile.points,
+        frame=tile.frame,
+    )
 
 
 @dataclass
@@ -90,7 +97,14 @@ class JobState:
             self._emit(events.JobLocating(located=located, to_locate=to_locate))
 
     def start_running(self, kept: dict[int, list[str]]) -> None:
-        """`kept` has the tiles whose outputs stay, each with the neighbours that it lacks a halo from."""
+        """`kept` has the tiles whose outputs stay, each with the neighbours that it lacks a halo from.
+
+        A job that has begun on a guess calls it again, once every tile is located.
+        """
+        for number, missing in kept.items():
+            if missing != self.tiles[number].missing_neighbors:
+                self.reopen(number)
+        kept = {number: missing for number, missing in kept.items() if self.tiles[number].status == Status.PENDING}
         whole = [number for number, missing in kept.items() if not missing]
         for number in whole:
             self.tiles[number].status = Status.KEPT
@@ -127,6 +141,15 @@ class JobState:
 
     def retry(self, number: int, cause: str) -> None:
         self._emit(events.TileRetried(number=number, tile=self._names[number], cause=cause))
+
+    def reopen(self, number: int) -> None:
+        """Makes a tile pending again, if it was done or kept."""
+        record = self.tiles[number]
+        if record.status in (Status.DONE, Status.KEPT):
+            was_kept, record.status, record.missing_neighbors = record.status == Status.KEPT, Status.PENDING, []
+            self._begun_on.pop(number, None)
+            self._moved.add(number)
+            self._emit(events.TileReopened(number=number, tile=record.name, points=record.points, was_kept=was_kept))
 
     def settle(
         self,

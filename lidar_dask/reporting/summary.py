@@ -78,7 +78,8 @@ class Summary:
             case events.JobRunning():
                 self._move(Status.PENDING, Status.KEPT, event.kept_points, tiles=event.kept)
                 self._advance(event.time)
-                self._running_since, self._waited = event.time, 0.0
+                if self._running_since is None:
+                    self._running_since, self._waited = event.time, 0.0
             case events.JobWaiting():
                 self.waiting_since = event.time
             case events.JobStopping():
@@ -94,6 +95,9 @@ class Summary:
                 self._advance(event.time)
             case events.TileReady():
                 self._add_ready(event)
+            case events.TileReopened():
+                self._move(Status.KEPT if event.was_kept else Status.DONE, Status.PENDING, event.points)
+                self.seams.pop(event.number, None)
             case events.TileFailed():
                 self._add_failure(event)
             case events.WorkerBack():

@@ -1,11 +1,13 @@
 """Every option, with its default and its check. Flags, config files and keywords all pass through here."""
 
 import codecs
+import math
 import numbers
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +15,15 @@ import numpy as np
 import yaml
 
 from ..errors import RequestError
-from ..text import suggestion
+from ..text import suggestion, without_secrets
 from . import features as table
 from .purposes import CONFIDENCE, PREDICTED_CLASS, Classifying, Sampling
 from .recipe import MAX_NAME_BYTES, NAMED_PRECISIONS, NOISE_CLASSES, Column, Recipe
 from .units import METRES_PER_UNIT
+from .url import path_or_url
 
 CONFIG_VERSION = 1
-MIN_VRAM = 32_000_000
+MIN_VRAM, MIN_SCRATCH = 32_000_000, 100_000
 Parser = Callable[[Any], Any]
 
 
@@ -58,6 +61,29 @@ def _length(value: Any) -> float:
     if not re.fullmatch(r"([0-9]+\.?[0-9]*|\.[0-9]+)(e-?[0-9]+)?", text) or not 0 < float(text) <= table.MAX_RADIUS:
         raise ValueError(f"give metres, above 0 and at most {table.MAX_RADIUS:g}, with a decimal point")
     return float(text)
+
+
+def _number(value: Any) -> float:
+    """NaN if it is none."""
+    try:
+        return float(str(value).replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return math.nan
+
+
+def _bounds(value: Any) -> tuple[float, ...]:
+    box = tuple(map(_number, _items(value)))
+    if len(box) != 4 or not all(map(math.isfinite, box)):
+        raise ValueError("give four numbers, x0,y0,x1,y1, with decimal points")
+    if box[0] > box[2] or box[1] > box[3]:
+        raise ValueError("give the least x and y first, and then the greatest: x0,y0,x1,y1")
+    return box
+
+
+def _rate(value: Any) -> float:
+    if not 0 < (rate := _number(value)) < math.inf:
+        raise ValueError("give requests a second, above 0, with a decimal point")
+    return rate
 
 
 def _several(parse: Parser, least: int, most: int) -> Parser:
@@ -128,7 +154,7 @@ def _switch(value: Any) -> bool:
     return _choice("true", "false", "yes", "no", "on", "off", "1", "0")(value) in ("true", "yes", "on", "1")
 
 
-def _size(value: Any) -> int:
+def _size(value: Any, least: int = MIN_VRAM) -> int:
     if isinstance(value, numbers.Real) and float(value).is_integer():
         value = int(float(value))
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?", str(value).strip().lower())
@@ -136,15 +162,15 @@ def _size(value: Any) -> int:
         raise ValueError("give a size such as 2GB or 512MiB")
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
     size = int(float(match[1]) * (1024 if match[3] else 1000) ** power)
-    if size < MIN_VRAM:
-        raise ValueError(f"give a size with its unit, of {MIN_VRAM // 10**6}MB or more")
+    if size < least:
+        raise ValueError(f"give a size with its unit, of {least / 10**6:g}MB or more")
     return size
 
 
 def _path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("give a path")
-    return os.path.expanduser(value)
+    return path_or_url(value)
 
 
 def _paths(value: Any) -> tuple[str, ...]:
@@ -174,7 +200,7 @@ _CLASSES = _several(_whole(0, 255), 0, 256)
 
 @dataclass(frozen=True)
 class Settings:
-    output: str = _option("enriched", _path, "DIR", "folder for the outputs (default: enriched)")
+    output: str = _option("enriched", _path, "DIR", "folder for the outputs, local or s3:// (default: enriched)")
     features: tuple[str, ...] = _option(
         table.feature_set("standard"), _features, "SET|a,b", "minimal, standard (default), full, or names"
     )
@@ -215,6 +241,17 @@ class Settings:
         None, _dimension_name, "NAME", "write the classes to this extra dimension, and keep the classification"
     )
     confidence: bool = _option(False, _switch, "", "add a column with the probability of each point's class")
+    recursive: bool = _option(False, _switch, "", "also take the tiles in subfolders, and mirror those in the output")
+    bounds: tuple[float, ...] | None = _option(
+        None, _bounds, "X0,Y0,X1,Y1", "run the tiles that touch this area, in their CRS; the others are context"
+    )
+    downloads: int = _option(8, _whole(1, 1024), "N", "tiles that the whole job downloads at once (default: 8)")
+    request_rate: float | None = _option(
+        None, _rate, "N", "requests a second to each server, for the whole job (default: 8 for HTTP, no limit for S3)"
+    )
+    scratch_limit: int = _option(
+        16 * 10**9, partial(_size, least=MIN_SCRATCH), "SIZE", "for downloaded tiles, on all workers (default: 16GB)"
+    )
     context: tuple[str, ...] = _option((), _paths, "PATH", "tiles that serve only as neighbours; repeatable")
     halo: bool = _option(True, _switch, "", "take neighbours from adjacent tiles (default)")
     buffered: bool = _option(False, _switch, "", "tiles hold copies of each other's points: count each point once")
@@ -295,8 +332,10 @@ def _parse(options: Mapping[str, Any], where: str) -> dict[str, Any]:
         if value is not None:
             try:
                 parsed[name] = OPTIONS[name]["parse"](value)
+            except RequestError:
+                raise
             except ValueError as error:
-                raise RequestError(f"{where}{name} cannot be {value!r}: {error}.") from None
+                raise RequestError(f"{where}{name} cannot be {without_secrets(repr(value))}: {error}.") from None
     return parsed
 
 
@@ -311,6 +350,8 @@ def _read_config(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise RequestError(f"{path}: the config file is not UTF-8 text. Save it as UTF-8.") from None
     except yaml.YAMLError as error:
+        for mark in filter(None, (getattr(error, name, None) for name in ("context_mark", "problem_mark"))):
+            mark.buffer = None if "://" in mark.buffer else mark.buffer  # the line that it quotes may hold a token
         cause = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise RequestError(f"{path}: not valid YAML ({cause}). Write one `option: value` a line.") from None
     if root is None:

@@ -62,8 +62,10 @@ def partial_file(final: str | Path, job: str | None = None) -> Iterator[PartialF
     """The data reaches the disk before the name does, so not even a power cut leaves half a file under it.
 
     With a `job`, the folder must still hold its claim. A task can outlive its job, and meet the next one's outputs.
+    Bound for a subfolder, the file waits beside that claim, where the next job looks for leftovers.
     """
-    folder = Path(final).parent
+    claimed = (folder for folder in Path(final).parents if job is not None and os.path.exists(claim_file(folder, job)))
+    folder = next(claimed, Path(final).parent)
     path = folder / PATTERN.replace("*", secrets.token_hex(8))
     try:
         with open(path, "xb+", buffering=0) as file:
@@ -74,8 +76,15 @@ def partial_file(final: str | Path, job: str | None = None) -> Iterator[PartialF
                 f"On {os.uname().nodename}, {folder} lacks this job's claim file. Every worker must see the same "
                 "folder at that path, and nothing else may clear it or write to it."
             )
+        if folder != Path(final).parent:
+            Path(final).parent.mkdir(parents=True, exist_ok=True)
         os.replace(path, final)
     except OSError as error:
+        if error.errno in (errno.EXDEV, errno.EEXIST):
+            raise OutputError(
+                f"{Path(final).parent} is not a folder on the file system of {folder}. Move it, or choose another "
+                "folder with -o."
+            ) from None
         if error.errno in FULL:
             raise OutputError(f"The disk of {folder} is full. Free some space, or choose another folder.") from None
         if error.errno in UNWRITABLE:

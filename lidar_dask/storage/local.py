@@ -4,9 +4,10 @@ import glob
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 from ..errors import FileNotVisibleError, RequestError, TileError
 from .atomic import PartialFile, partial_file
@@ -16,12 +17,20 @@ from .store import Claim, FileStatus, InputFile, Life, Store
 SETTLING_SECONDS = 5  # a file younger than this could change again without getting a new time
 
 
+def _stamp(status: os.stat_result) -> str:
+    settled = time.time() - status.st_ctime > SETTLING_SECONDS
+    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
+
+
+def _unlisted(error: OSError) -> NoReturn:
+    raise RequestError(f"{error.filename} cannot be listed: {error.strerror}. Check its permissions.") from None
+
+
 class LocalFile(InputFile):
     def __init__(self, descriptor: int) -> None:
         status = os.fstat(descriptor)
         self._descriptor, self._modified, self.size = descriptor, status.st_mtime_ns, status.st_size
-        settled = time.time() - status.st_ctime > SETTLING_SECONDS
-        self.stamp = f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}" if settled else ""
+        self.stamp = _stamp(status)
 
     def read(self, offset: int, size: int) -> bytes:
         return os.pread(self._descriptor, size, offset)
@@ -41,11 +50,26 @@ class LocalStore(Store):
                 try:
                     names = sorted(os.listdir(match))
                 except OSError as error:
-                    raise RequestError(f"{match} cannot be listed: {error.strerror}. Check its permissions.") from None
+                    _unlisted(error)
                 found += [os.path.join(match, n) for n in names if n.lower().endswith(suffixes) and n[0] != "."]
             elif match == pattern or match.lower().endswith(suffixes):
                 found.append(match)
         return [os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in found]
+
+    def walk(self, folder: str, suffixes: tuple[str, ...], enters: Callable[[str], bool]) -> Iterator[str]:
+        seen = set()  # links may form a loop
+        for own, folders, files in (
+            os.walk(folder, onerror=_unlisted, followlinks=True) if os.path.isdir(folder) else ()
+        ):
+            below = Path(own).relative_to(folder)
+            seen.add(os.path.realpath(own))
+            folders[:] = [
+                name
+                for name in sorted(folders)
+                if name[0] != "." and os.path.realpath(Path(own, name)) not in seen and enters(str(below / name))
+            ]
+            if below.parts:
+                yield from (str(below / n) for n in sorted(files) if n.lower().endswith(suffixes) and n[0] != ".")
 
     def stat(self, path: str) -> FileStatus | None:
         if not os.path.lexists(path):
@@ -53,7 +77,8 @@ class LocalStore(Store):
         status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # a link may lead nowhere
         readable = os.path.isfile(path) and os.access(path, os.R_OK)
         touched = max(status.st_ctime, os.lstat(path).st_ctime)
-        return FileStatus((status.st_dev, status.st_ino), status.st_size, readable, status.st_mtime, touched)
+        identity = status.st_dev, status.st_ino
+        return FileStatus(identity, status.st_size, readable, status.st_mtime, touched, _stamp(status))
 
     @contextmanager
     def open(self, path: str) -> Iterator[InputFile]:
@@ -104,8 +129,8 @@ class LocalStore(Store):
             )
         return shutil.disk_usage(nearest).free
 
-    def claim(self, folder: str, job: str) -> Claim:
-        return FolderLock(Path(folder), job)
+    def claim(self, folder: str, job: str, subfolders: Sequence[str] = ()) -> Claim:
+        return FolderLock(Path(folder), job, subfolders)
 
     def claimants(self, folder: str) -> list[str]:
         return claimants(Path(folder))

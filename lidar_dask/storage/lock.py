@@ -11,6 +11,7 @@ import re
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,7 +19,7 @@ import psutil
 
 from ..errors import RequestError
 from .atomic import CLAIMS, FULL, claim_file, remove_leftovers
-from .store import Claim, Life
+from .store import Claim, Life, folder_taken
 
 LOCK = ".lidar-dask.lock"
 NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -30,7 +31,7 @@ LOOK_SECONDS = 0.1
 class FolderLock(Claim):
     """The system lifts the lock when this process ends, however it ends."""
 
-    def __init__(self, folder: Path, job: str) -> None:
+    def __init__(self, folder: Path, job: str, subfolders: Sequence[str] = ()) -> None:
         self._folder, self._claim_file = folder, claim_file(folder, job)
         self._descriptor: int | None = None
         self._released = threading.Event()
@@ -39,10 +40,12 @@ class FolderLock(Claim):
             folder.mkdir(parents=True, exist_ok=True)
             self._descriptor = self._lock()
             os.ftruncate(self._descriptor, 0)
-            os.write(self._descriptor, _holder(job, os.getpid()).encode())
+            os.write(self._descriptor, holder_of(job, os.getpid()).encode())
             if self.exclusive:
                 remove_leftovers(folder)
             self._claim_file.touch()
+            if subfolders:
+                self._claim_file.write_bytes(b"\0".join(map(os.fsencode, subfolders)))
         except OSError as error:
             with suppress(OSError):  # the lock is lifted even if its file cannot be removed
                 self.release()
@@ -51,6 +54,10 @@ class FolderLock(Claim):
                 f"{folder} cannot be written: {error.strerror}. {cure} another folder with -o."
             ) from None
         threading.Thread(target=self._pulse, name=f"lidar-dask-claim-{job}", daemon=True).start()
+        for other, rival in _nested_claims(folder, subfolders):
+            if probe(other, rival) == Life.ALIVE:
+                self.release()
+                raise folder_taken(other, f"job {rival}, whose folders overlap this job's")
 
     def _pulse(self) -> None:
         while not self._released.wait(PULSE_SECONDS):
@@ -70,9 +77,7 @@ class FolderLock(Claim):
                 os.close(descriptor)
                 if not isinstance(error, BlockingIOError):
                     raise
-                raise RequestError(
-                    f"Another job is writing to {self._folder} ({holder}). Wait, cancel it, or choose another folder."
-                ) from None
+                raise folder_taken(self._folder, holder) from None
             # The holder before us may have removed the file between our open and our lock.
             if lock.exists() and os.path.samestat(os.fstat(descriptor), lock.stat()):
                 self.exclusive = True
@@ -93,7 +98,21 @@ class FolderLock(Claim):
             os.close(descriptor)
 
 
-def _holder(job: str, process: int) -> str:
+def _nested_claims(folder: Path, subfolders: Sequence[str]) -> list[tuple[Path, str]]:
+    """The jobs that have claimed one of the subfolders, or a folder above together with one of ours."""
+    own = {folder / name for name in ("", *subfolders)}
+    above = {parent for path in own for parent in path.parents} | own
+    found = []
+    for other in above - {folder}:
+        for job in claimants(other) if os.path.exists(other / LOCK) else ():
+            with suppress(OSError):  # it was released just now, or belongs to another user
+                names = os.fsdecode(claim_file(other, job).read_bytes()).split("\0")
+                if not own.isdisjoint(other / name for name in ("", *names)):
+                    found.append((other, job))
+    return found
+
+
+def holder_of(job: str, process: int) -> str:
     """The text of the lock file."""
     return f"job {job}, process {process} on {socket.gethostname()}"
 
@@ -139,8 +158,13 @@ def _process_is_gone(folder: Path, job: str) -> bool:
         holder = (folder / LOCK).read_text(errors="replace")
     except OSError:
         return False
+    return has_ended(holder, job)
+
+
+def has_ended(holder: str, job: str) -> bool:
+    """Whether a lock's text names the job, and a process of this machine that is no more."""
     found = re.search(r"process (\d{1,9}) ", holder)
-    if found is None or holder != _holder(job, int(found[1])):
+    if found is None or holder != holder_of(job, int(found[1])):
         return False
     try:
         return psutil.Process(int(found[1])).status() == psutil.STATUS_ZOMBIE

@@ -1,11 +1,12 @@
 """What a place that holds files has to offer. Everything above this layer reaches files through a `Store`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from ..errors import RequestError
 from .atomic import PartialFile
 
 
@@ -16,6 +17,7 @@ class FileStatus:
     readable: bool  # whether it is a regular file that we may read
     modified: float = 0.0  # when its content was written, by its own account
     touched: float = float("inf")  # when it last changed in any way, as by being moved here
+    stamp: str = ""  # as `InputFile.stamp`
 
 
 class InputFile(ABC):
@@ -36,6 +38,9 @@ class InputFile(ABC):
     def has_changed(self) -> bool:
         """Whether the file was written to since it was opened."""
 
+    def expect(self, offset: int, size: int) -> None:  # noqa: B027
+        """Announces many small reads in this range, which a remote file then gets in one request."""
+
 
 class Life(Enum):
     """What an onlooker can tell of the job behind a claim."""
@@ -43,6 +48,10 @@ class Life(Enum):
     ALIVE = auto()  # it gave a sign of life while we looked
     GONE = auto()
     SILENT = auto()  # it gave none, and yet may only be suspended
+
+
+def folder_taken(folder: object, holder: str) -> RequestError:
+    return RequestError(f"Another job is writing to {folder} ({holder}). Wait, cancel it, or choose another folder.")
 
 
 class Claim(ABC):
@@ -56,9 +65,18 @@ class Claim(ABC):
 
 
 class Store(ABC):
+    append_seconds = 0.2  # the least time worth leaving between calls of `append_lines`
+
     @abstractmethod
     def find(self, pattern: str, suffixes: tuple[str, ...]) -> list[str]:
         """The absolute paths that a file, folder or pattern names. Only a file named in full may lack the suffixes."""
+
+    @abstractmethod
+    def walk(self, folder: str, suffixes: tuple[str, ...], enters: Callable[[str], bool]) -> Iterator[str]:
+        """The files in a folder's subfolders, at any depth, relative to it. Nothing if it is not a folder.
+
+        Hidden names are passed over, and so are the subfolders whose relative paths `enters` refuses.
+        """
 
     @abstractmethod
     def stat(self, path: str) -> FileStatus | None:
@@ -81,12 +99,15 @@ class Store(ABC):
         """Does nothing if there is no such file."""
 
     @abstractmethod
-    def free_bytes(self, folder: str) -> int:
+    def free_bytes(self, folder: str) -> float:
         """The room for outputs in a folder, which need not exist yet. Raises RequestError if it cannot be written."""
 
     @abstractmethod
-    def claim(self, folder: str, job: str) -> Claim:
-        """Makes the folder if need be. Raises RequestError if another job has it, or it cannot be written."""
+    def claim(self, folder: str, job: str, subfolders: Sequence[str] = ()) -> Claim:
+        """Makes the folder if need be. Raises RequestError if another job has it, or it cannot be written.
+
+        The claim also covers the `subfolders`, which are relative paths.
+        """
 
     @abstractmethod
     def claimants(self, folder: str) -> list[str]:

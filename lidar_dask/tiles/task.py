@@ -64,3 +64,4 @@ class TileResult:
     noise_points: int | None = None
     class_points: dict[str, int] | None = None  # of a classified tile, by the class that they were given
     confusion: list[list[int]] | None = None  # if it had labels: a row for each true class, a column for each predicted
+    digest: str | None = None  # of the input, if it was not located beforehand

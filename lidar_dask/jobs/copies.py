@@ -1,0 +1,120 @@
+"""A remote tile's copy, as workers see it.
+
+One task downloads the tile, and its result is the copy, which stays on that worker until the driver releases it.
+The tile's other tasks read it there, wherever Dask runs them. If it is gone, they download the tile for themselves.
+"""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+from distributed import Worker, get_worker, secede
+
+from ..cluster import compat, scheduler_plugin
+from ..cluster.compat import Key
+from ..errors import OutputError, RequestError, TileError
+from ..spec.settings import Settings
+from ..spec.url import is_url
+from ..storage import pacing, scratch, store_for
+from ..storage.remote import RemoteStore
+from ..storage.store import InputFile
+from .outcome import Outcome
+
+OPERATION = "lidar_dask_copy"
+ANSWER_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Input:
+    """A tile's file."""
+
+    path: str
+    copy: Key | None = None  # of the task that has downloaded it
+
+
+def download(settings: Settings, url: str) -> Outcome:
+    """Leaves the worker's pool of threads, so that waiting for the server keeps no tile from the engine."""
+    worker = get_worker()
+    compat.offer_on_worker(worker, OPERATION, partial(_part_of_copy, worker))
+    secede()
+    try:
+        with pacing.limited(settings.request_rate, scheduler_plugin.SharedGate(worker)):
+            return Outcome(_download(url))
+    except (TileError, RequestError, OutputError) as error:
+        return Outcome(error=str(error), stops_job=not isinstance(error, TileError))
+
+
+def _download(url: str) -> scratch.Copy:
+    try:
+        store = store_for(url)
+    except RequestError as error:  # this worker lacks the extra, so every tile would fail alike
+        raise OutputError(str(error)) from None
+    assert isinstance(store, RemoteStore)
+    return store.download(url)
+
+
+@contextmanager
+def reading(settings: Settings, file: Input) -> Iterator[None]:
+    """Meanwhile the file's URL opens its copy, and this thread's requests keep to the job's pace."""
+    worker = get_worker()
+    with pacing.limited(settings.request_rate, scheduler_plugin.SharedGate(worker)):
+        if is_url(file.path):
+            with scratch.standing_in(file.path, cache(lambda: _held_copy(worker, file.copy) or _download(file.path))):
+                yield
+        else:
+            yield
+
+
+def _held_copy(worker: Worker, key: Key | None) -> InputFile | None:
+    """Raises the error of a download that failed, since that has had its tries."""
+    if key is None:
+        return None
+    held = _own_result(worker, key)
+    if held is None and (holders := scheduler_plugin.holders(worker, key)):
+        held = _ask(worker, holders[0], key, 0, 0)
+        if held and not held.error:
+            return _PeerCopy(worker, holders[0], key, *held.value[:2])
+    if held and held.error:
+        raise (OutputError if held.stops_job else TileError)(held.error)
+    return held.value if held else None
+
+
+def _own_result(worker: Worker, key: Key) -> Outcome | None:
+    results = (own for outcomes in compat.held_results(worker, [key]).values() for own in outcomes.values())
+    return next((own for own in results if own.error or own.value), None)
+
+
+def _part_of_copy(worker: Worker, key: Key, offset: int, size: int) -> Outcome | None:
+    """The value is the copy's size and stamp, and those bytes of it."""
+    held = _own_result(worker, key)
+    if held is None or held.error:
+        return held
+    return Outcome((held.value.size, held.value.stamp, np.frombuffer(held.value.read(offset, size), np.uint8)))
+
+
+def _ask(worker: Worker, holder: str, key: Key, offset: int, size: int) -> Outcome | None:
+    return next(iter(compat.call_workers(worker, OPERATION, {holder: (key, offset, size)}, ANSWER_SECONDS)), None)
+
+
+class _PeerCopy(InputFile):
+    def __init__(self, worker: Worker, holder: str, key: Key, size: int, stamp: str) -> None:
+        self._ask, self.size, self.stamp = partial(_ask, worker, holder, key), size, stamp
+
+    def _part(self, offset: int, size: int) -> np.ndarray:
+        if (answer := self._ask(offset, size)) is None or answer.error:
+            raise OSError(errno.EIO, "the worker that downloaded the tile does not answer")
+        return answer.value[2]
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self._part(offset, size).tobytes()
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        part = self._part(offset, len(buffer))
+        np.frombuffer(buffer, np.uint8)[: len(part)] = part
+        return len(part)
+
+    def has_changed(self) -> bool:
+        return False

@@ -1,0 +1,136 @@
+"""From the names that a job is given to its tiles: files, folders, patterns, URLs and lists of them."""
+
+import glob
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cache
+from itertools import count
+from urllib.parse import unquote, urlsplit
+
+from .. import text
+from ..errors import RequestError, TileError
+from ..spec.url import TILE_SUFFIXES, Url, absolute, file_name, is_url, path_or_url
+from ..storage import store_for
+from ..storage.lists import Entry, read_list, read_vpc
+from .tile import PlannedTile
+
+SIGNS_OF_A_JOB = ("_log.jsonl", "_report.json")
+MOST_GLANCED = 200  # subfolders, in the look for tiles that a job leaves out
+
+
+class Inputs:
+    """A file counts once, however often and under whatever names it is given."""
+
+    def __init__(self, output_folder: str, recursive: bool) -> None:
+        self._output_folder, self._recursive = _real(output_folder), recursive
+        self.tiles: list[PlannedTile] = []
+        self.by_identity: dict[Hashable, PlannedTile] = {}
+        self._shallow: list[str] = []  # the patterns whose subfolders were not taken
+
+    def add(self, names: Iterable[str | os.PathLike[str]], context: bool) -> None:
+        for name in map(path_or_url, names):
+            if name.startswith("@") and not os.path.lexists(name):
+                listed = path_or_url((name.full if isinstance(name, Url) else name)[1:])
+                self._add_entries(read_list(listed), listed, context)
+            else:
+                self._add_entries([Entry(name, "")], None, context)
+
+    def _add_entries(self, entries: list[Entry], listed_in: str | None, context: bool) -> None:
+        for entry in entries:
+            if file_name(entry.path).lower().endswith(".vpc") and not (listed_in or "").lower().endswith(".vpc"):
+                self._add_entries(read_vpc(entry.path), entry.path, context)
+            else:
+                self._add_pattern(entry, listed_in, context)
+
+    def _add_pattern(self, entry: Entry, listed_in: str | None, context: bool) -> None:
+        pattern = entry.path
+        found = store_for(pattern).find(pattern, TILE_SUFFIXES)
+        is_file = len(found) == 1 and file_name(found[0]) == file_name(pattern) and not os.path.isdir(pattern)
+        if not is_file and self._recursive:
+            found += self._below(pattern, lambda folder: True)
+        elif not is_file:
+            self._shallow.append(pattern)
+        if not found:
+            where = f"{entry.where}: " if entry.where else ""
+            cure = "Add --recursive, for those in its subfolders" if self._left_out(pattern) else "Check the path"
+            raise RequestError(f"{where}{text.without_secrets(pattern)} names no LAS or LAZ file. {cure}.")
+        root = _real(os.path.dirname(listed_in) if listed_in else _fixed_part(pattern)[0])
+        for path in found:
+            mirrored = self._recursive and (listed_in or is_url(path) or not is_file or glob.has_magic(pattern))
+            self._add_tile(PlannedTile(path, context, subfolder=_subfolder(path, root) if mirrored else ""))
+
+    def _add_tile(self, tile: PlannedTile) -> None:
+        other = self.by_identity.setdefault(identity(tile.path), tile)
+        other.must_be_read |= tile.context
+        if other is tile:
+            self.tiles.append(tile)
+        elif len({getattr(own.path, "full", "") for own in (tile, other)}) > 1 and not (
+            tile.name.lower().endswith(TILE_SUFFIXES)
+        ):
+            raise RequestError(
+                f"Several URLs are {tile.path} but for their queries, and name no LAS or LAZ file, so their outputs "
+                "cannot be told apart. Give URLs that hold the files' names, or download the files first."
+            )
+
+    def _below(self, pattern: str, enters: Callable[[str], bool]) -> Iterator[str]:
+        """The tiles in subfolders of the folders that a pattern names, but for those in the output folder."""
+        root, parts = _fixed_part(pattern)
+        root = _real(root)
+
+        @cache
+        def wanted(name: str) -> bool:
+            folder = os.path.join(root, name)
+            matches = all(map(fnmatchcase, name.split("/"), parts)) and os.path.basename(name) != "lost+found"
+            return matches and _real(folder) != self._output_folder and enters(folder)
+
+        if "**" not in parts:
+            names = store_for(root).walk(root, TILE_SUFFIXES, wanted)
+            yield from (os.path.join(root, name) for name in names if name.count("/") > len(parts))
+
+    def _left_out(self, pattern: str) -> str | None:
+        """One tile that the job would get with --recursive. The outputs of other jobs do not count."""
+        glanced = count()
+
+        def enters(folder: str) -> bool:
+            signs = (store_for(folder).stat(os.path.join(folder, name)) for name in SIGNS_OF_A_JOB)
+            return next(glanced) < MOST_GLANCED and not any(signs)
+
+        with suppress(RequestError, TileError, OSError):  # a folder that the job does not need may be closed to us
+            return next((path for path in self._below(pattern, enters) if identity(path) not in self.by_identity), None)
+        return None
+
+    def notes(self) -> list[str]:
+        left_out = next(filter(None, map(self._left_out, self._shallow)), None)
+        return [f"Tiles in subfolders are left out, such as {left_out}. To take them, add --recursive."] * bool(
+            left_out
+        )
+
+
+def identity(path: str) -> Hashable:
+    """The same for every name of a file."""
+    status = None if is_url(path) else store_for(path).stat(path)
+    return path if status is None else status.identity
+
+
+def _real(folder: str) -> str:
+    return absolute(folder) if is_url(folder) else os.path.realpath(folder)
+
+
+def _fixed_part(pattern: str) -> tuple[str, list[str]]:
+    """The path up to the first part with a wildcard, and the other parts."""
+    parts = pattern.rstrip("/").split("/")
+    first = next((at for at, part in enumerate(parts) if glob.has_magic(part)), None)
+    if first is None or os.path.lexists(pattern) or pattern.startswith(("http://", "https://")):
+        return pattern, []
+    return "/".join([*parts[:first], ""]) or ".", parts[first:]
+
+
+def _subfolder(path: str, root: str) -> str:
+    """Where a tile is below the root; or else its whole path, which stays the same when other tiles are added."""
+    folder = os.path.dirname(path.partition("?")[0] if path.startswith("http") else path)
+    below = f"{folder}/".startswith(f"{root.rstrip('/')}/")
+    rest = folder[len(root) :] if below else urlsplit(folder).path if is_url(folder) else folder
+    rest = unquote(rest).replace("\0", "") if path.startswith("http") else rest
+    return "/".join(part for part in rest.split("/") if part not in ("", ".", ".."))

@@ -1,0 +1,88 @@
+"""URLs that can be shown and stored, because their text has no secrets."""
+
+import os
+import posixpath
+import re
+from typing import Self
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
+
+from ..errors import RequestError
+from ..text import without_secrets
+
+SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://|(https?|s3):/", re.IGNORECASE)  # pathlib drops the second slash
+TILE_SUFFIXES = (".copc.laz", ".laz", ".las")
+
+
+class Url(str):
+    """As a string it lacks user, password and query, so no message can hold a token. Only requests use `full`."""
+
+    full: str
+
+    def __new__(cls, full: str) -> Self:
+        url = super().__new__(cls, _public_part(full))
+        url.full = full
+        return url
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return Url, (self.full,)
+
+
+def scheme_of(path: str) -> str | None:
+    found = SCHEME.match(path)
+    return (found[1] or found[2]).lower() if found else None
+
+
+def is_url(path: str) -> bool:
+    return scheme_of(path) is not None
+
+
+def path_or_url(given: str | os.PathLike[str]) -> str:
+    text = os.fspath(given)
+    found = SCHEME.match(text)
+    if isinstance(text, Url):
+        return text
+    if text.startswith("@") and is_url(text[1:]):
+        return Url(text)
+    if found is None:
+        return os.path.expanduser(text)
+    full = f"{scheme_of(text)}://{text[found.end() :]}"
+    return unquote(urlsplit(full).path) if full.startswith("file:") else Url(full)
+
+
+def absolute(folder: str | os.PathLike[str]) -> str:
+    path = path_or_url(folder)
+    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
+
+
+def file_name(path: str) -> str:
+    if scheme_of(path) not in ("http", "https"):
+        return os.path.basename(path)
+    parts = urlsplit(path)
+    return posixpath.basename(unquote(parts.query.partition("=")[2] or parts.path).replace("\0", "")) or "download"
+
+
+def _public_part(full: str) -> str:
+    """Some portals name the file in the query. That one parameter stays."""
+    if full.startswith("@"):  # a list
+        return "@" + path_or_url(full[1:])
+    if full.startswith("s3://"):
+        if not re.fullmatch(r"[\w.-]+", full.split("/")[2]):
+            raise RequestError(
+                "An s3:// URL must begin with a bucket's name. Give keys in AWS_ACCESS_KEY_ID and "
+                "AWS_SECRET_ACCESS_KEY, and the server in AWS_ENDPOINT_URL."
+            )
+        return full  # a key may hold any character
+    if not full.startswith(("http://", "https://")):
+        return without_secrets(full)
+    try:
+        parts = urlsplit(full)
+        if not parts.hostname or parts.port == 0:
+            raise ValueError
+    except ValueError:
+        raise RequestError(
+            f"{without_secrets(full)} is not a valid URL. Check its host and port, and write / ? # in a password "
+            "as %2F %3F %23."
+        ) from None
+    public = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.partition(';')[0]}"
+    names = [f"?{key}={quote(value)}" for key, value in parse_qsl(parts.query) if value.lower().endswith(TILE_SUFFIXES)]
+    return public + names[0] if names and not public.lower().endswith(TILE_SUFFIXES) else public
