@@ -180,11 +180,13 @@ class RecordCodec(ABC):
 
     @abstractmethod
     def pack(self, session: Session, records: Array, kept: np.ndarray, features: Array) -> Array:
-        """New records: the bytes of the old ones that `kept` lists, followed by the features."""
+        """New records: the bytes of the old ones that `kept` lists, followed by the bytes of a row of `features`."""
 
     @abstractmethod
-    def compress(self, session: Session, records: Array, point_format: int) -> tuple[list[int], Array]:
-        """LAZ chunks of CHUNK_POINTS: their sizes, and their bytes end to end."""
+    def compress(
+        self, session: Session, records: Array, point_format: int, starts: np.ndarray
+    ) -> tuple[list[int], Array]:
+        """LAZ chunks that begin at `starts` (whose last entry is the end): their sizes, and their bytes end to end."""
 
     @abstractmethod
     def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:

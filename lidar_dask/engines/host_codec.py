@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..formats import laz
 from ..formats.records import Field, check_count, compress_chunk, read_points, read_records, with_records
 from ..formats.source import Source
 from ..machine import host
@@ -37,10 +36,11 @@ class HostRecords(RecordCodec):
             host.parallel(pack, host.slices(len(records), PACKED_ROWS))
         return packed
 
-    def compress(self, session: Session, records: np.ndarray, point_format: int) -> tuple[list[int], np.ndarray]:
+    def compress(
+        self, session: Session, records: np.ndarray, point_format: int, starts: np.ndarray
+    ) -> tuple[list[int], np.ndarray]:
         with session.meter.stage("encode"):
-            parts = host.slices(len(records), laz.CHUNK_POINTS)
-            chunks = host.parallel(lambda part: compress_chunk(records[part], point_format), parts)
+            chunks = host.parallel(lambda part: compress_chunk(part, point_format), np.split(records, starts[1:-1]))
             return list(map(len, chunks)), np.concatenate(chunks)
 
     def columns(

@@ -18,6 +18,8 @@ COUNTS, INTERVAL, LEFT = SYMBOLS + 1, 2 * SYMBOLS + 1, 2 * SYMBOLS + 2
 def encode_layers(rows: np.ndarray, tags: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     data = rows.view(np.uint8)
     sizes = np.empty((len(starts) - 1, data.shape[1]), np.uint32)
+    if spare := -data.shape[1] % 4:  # rows are transposed four bytes at a time
+        data = np.pad(data, ((0, 0), (0, spare)))
 
     def encode(chunk: int) -> np.ndarray:
         part = slice(starts[chunk], starts[chunk + 1])

@@ -94,6 +94,11 @@ class Laszip:
         return lazrs.LazVlr(replace(self, items=items).pack())
 
 
+def chunk_starts(points: int) -> np.ndarray:
+    """Where each chunk of the usual size begins, and then the number of points."""
+    return np.append(np.arange(0, points, CHUNK_POINTS), points)
+
+
 @dataclass(frozen=True)
 class Chunks:
     """Runs of points that can be read on their own."""

@@ -177,14 +177,15 @@ def read_points(source: Source, chunks: slice, recipe: Recipe, xy_only: bool) ->
 
 
 def compress_chunk(records: np.ndarray, point_format: int) -> np.ndarray:
-    """At most CHUNK_POINTS records as one chunk, on one core."""
+    """As one chunk, on one core. In formats 9 and 10 it takes at most CHUNK_POINTS records."""
     count, length = records.shape
     if point_format in LAYERED_WAVEFORMS:
         head = _bare_header(point_format, length, count, b"")
         data = _call(count, libraries.compress_with_laszip, records.reshape(-1), head, length)
         start = read_header(lambda at, size: data[at : at + size], len(data)).data_offset
     else:
-        vlr = laz.Laszip.standard(point_format, length - BASE_LENGTHS[point_format]).for_lazrs().record_data()
+        settings = laz.Laszip.standard(point_format, length - BASE_LENGTHS[point_format])
+        vlr = replace(settings, chunk_size=max(count, laz.CHUNK_POINTS)).for_lazrs().record_data()
         data, start = _call(count, libraries.compress_with_lazrs, records.reshape(-1), bytes(vlr)), 0
     (table,) = struct.unpack_from("<q", data, start)
     return np.frombuffer(data, np.uint8)[start + 8 : table]

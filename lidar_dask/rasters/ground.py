@@ -2,7 +2,7 @@
 
 Low noise goes first (`noise.py`), then large objects (`walls.py`), then small ones. Bare rock is exempt (`rock.py`).
 Ground lost at a break in the slope is won back where it continues a smooth plane nearby, and planes through the
-result are the terrain. Every step looks a fixed distance, and those add up to FAR, so tiles have no seams.
+result are the terrain. Every step looks a fixed distance, and those add up to GROUND_FILTER_FAR: no seams.
 
 Heights are float32 millimetres, which hold every z on land exactly. docs/ground.md has the method and its scores.
 """
@@ -20,9 +20,6 @@ from .noise import without_low_noise
 from .planes import Planes, fit_planes
 from .rock import find_rock
 from .walls import Terrain, find_terrain
-
-NEAR = 3.0  # metres within which every point can matter
-FAR = 120.0  # metres, along x and along y, within which each cell's lowest and highest point can matter
 
 ABOVE_BLOCKS = 700  # how far a cell of ground may be above the terrain blocks around it
 RADII = (1, 2, 3)  # of the openings that find small objects, in cells

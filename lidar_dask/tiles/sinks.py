@@ -67,7 +67,7 @@ class SplicingSink(Sink):
     def _classes(self, batch: Batch, starts: np.ndarray) -> list[class_layer.ClassLayer]:
         session, reader = self._session, self._reader
         blank = reader.with_classes(class_layer.blank_records(reader.xp, batch.records), batch.classes)
-        sizes, chunks = reader.codec.compress(session, blank, class_layer.POINT_FORMAT)
+        sizes, chunks = reader.codec.compress(session, blank, class_layer.POINT_FORMAT, starts)
         return class_layer.class_layers(sizes, session.to_host(chunks))
 
 
@@ -123,7 +123,7 @@ class RepackingSink(RecordSink):
             data = codec.pack(session, data, self._repacker.kept_bytes, _new_bytes(session, self._schema, batch))
         sizes = [data.nbytes]
         if self._compressed:
-            sizes, data = codec.compress(session, data, self._source.header.point_format)
+            sizes, data = codec.compress(session, data, self._source.header.point_format, laz.chunk_starts(len(data)))
         write_block = session.meter.stage("write")(self._repacker.add(sizes))
         if isinstance(data, np.ndarray):
             write_block(0, data.reshape(-1))

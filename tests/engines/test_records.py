@@ -37,7 +37,8 @@ def decoded(path, device):
 
 def compressed(path, device, records):
     def work(session, codec, source):
-        sizes, data = codec.compress(session, session.upload(records), source.header.point_format)
+        starts = laz.chunk_starts(len(records))
+        sizes, data = codec.compress(session, session.upload(records), source.header.point_format, starts)
         return [chunk.tobytes() for chunk in np.split(session.to_host(data), np.cumsum(sizes)[:-1])]
 
     return with_codec(path, device, work)

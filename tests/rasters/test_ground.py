@@ -6,8 +6,10 @@ import pytest
 from lidar_dask.bench import ground as bench
 from lidar_dask.errors import RequestError
 from lidar_dask.rasters import ground, noise, walls
-from lidar_dask.rasters.ground import FAR, NEAR, find_ground
+from lidar_dask.rasters.ground import find_ground
 from lidar_dask.rasters.planes import DAMPING, FAR_DAMPING, fit_planes
+from lidar_dask.spec.features import GROUND_FILTER_FAR as FAR
+from lidar_dask.spec.features import GROUND_FILTER_NEAR as NEAR
 
 from .cells import cells_of
 

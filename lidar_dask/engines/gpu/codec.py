@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import cupy as cp
 import numpy as np
 
-from ...formats import laz
 from ...formats.records import Field
 from ...formats.source import Source
 from ...machine import host
@@ -49,15 +48,16 @@ class GpuRecords(RecordCodec):
         return decoding.decode_records(_on_gpu(session), source, chunks)
 
     def pack(self, session: Session, records: Array, kept: np.ndarray, features: Array) -> Array:
-        (count, length), feature_bytes = records.shape, 4 * features.shape[1]
+        (count, length), feature_bytes = records.shape, features.dtype.itemsize * features.shape[1]
         packed, kernel = cp.empty((count, len(kept) + feature_bytes), np.uint8), Kernel("records", "pack_records")
         old = records, np.int64(count), length, session.upload(kept.astype(np.int32)), len(kept)
         with session.stage("encode"):
             kernel(count * WARP, *old, cp.ascontiguousarray(features), feature_bytes, packed)
         return packed
 
-    def compress(self, session: Session, records: Array, point_format: int) -> tuple[list[int], Array]:
-        starts = np.append(np.arange(0, len(records), laz.CHUNK_POINTS), len(records))
+    def compress(
+        self, session: Session, records: Array, point_format: int, starts: np.ndarray
+    ) -> tuple[list[int], Array]:
         return encoding.encode_chunks(_on_gpu(session), records, point_format, starts)
 
     def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:

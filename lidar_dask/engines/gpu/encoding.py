@@ -33,7 +33,8 @@ class Streams(NamedTuple):
 
 
 def encode_layers(session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
-    layers = _encode_bytes(session, rows, 4 * rows.shape[1], 4 * rows.shape[1], tags, starts)
+    width = rows.dtype.itemsize * rows.shape[1]
+    layers = _encode_bytes(session, rows, width, width, tags, starts)
     return layers.sizes, _joined(session, [layers])
 
 
