@@ -1,6 +1,7 @@
 """The path of an array that is classified. Its features stay on the engine."""
 
 from collections.abc import Mapping
+from types import ModuleType
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from . import memory
 from .arrays import Warn, check_place, index_array
 from .classifier import Classifier
 from .executor import Executor
-from .inputs import Input, module_of, on_gpu
+from .inputs import Input
 from .memory import Workload
 
 
-def classify_array(executor: Executor, given: Input, fields: Mapping[str, Array], warn: Warn) -> dict[str, Array]:
-    """The classes under "classification", and the columns that were asked for. All are of the kind of `xyz`."""
-    settings, xp, count = executor.settings, module_of(given.xyz), len(given.xyz)
+def classify_array(
+    executor: Executor, given: Input, fields: Mapping[str, Array], xp: ModuleType, warn: Warn
+) -> dict[str, Array]:
+    """The classes under "classification", and the columns that were asked for. All are arrays of `xp`."""
+    settings, count = executor.settings, len(given.xyz)
     assert isinstance(settings.purpose, Classifying)
     check_place(executor, given)
     classes = xp.empty(count, np.uint8)
@@ -27,7 +30,7 @@ def classify_array(executor: Executor, given: Input, fields: Mapping[str, Array]
 
     def compute(session: Session) -> None:
         search, points, workload = index_array(executor, session, given, whole, warn)
-        classifier, deliver = Classifier(session, settings), session.upload if on_gpu(given.xyz) else session.to_host
+        classifier, deliver = Classifier(session, settings), session.to_host if xp is np else session.upload
         for part in host.slices(count, workload.batch_rows(session)):
             own = {name: session.upload(values[part]) for name, values in fields.items()}
             found = classifier.classify(search.rows(part.start, part.stop), session.upload(points.tags[part]), own)

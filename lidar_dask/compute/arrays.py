@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from types import ModuleType
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from ..spec.recipe import GROUND, Column
 from ..spec.units import metres_per_unit
 from . import memory
 from .executor import Executor
-from .inputs import Input, module_of, on_gpu
+from .inputs import Input
+from .interchange import is_cupy
 from .memory import Workload
 
 HALF_MAX, HALF_MAX_COUNT = 65504, 2048
@@ -25,17 +27,19 @@ Warn = Callable[[str], None]  # takes a doubt about the values
 UNBOUNDED = ("density", "height_above_ground")
 
 
-def compute_columns(executor: Executor, given: Input, half: bool, meter: Meter, warn: Warn) -> dict[str, Array]:
-    columns, count = executor.recipe.columns, len(given.xyz)
+def compute_columns(
+    executor: Executor, given: Input, xp: ModuleType, half: bool, meter: Meter, warn: Warn
+) -> dict[str, Array]:
+    """The columns are arrays of `xp`, which is NumPy or CuPy."""
+    columns, count = executor.recipe.columns, given.queries
     check_place(executor, given)
-    xp = module_of(given.xyz)
     bounded = given.neighbors is None
     results = [xp.empty(count, np.float16 if half and _always_fits_half(c, bounded) else np.float32) for c in columns]
     if count:
-        row_bytes = 0 if on_gpu(given.xyz) else memory.DOWNLOAD_BYTES_PER_COLUMN * len(columns)
+        row_bytes = memory.DOWNLOAD_BYTES_PER_COLUMN * len(columns) if xp is np else 0
         if given.neighbors is not None:
             row_bytes += memory.TABLE_BYTES_PER_NEIGHBOUR * given.neighbors.shape[1]
-        workload = Workload(executor.recipe, count, True, row_bytes)  # wide, since the grid is not known yet
+        workload = Workload(executor.recipe, len(given.xyz), True, row_bytes)  # wide, since the grid is not known yet
         executor.run(partial(_compute, executor, given, workload, results, warn), meter, workload.demand())
     if half:
         results = [_narrowed(column, values) for column, values in zip(columns, results, strict=True)]
@@ -43,7 +47,7 @@ def compute_columns(executor: Executor, given: Input, half: bool, meter: Meter, 
 
 
 def check_place(executor: Executor, given: Input) -> None:
-    if executor.engine.name == "cpu" and (on_gpu(given.xyz) or on_gpu(given.neighbors)):
+    if executor.engine.name == "cpu" and (is_cupy(given.xyz) or is_cupy(given.neighbors)):
         raise RequestError("The CPU engine takes NumPy arrays. Pass xyz.get(), or choose the device gpu.")
 
 
@@ -67,7 +71,7 @@ def index_array(
     metric = Metric.of(frame.step)
     workload = replace(workload, wide=points.xyz.dtype == np.int64 or executor.is_wide(metric))
     table = None if given.neighbors is None else NeighbourTable(given.neighbors, bounded=False)
-    return executor.index(session, workload, points, frame, metric, len(points), table), points, workload
+    return executor.index(session, workload, points, frame, metric, given.queries, table), points, workload
 
 
 def _compute(
@@ -77,8 +81,8 @@ def _compute(
     direct = isinstance(results[0], session.xp.ndarray)
     rows = workload.batch_rows(session)
     if not direct and executor.settings.chunk_size is None:
-        rows = min(rows, memory.download_batch_rows(len(points), len(results)))
-    for part in host.slices(len(points), rows):
+        rows = min(rows, memory.download_batch_rows(given.queries, len(results)))
+    for part in host.slices(given.queries, rows):
         targets = [result[part] for result in results]
         if direct:
             session.split_columns(search.rows(part.start, part.stop), targets)
@@ -95,7 +99,8 @@ def _on_grid(executor: Executor, session: Session, holder: Session, given: Input
     xyz = move(given.xyz)
     extent = holder.inspect(xyz, find_grid=True)
     if extent.misses >> DECIMALS or max(-extent.low.min(), extent.high.max()) > MAX_COORDINATE:
-        raise RequestError("xyz holds NaN, infinite or absurdly large values. Remove those points first.")
+        name = "xyz" if given.queries == len(xyz) else "xyz or at"
+        raise RequestError(f"{name} holds NaN, infinite or absurdly large values. Remove those points first.")
     units = np.array(metres_per_unit(executor.recipe.units or "m"))
     if given.precision is not None:
         _check_rounding(warn, given.precision, extent, units)

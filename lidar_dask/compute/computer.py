@@ -16,7 +16,8 @@ from ..spec.features import MAX_K
 from ..spec.settings import Settings
 from .arrays import compute_columns
 from .executor import Executor
-from .inputs import Input, has_mask, on_gpu
+from .inputs import Input, has_mask, module_of
+from .interchange import Delivery, adopted, is_cupy
 
 logger = logging.getLogger("lidar_dask")
 
@@ -81,27 +82,52 @@ class FeatureComputer:
         withheld: Any = None,
         neighbors: Any = None,
         number_of_returns: Any = None,
+        at: Any = None,
+        same_kind: bool = False,
     ) -> dict[str, Any]:
         """Returns a column for each name: CuPy arrays if `xyz`, of shape (n, 3), is one, else NumPy arrays.
 
+        With `same_kind` they are of the library of `xyz`, such as PyTorch, and on its device.
+        `at`, of shape (m, 3), has the points that features are wanted for. Their neighbours come from `xyz`.
         `neighbors`, of shape (n, k), gives each point's neighbourhood as row numbers, in place of a search.
         """
-        executor = self._executor_for(xyz, neighbors, has_mask(xyz, classification))
+        delivery = Delivery.of(xyz, same_kind)
+        xyz, classification, withheld, neighbors, number_of_returns, at = (
+            adopted(array, self.engine) for array in (xyz, classification, withheld, neighbors, number_of_returns, at)
+        )
+        executor = self._executor_for(xyz, neighbors, at is not None or has_mask(xyz, classification))
         given = Input.checked(self._executor.recipe, xyz, classification, withheld, neighbors, number_of_returns)
-        meter, doubts = Meter(), list[str]()
-        columns = compute_columns(executor, given, self._settings.dtype == "float16", meter, doubts.append)
+        if at is not None:
+            self._check_core_points(neighbors)
+            given = given.with_core_points(at)
+        meter, doubts, xp = Meter(), list[str](), module_of(xyz) if delivery.on_gpu else np
+        columns = compute_columns(executor, given, xp, self._settings.dtype == "float16", meter, doubts.append)
         self._meter = meter
         for doubt in dict.fromkeys(doubts):
             meter.notes.append(doubt)
             warnings.warn(doubt, stacklevel=2)
-        return columns
+        return {name: delivery.convert(values) for name, values in columns.items()}
 
-    def _executor_for(self, xyz: Any, neighbors: Any, masked: bool) -> Executor:
-        """The computer's usual executor, unless the array is on another GPU or has a mask, or `neighbors` sets k."""
-        gpu = xyz.device.id if on_gpu(xyz) and xyz.device.id != getattr(self._executor.engine, "number", None) else None
+    def _check_core_points(self, neighbors: Any) -> None:
+        recipe = self._executor.recipe
+        if neighbors is not None or recipe.search == "cuml":
+            raise RequestError("`at` needs the built-in search. Leave out neighbors and search = cuml.")
+        if recipe.raster_columns:
+            raise RequestError(
+                f"{recipe.raster_columns[0].name} comes from rasters, which give values at the cloud's own points "
+                "only. Compute it without `at`, and pick the rows."
+            )
+
+    def _executor_for(self, xyz: Any, neighbors: Any, ignoring: bool) -> Executor:
+        """The computer's usual executor, unless the array is on another GPU, `neighbors` sets k, or some points are
+        kept out of all neighbourhoods by a mask or by being core points.
+        """
+        gpu = (
+            xyz.device.id if is_cupy(xyz) and xyz.device.id != getattr(self._executor.engine, "number", None) else None
+        )
         k = None
         if neighbors is not None:
-            table = neighbors if on_gpu(neighbors) else np.asarray(neighbors)
+            table = neighbors if is_cupy(neighbors) else np.asarray(neighbors)
             if table.ndim != 2 or table.dtype.kind not in "iu" or not 3 <= table.shape[1] <= MAX_K:
                 raise RequestError(f"neighbors must be whole numbers of shape (n, k), with k from 3 to {MAX_K}.")
             if self._settings.radius:
@@ -110,12 +136,12 @@ class FeatureComputer:
                 k = table.shape[1]
             elif (wanted := self._executor.recipe.ks[-1]) > table.shape[1]:
                 raise RequestError(f"k is {wanted}, and neighbors has only {table.shape[1]} columns. Leave k out.")
-        if gpu is None and k is None and not masked:
+        if gpu is None and k is None and not ignoring:
             return self._executor
-        if (gpu, k, masked) not in self._variants:
-            settings = replace(self._settings, ignore_withheld=self._settings.ignore_withheld or masked)
-            self._variants[gpu, k, masked] = Executor(replace(settings, k=(k,)) if k else settings, gpu)
-        return self._variants[gpu, k, masked]
+        if (gpu, k, ignoring) not in self._variants:
+            settings = replace(self._settings, ignore_withheld=self._settings.ignore_withheld or ignoring)
+            self._variants[gpu, k, ignoring] = Executor(replace(settings, k=(k,)) if k else settings, gpu)
+        return self._variants[gpu, k, ignoring]
 
     def __repr__(self) -> str:
         engine = f"{self._executor.engine.description} ({self._executor.reason})"
@@ -129,10 +155,17 @@ def compute_features(
     withheld: Any = None,
     neighbors: Any = None,
     number_of_returns: Any = None,
+    at: Any = None,
+    same_kind: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """`FeatureComputer(**options).compute(xyz, ...)` in one call."""
-    computer = FeatureComputer(**options)
-    return computer.compute(
-        xyz, classification=classification, withheld=withheld, neighbors=neighbors, number_of_returns=number_of_returns
+    return FeatureComputer(**options).compute(
+        xyz,
+        classification=classification,
+        withheld=withheld,
+        neighbors=neighbors,
+        number_of_returns=number_of_returns,
+        at=at,
+        same_kind=same_kind,
     )

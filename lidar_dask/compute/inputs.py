@@ -1,26 +1,22 @@
 """A caller's arrays, checked and in one form."""
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..engines.base import Array
+from ..engines.base import CORE, Array
 from ..errors import RequestError
 from ..spec.features import Needs
 from ..spec.recipe import IGNORED, MULTIPLE, Recipe
+from .interchange import is_cupy
 
 MAX_POINTS = 2**31 - 1
 
 
-def on_gpu(array: Any) -> bool:
-    cupy = sys.modules.get("cupy")
-    return cupy is not None and isinstance(array, cupy.ndarray)
-
-
 def module_of(array: Any) -> Any:
-    return sys.modules["cupy"] if on_gpu(array) else np
+    return sys.modules["cupy"] if is_cupy(array) else np
 
 
 def has_mask(*arrays: Any) -> bool:
@@ -33,6 +29,7 @@ class Input:
     tags: Array | None
     neighbors: Array | None
     precision: np.dtype | None  # the coordinates' type, if they are floats of fewer than 64 bits
+    queries: int  # the first rows, for which results are wanted
 
     @classmethod
     def checked(
@@ -62,10 +59,27 @@ class Input:
                 raise RequestError(f"neighbors has {len(neighbors)} rows, and there are {len(xyz)} points.")
             if neighbors.size and not -1 <= int(neighbors.min()) <= int(neighbors.max()) <= len(xyz):
                 raise RequestError(f"neighbors must be row numbers of xyz, with -1 or {len(xyz)} for a missing one.")
-        return cls(xyz, tags, neighbors, precision)
+        return cls(xyz, tags, neighbors, precision, len(xyz))
+
+    def with_core_points(self, at: Any) -> "Input":
+        """Puts these points first, as the only queries. They are in no neighbourhood."""
+        xp, (cores, precision) = module_of(self.xyz), _coordinates(at, "at")
+        if len(cores) + len(self.xyz) > MAX_POINTS:
+            raise RequestError(f"One call takes at most {MAX_POINTS:,} points. Give fewer in `at`.")
+        own = xp.full(len(cores), CORE, np.uint8)
+        if has_mask(at):
+            own = xp.where(xp.asarray(np.ma.getmaskarray(at).any(axis=1)), np.uint8(IGNORED), own)
+        tags = xp.zeros(len(self.xyz), np.uint8) if self.tags is None else self.tags
+        return replace(
+            self,
+            xyz=xp.concatenate([_beside(self.xyz, cores), self.xyz]),
+            tags=xp.concatenate([own, tags]),
+            precision=self.precision or precision,
+            queries=len(cores),
+        )
 
 
-def _coordinates(given: Any) -> tuple[Array, np.dtype | None]:
+def _coordinates(given: Any, name: str = "xyz") -> tuple[Array, np.dtype | None]:
     xyz = _array(given)
     if xyz.dtype == object and hasattr(given, "dtypes"):  # a frame of pandas' nullable or Arrow columns
         kinds = [getattr(kind, "numpy_dtype", kind) for kind in given.dtypes]
@@ -73,7 +87,7 @@ def _coordinates(given: Any) -> tuple[Array, np.dtype | None]:
             xyz = given.to_numpy(np.result_type(np.float32, *kinds), na_value=np.nan)
     xyz = xyz.reshape(0, 3) if xyz.shape == (0,) else xyz
     if xyz.ndim != 2 or xyz.shape[1] != 3 or xyz.dtype.kind not in "fiu":
-        raise RequestError(f"xyz must be numbers of shape (n, 3), not {xyz.dtype} of shape {xyz.shape}.")
+        raise RequestError(f"{name} must be numbers of shape (n, 3), not {xyz.dtype} of shape {xyz.shape}.")
     if len(xyz) > MAX_POINTS:
         raise RequestError(f"One call takes at most {MAX_POINTS:,} points. Write tiles, and submit those.")
     if has_mask(given):  # what lies under a mask must not choose the grid
@@ -86,7 +100,7 @@ def _coordinates(given: Any) -> tuple[Array, np.dtype | None]:
 def _array(values: Any, masked: int = 0) -> Array:
     if has_mask(values):
         return values.astype(np.int64 if masked < 0 else values.dtype).filled(masked)
-    return values if on_gpu(values) else np.asarray(values)
+    return values if is_cupy(values) else np.asarray(values)
 
 
 def per_point(xyz: Array, values: Any, name: str, who: str) -> Array:
@@ -95,4 +109,9 @@ def per_point(xyz: Array, values: Any, name: str, who: str) -> Array:
     values = _array(values)
     if values.shape != (len(xyz),):
         raise RequestError(f"{name} must have the shape ({len(xyz)},), not {values.shape}.")
-    return module_of(xyz).asarray(values.get() if on_gpu(values) and not on_gpu(xyz) else values)
+    return _beside(xyz, values)
+
+
+def _beside(xyz: Array, values: Array) -> Array:
+    """The values, on the host or on the GPU as `xyz` is."""
+    return module_of(xyz).asarray(values.get() if is_cupy(values) and not is_cupy(xyz) else values)

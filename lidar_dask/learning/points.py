@@ -3,6 +3,7 @@
 import os
 import warnings
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from ..compute.array_classes import classify_array
 from ..compute.executor import Executor
 from ..compute.inputs import Input, has_mask, module_of, per_point
+from ..compute.interchange import Delivery, adopted, gpu_of
 from ..errors import RequestError
 from ..spec.features import Needs
 from ..spec.purposes import CLASS_CODES, Classifying
@@ -26,6 +28,7 @@ def classify_points(
     model: str | os.PathLike[str] | None = None,
     fields: Any = None,
     *,
+    same_kind: bool = False,
     config: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -33,27 +36,31 @@ def classify_points(
 
     `fields` gives columns by their LAS names, as laspy's data, a data frame or a dict does. It must have those that
     the model reads. Its `classification` and `withheld`, if it has them, say which points keep their class.
+    The kind of the results, and `same_kind`, are as for `compute_features`.
     """
     if unknown := [name for name in options if name not in ARRAY_OPTIONS]:
         raise RequestError(f"There is no option {unknown[0]!r} for arrays. Choose from {', '.join(ARRAY_OPTIONS)}.")
     settings = replace(classifying_settings({**options, "model": model}, config), into=None, tiles_in_flight=None)
     assert isinstance(settings.purpose, Classifying)
     recipe, labels, withheld = settings.recipe(), _field(fields, "classification"), _field(fields, "withheld")
-    returns = _needed(fields, "number_of_returns") if Needs.RETURNS in recipe.needs else None
+    ignoring = settings.ignore_withheld or has_mask(xyz, labels)
+    executor = Executor(replace(settings, ignore_withheld=ignoring), gpu_of(xyz))
+    delivery, adopt = Delivery.of(xyz, same_kind), partial(adopted, engine=executor.engine.name)
+    xyz, labels, withheld = map(adopt, (xyz, labels, withheld))
+    returns = adopt(_needed(fields, "number_of_returns")) if Needs.RETURNS in recipe.needs else None
     given = Input.checked(recipe, xyz, labels, withheld, None, returns)
-    own = {name: per_point(given.xyz, _needed(fields, name), name, "") for name in settings.purpose.fields}
+    own = {name: per_point(given.xyz, adopt(_needed(fields, name)), name, "") for name in settings.purpose.fields}
     for name, values in (("classification", labels), ("withheld", withheld)):
         zeros = module_of(given.xyz).zeros(len(given.xyz), np.uint8)
         values = zeros if values is None else per_point(given.xyz, values, name, "")
         if len(values) and (values.dtype.kind not in "biu" or values.min() < 0 or values.max() >= CLASS_CODES):
             raise RequestError(f"{name} must hold whole numbers from 0 to {CLASS_CODES - 1}.")
         own[name] = values.astype(np.uint8)
-    executor = Executor(replace(settings, ignore_withheld=settings.ignore_withheld or has_mask(xyz, labels)))
     doubts = list[str]()
-    columns = classify_array(executor, given, own, doubts.append)
+    columns = classify_array(executor, given, own, module_of(xyz) if delivery.on_gpu else np, doubts.append)
     for doubt in dict.fromkeys(doubts):
         warnings.warn(doubt, stacklevel=2)
-    return columns
+    return {name: delivery.convert(values) for name, values in columns.items()}
 
 
 def _field(fields: Any, name: str) -> Any:

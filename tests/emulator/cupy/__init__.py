@@ -119,6 +119,12 @@ class ndarray:
     def __setitem__(self, key, value):
         self._values[_on_host(key, strict=False)] = _on_host(value)
 
+    def __dlpack_device__(self):
+        return 2, 0  # CUDA, and the first GPU
+
+    def __dlpack__(self, stream=None):
+        return self  # in place of a capsule
+
     def get(self):
         return self._values.copy()
 
@@ -157,6 +163,11 @@ def zeros(shape, dtype):
 
 def asarray(values):
     return values if isinstance(values, ndarray) else full(values.shape, values, values.dtype)
+
+
+def from_dlpack(array):
+    assert array.__dlpack_device__() == (2, 0)
+    return array.__dlpack__(stream=1)  # the protocol's number for the default stream
 
 
 def ascontiguousarray(array):
