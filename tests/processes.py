@@ -92,19 +92,22 @@ def meddling(folder, code):
     (folder / "meddle.py").write_text(
         f"""
 import os, pathlib, signal, time
+from lidar_dask.parts import pipeline as parts
 from lidar_dask.tiles import pipeline
 here = pathlib.Path({str(folder)!r})
 
-def meddle(task):
-    real = getattr(pipeline, task)
+def meddle(module, task):
+    real = getattr(module, task)
     def meddled(executor, meter, what, *rest):
         name = os.path.basename(getattr(what, "path", what))
         exec({code!r}, globals(), {{"task": task, "name": name}})
         return real(executor, meter, what, *rest)
-    setattr(pipeline, task, meddled)
+    setattr(module, task, meddled)
 
 for task in ("locate", "cut_strips", "enrich"):
-    meddle(task)
+    meddle(pipeline, task)
+for task in ("compute_part", "join_parts"):
+    meddle(parts, task)
 """
     )
     # Python imports sitecustomize at start-up, so this reaches workers without a hook in the product.

@@ -10,9 +10,9 @@ import psutil
 
 from .. import text
 from ..cluster.launch import start_cluster
-from ..jobs.schedule import CUT_STRIPS
 from ..jobs.submit import submit
 from ..planning.layout import lay_out
+from ..reporting.events import Step
 from .common import Bench, isolated, line
 from .simulation import survey
 from .tiles import build_block
@@ -51,7 +51,7 @@ def _many_files(bench: Bench) -> list[str]:
         scheduler, samples = client.cluster.scheduler, []
         while not job.done():
             tasks = list(scheduler.tasks.values())
-            strips = sum(task.state == "memory" and task.key[0].startswith(CUT_STRIPS) for task in tasks)
+            strips = sum(task.state == "memory" and task.key[0].startswith(Step.CUT_STRIPS) for task in tasks)
             samples.append((len(tasks), psutil.Process().memory_info().rss, strips))
             time.sleep(0.1)
         report = job.wait().to_dict()

@@ -14,7 +14,7 @@ GROUPS = {
         *("features", "k", "radius", "ground", "ground_classes", "ignore_classes", "ignore_withheld", "units"),
         *("search", "context", "halo", "buffered", "join_datums"),
     ),
-    "inputs": ("recursive", "bounds", "downloads", "request_rate", "scratch_limit"),
+    "inputs": ("recursive", "bounds", "part_size", "downloads", "request_rate", "scratch_limit"),
     "outputs": ("output", "format", "fields", "precision", "overwrite", "resume", "dry_run"),
     "where it runs": ("cluster", "detach", *WORKER_OPTIONS, "dashboard_address"),
     "GPU tuning, which never changes a result": ("chunk_size", "batch_size", "streams"),

@@ -49,6 +49,7 @@ SMALLEST_DECODING_BYTES = 1 << 26  # enough to decode a tile a few chunks at a t
 DECODING_SHARE = 0.7  # of the memory, for a file and its points; the rest is for the decoder's models
 SELECTING_FACTOR = 1.5  # a file and its points, with room for the models and for the strips cut from them
 PARTS_HELD = 3  # while decoding in parts: the one in use, the next, and as much again for models and strips
+STREAMED_ROWS = 10_000_000  # of a huge file at a time, which is enough chunks to fill a GPU
 
 # The host.
 HOST_SHARE = 4  # the calls in flight may keep one part in this many of its memory for records or results
@@ -66,6 +67,7 @@ class Workload:
     wide: bool
     row_bytes: int = 0  # what the caller needs for each row of a batch
     source: Source | None = None  # the file that the points have to be decoded from
+    most_rows: int = 2**31  # in a batch, whatever the memory
 
     def demand(self) -> Demand:
         least, most = self._need(min(self.points, SMALLEST_BATCH)), self._need(self.points)
@@ -84,7 +86,7 @@ class Workload:
     def batch_rows(self, session: Session) -> int:
         """How many rows fit beside the index. A cloud that was cut into pieces has left no index behind."""
         index = self.points * self._indexed_bytes() if session.splits and self.fits(session) else 0
-        return max(1, min(session.batch_limit, (session.memory - index) // self._batch_bytes()))
+        return max(1, min(self.most_rows, session.batch_limit, (session.memory - index) // self._batch_bytes()))
 
     def _need(self, batch_rows: int) -> int:
         building = self.points * (self._held_bytes() + SORT_BYTES)
@@ -160,6 +162,11 @@ def host_share(tiles_in_flight: int | None) -> int:
 def host_batch_rows(record_length: int) -> int:
     """The most rows that a sink on the host takes at once."""
     return HOST_BATCH_BYTES // record_length
+
+
+def joining_rows(recipe: Recipe) -> int:
+    """The most rows whose features are read back at once from a huge file's parts."""
+    return HOST_BATCH_BYTES // (VALUE_BYTES * len(recipe.columns))
 
 
 def download_batch_rows(points: int, columns: int) -> int:

@@ -118,6 +118,12 @@ class Chunks:
         """The points of a run of chunks."""
         return slice(*self.starts[[part.start, part.stop]].tolist())
 
+    def rows_in_file(self, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """From rising row numbers among the points of just these chunks."""
+        ends = np.cumsum(self.counts[numbers])
+        per_chunk = np.diff(np.searchsorted(rows, ends), prepend=0)
+        return rows + np.repeat(self.starts[numbers + 1] - ends, per_chunk)
+
     def batches(self, points: int, within: slice | None = None, overhead: int = 0) -> list[slice]:
         """Runs of about equal size, of at most that many points unless one chunk has more."""
         within = within or slice(0, len(self))
@@ -202,7 +208,8 @@ def read_layers(header: Header, chunks: Chunks, data: np.ndarray) -> Layers:
     starts = tables + 4 * words
     wrong = starts > chunks.offsets[1:]
     if not wrong.any():
-        table = data[tables[:, None] + np.arange(4 * words)].view("<u4").astype(np.int64)
+        heads = np.array([data[at : at + 4 * words] for at in tables.tolist()], np.uint8)
+        table = heads.reshape(-1, 4 * words).view("<u4").astype(np.int64)
         ends = starts + table[:, 1:].sum(axis=1)
         wrong = (
             (table[:, 0] != chunks.counts) | (ends > chunks.offsets[1:]) | ((table[:, 1] == 0) & (chunks.counts > 1))

@@ -1,6 +1,7 @@
 """An input tile: its checked structure, and its bytes."""
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -48,10 +49,23 @@ class Outline:
 
 @dataclass
 class Source(Outline):
-    data: np.ndarray
+    data: np.ndarray  # use only its slices and its length: that is all a streamed file offers
     digest: str
-    layers: Any = None  # laz.Layers, for point formats 6 to 10 in LAZ
     records: np.ndarray | None = None  # all of them, if they have been decoded and kept
+
+    def __post_init__(self) -> None:
+        self._layers: laz.Layers | None = None
+
+    @property
+    def is_in_memory(self) -> bool:
+        return isinstance(self.data, np.ndarray)
+
+    @property
+    def layers(self) -> Any:
+        """laz.Layers for point formats 6 to 10 in LAZ, else None. The first use reads the start of every chunk."""
+        if self._layers is None and self.laszip is not None and self.laszip.compressor == laz.LAYERED:
+            self._layers = laz.read_layers(self.header, self.chunks, self.data)
+        return self._layers
 
     def only(self, wanted: np.ndarray) -> "Source":
         """A tile of just the chunks that the mask selects. It can be decoded, but not written."""
@@ -62,12 +76,7 @@ class Source(Outline):
         runs = [self.data[start:end] for start, end in self.chunks.offsets[edges]]
         data = np.concatenate([self.data[:0], *runs], out=host.recycled_bytes(sum(map(len, runs))))
         chunks = laz.Chunks(np.concatenate([[0], np.cumsum(ends - starts)]), self.chunks.counts[wanted])
-        layers = self.layers and laz.Layers(
-            self.layers.starts[wanted] - starts + chunks.offsets[:-1], self.layers.sizes[wanted]
-        )
-        return replace(
-            self, header=replace(self.header, count=int(chunks.counts.sum())), chunks=chunks, data=data, layers=layers
-        )
+        return replace(self, header=replace(self.header, count=int(chunks.counts.sum())), chunks=chunks, data=data)
 
 
 def read_head(file: InputFile) -> Header:
@@ -114,22 +123,30 @@ def changed() -> TileError:
     return TileError("The file changed while the job ran. Run the same command again once it is stable.")
 
 
+def read_exactly(file: InputFile, offset: int, data: np.ndarray) -> np.ndarray:
+    if file.read_into(offset, data.data) != len(data):
+        raise changed()
+    return data
+
+
+def digest_of(size: int, block_at: Callable[[slice], np.ndarray]) -> str:
+    """Of a file, which `block_at` reads on several threads."""
+
+    def digest_of_block(span: slice) -> bytes:
+        hasher = xxhash.xxh3_128()
+        hasher.update(block_at(span).data)  # unlike the one-call form, this releases the GIL in every version
+        return hasher.digest()
+
+    return xxhash.xxh3_64_hexdigest(b"".join(host.parallel(digest_of_block, host.slices(size, READ_BLOCK))))
+
+
 def read_source(path: str, digest: str | None = None) -> Source:
     """Reads the whole file, so that a later change to it cannot reach us. `digest` is what it must have."""
     with store_for(path).open(path) as file:
         data = host.recycled_bytes(file.size)
-
-        def read_block(part: slice) -> bytes:
-            if file.read_into(part.start, data[part].data) != part.stop - part.start:
-                raise changed()
-            hasher = xxhash.xxh3_128()
-            hasher.update(data[part].data)  # unlike the one-call form, this releases the GIL in every version
-            return hasher.digest()
-
-        found = xxhash.xxh3_64_hexdigest(b"".join(host.parallel(read_block, host.slices(len(data), READ_BLOCK))))
+        found = digest_of(len(data), lambda span: read_exactly(file, span.start, data[span]))
         if file.has_changed() or digest not in (None, found):
             raise changed()
     source = Source(*Outline.parts(lambda at, size: data[at : at + size].tobytes(), len(data)), data, found)
-    if source.laszip is not None and source.laszip.compressor == laz.LAYERED:
-        source.layers = laz.read_layers(source.header, source.chunks, data)
+    source.layers  # noqa: B018  (a file whose layers are damaged is refused here)
     return source

@@ -36,8 +36,10 @@ class Splicer:
         """
         source = self._source
         old_sizes = source.layers.sizes[part].copy()
-        edges = np.cumsum(np.column_stack([source.layers.starts[part], old_sizes]), axis=1)
-        firsts = source.data[source.chunks.offsets[part, None] + self._bytes]
+        old_start, old_end = source.chunks.offsets[[part.start, part.stop]]
+        old_chunks = source.data[old_start:old_end]
+        edges = np.cumsum(np.column_stack([source.layers.starts[part] - old_start, old_sizes]), axis=1)
+        firsts = old_chunks[source.chunks.offsets[part, None] - old_start + self._bytes]
         if classes is not None:
             old_sizes[:, class_layer.LAYER] = [len(layer.data) for layer in classes]
             firsts[:, class_layer.AT_CLASS] = [layer.first for layer in classes]
@@ -48,7 +50,7 @@ class Splicer:
         # Each chunk's old part goes in front of this byte of the new layers.
         places = (np.cumsum(new) - new).tolist()
         old_before = np.concatenate([[0], np.cumsum(old)]).tolist()
-        start, total, data = self._end, int(new.sum()), source.data.data
+        start, total, data = self._end, int(new.sum()), old_chunks.data
         self._sizes += (old + new).tolist()
         self._end += old_before[-1] + total
 

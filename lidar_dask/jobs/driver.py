@@ -316,6 +316,8 @@ class Driver:
         state.settle(number, status, outcome.error, missing, outcome.traceback)
 
     def _add_cost(self, number: int, outcome: Outcome) -> None:
+        for earlier in outcome.earlier:
+            self._add_cost(number, earlier)
         for cause in outcome.retries:
             self.state.retry(number, cause)
         if number in self.state.tiles:

@@ -20,6 +20,7 @@ class Outcome:
     worker: str | None = None
     engine: str | None = None
     neighbours: dict[int, "Outcome"] = field(default_factory=dict)  # how their strips were cut, without the strips
+    earlier: list["Outcome"] = field(default_factory=list)  # of a huge tile's other tasks, for their costs
 
     def __sizeof__(self) -> int:
         """For Dask, which counts it in a worker's memory."""

@@ -1,4 +1,4 @@
-"""What runs on the workers: a tile's three tasks, with their retries and their halo exchange."""
+"""What runs on the workers: a tile's tasks, with their retries and their halo exchange."""
 
 import os
 import time
@@ -16,6 +16,9 @@ from ..compute.executor import Executor
 from ..errors import FileNotVisibleError, OutputError, RequestError, TileError
 from ..formats.provenance import Missing, read_existing
 from ..machine.metrics import Meter
+from ..parts import division
+from ..parts import pipeline as parts
+from ..parts.pipeline import Part, PartResult
 from ..spec.settings import Settings
 from ..storage import RETRY_PAUSES
 from ..tiles import pipeline
@@ -32,6 +35,7 @@ RUINED_STATUS = 70
 CANCELLED = "the job was cancelled."
 CUT_AGAIN = "Its border strips were cut again: the worker that held them was lost, or could not be reached."
 KEPT = "Kept: the output has a halo from a tile that now fails, and would get a seam if it were redone."
+Function = Callable[..., Outcome]
 StripSources = dict[int, HeldStrips | Outcome]  # for each neighbour, where its strips are, or why it has none
 
 
@@ -50,20 +54,60 @@ def enrich(settings: Settings, number: int, task: TileTask, sources: StripSource
     `sources` are in the order of the task's neighbours.
     """
     assert task.job is not None
-    keys = [source.key for source in sources.values() if isinstance(source, HeldStrips)]
-    holders = scheduler_plugin.begin(get_worker(), task.job, number, keys)
+    holders = scheduler_plugin.begin(get_worker(), task.job, number, _keys(sources))
     if holders is None:  # if the driver itself halted the job, it has a reason already, which stands
         return Outcome(error=CANCELLED, stops_job=True)
+    cuts = _fetch_strips(settings, number, task, sources, holders)
+    outcome = _without_failed(settings, file, task, list(cuts.values()), _enrich, _strips_of(cuts))
+    return replace(outcome, neighbours=_worth_telling(cuts))
+
+
+def divide(settings: Settings, file: Input, task: TileTask) -> Outcome:
+    return _attempt(settings, file, division.divide, file.path, task.location)
+
+
+def compute_part(
+    settings: Settings, file: Input, number: int, task: TileTask, sources: StripSources, part: Part
+) -> Outcome:
+    holders = {key: scheduler_plugin.holders(get_worker(), key) for key in _keys(sources)}
+    cuts = _fetch_strips(settings, number, task, sources, holders)
+    outcome = _attempt(settings, file, parts.compute_part, task, part, _strips_of(cuts))
+    return replace(outcome, neighbours=_worth_telling(cuts))
+
+
+def join_parts(
+    settings: Settings, file: Input, number: int, task: TileTask, cuts: list[Outcome], results: list[PartResult]
+) -> Outcome:
+    """The last step of a huge tile, in place of `enrich`. `cuts` say which of the task's neighbours failed."""
+    assert task.job is not None
+    if scheduler_plugin.begin(get_worker(), task.job, number, []) is None:
+        return Outcome(error=CANCELLED, stops_job=True)
+    return _without_failed(settings, file, task, cuts, parts.join_parts, results)
+
+
+def _keys(sources: StripSources) -> list[compat.Key]:
+    return [source.key for source in sources.values() if isinstance(source, HeldStrips)]
+
+
+def _fetch_strips(
+    settings: Settings, number: int, task: TileTask, sources: StripSources, holders: scheduler_plugin.Holders
+) -> dict[int, Outcome]:
     fetched = halo_exchange.fetch(get_worker(), holders, number)
-    strips = {
+    return {
         neighbour: source
         if isinstance(source, Outcome)
         else fetched.get(source.key) or _cut_again(settings, source, number, task)
         for neighbour, source in sources.items()
     }
-    outcome = _enrich_with(settings, file, task, list(strips.values()))
-    outcome.neighbours = {key: replace(own, value=None) for key, own in strips.items() if own.error or own.meter.spans}
-    return outcome
+
+
+def _strips_of(cuts: dict[int, Outcome]) -> list[Strip]:
+    return [cut.value for cut in cuts.values() if cut.value is not None]
+
+
+def _worth_telling(cuts: dict[int, Outcome]) -> dict[int, Outcome]:
+    """The failures and costs, without the strips."""
+    return {neighbour: replace(cut, value=None) for neighbour, cut in cuts.items() if cut.error or cut.meter.spans}
 
 
 def _cut_again(settings: Settings, lost: HeldStrips, number: int, task: TileTask) -> Outcome:
@@ -72,15 +116,22 @@ def _cut_again(settings: Settings, lost: HeldStrips, number: int, task: TileTask
     return halo_exchange.strip_for(number, cut)
 
 
-def _enrich_with(settings: Settings, file: Input, task: TileTask, strips: list[Outcome]) -> Outcome:
-    """Goes on without the neighbours that failed, unless the present output has their halos."""
+def _without_failed(
+    settings: Settings,
+    file: Input,
+    task: TileTask,
+    strips: list[Outcome],
+    write: Callable[..., TileResult],
+    material: Any,
+) -> Outcome:
+    """Writes the output without the neighbours that failed, unless the present output has their halos."""
     failed = [other for other, strip in zip(task.neighbours, strips, strict=True) if strip.error]
     if task.fallback and any(other["digest"] in task.fallback.relies_on for other in failed):
         return Outcome(meter=Meter(notes=[KEPT]), worker=get_worker().address)
     present = [other for other, strip in zip(task.neighbours, strips, strict=True) if not strip.error]
     missing = task.missing + [Missing(other["name"], other["box"]) for other in failed]
     task = replace(task, neighbours=present, missing=missing)
-    return _attempt(settings, file, _enrich, task, [strip.value for strip in strips if strip.value is not None])
+    return _attempt(settings, file, write, task, material)
 
 
 def _enrich(executor: Executor, meter: Meter, task: TileTask, strips: list[Strip]) -> TileResult:

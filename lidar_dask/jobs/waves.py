@@ -74,11 +74,8 @@ class Waves:
                     self._locating.remove(number)
                     yield Result(number, outcome, None)
                     self._arrived(number)
-                elif task.kind == Step.CUT_STRIPS:
-                    task.owner.sweep.strips_cut(number, outcome)
-                else:
-                    task.owner.sweep.enriched(number)
-                    yield Result(number, outcome, task.owner.layout.tasks[number])
+                elif last := task.owner.sweep.take(task.kind, number, outcome):
+                    yield Result(number, last, task.owner.layout.tasks[number])
         finally:
             for sweep in filter(None, (own.sweep for own in self._open)):
                 sweep.release_strips()

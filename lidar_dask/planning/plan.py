@@ -12,6 +12,7 @@ from ..compute import cuml_search
 from ..errors import RequestError
 from ..formats.fields import Fields
 from ..formats.provenance import Provenance
+from ..parts.stored import stored_bytes
 from ..spec.settings import Settings
 from ..spec.url import absolute, is_url
 from ..storage import pacing, store_for
@@ -22,6 +23,8 @@ from .inputs import Inputs, identity
 from .outputs import inspect_output, read_other_outputs
 from .tile import PlannedTile, describe
 
+HUGE_TILES_AT_ONCE = 4  # their parts lie in the output folder until they are joined
+
 
 @dataclass
 class Plan:
@@ -31,6 +34,7 @@ class Plan:
     free_bytes: float
     fields: Fields = field(default_factory=list)
     needed_bytes: int = 0
+    part_bytes: int = 0  # of those, what the parts of huge tiles take for a while
     notes: list[str] = field(default_factory=list)  # on the job as a whole
     other_outputs: dict[str, Provenance] = field(default_factory=dict)  # in the folder, of tiles outside the job
     id: str = field(default_factory=lambda: secrets.token_hex(4))
@@ -55,7 +59,9 @@ class Plan:
             raise RequestError(
                 f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
             )
-        self.needed_bytes = sum(needed for _, needed in found)
+        huge = sorted(tile.points for tile in own if tile.is_huge and not tile.existing and not tile.error)
+        self.part_bytes = stored_bytes(sum(huge[-HUGE_TILES_AT_ONCE:]), len(settings.recipe().columns))
+        self.needed_bytes = sum(needed for _, needed in found) + self.part_bytes
         self._inspect_other_outputs()
 
     def _inspect_other_outputs(self) -> None:
@@ -73,16 +79,17 @@ class Plan:
             self.notes += table_notes(self.tiles, self.other_outputs, settings, self.fields)
 
     def needs_locating(self, tile: PlannedTile) -> bool:
-        """Not if it can have no neighbours, and there is no output to compare it with."""
+        """Not if it can have no neighbours, there is no output to compare it with, and it stays whole."""
         known = bool(tile.previous or self.other_outputs)
-        return tile.existing is not None or (self.settings.halo and (len(self.tiles) > 1 or known))
+        return tile.existing is not None or tile.is_huge or (self.settings.halo and (len(self.tiles) > 1 or known))
 
     def check_space(self) -> None:
         if self.needed_bytes > self.free_bytes:
+            parts = f" Parts take {text.size(self.part_bytes)} of it; a larger --part-size keeps huge files whole."
             raise RequestError(
                 f"The outputs need about {text.size(self.needed_bytes)}, and {self.folder} has "
                 f"{text.size(self.free_bytes)} free. Free some space, choose another folder, ask for fewer "
-                "features, or use --precision compact."
+                f"features, or use --precision compact.{parts if self.part_bytes else ''}"
             )
 
 

@@ -16,6 +16,7 @@ from ..formats.fields import COORDINATES, Fields, own_fields
 from ..formats.header import Header, read_header
 from ..formats.provenance import Provenance
 from ..formats.source import Outline, excerpt_of, first_point, read_head
+from ..formats.streamed import is_huge
 from ..spec.purposes import Sampling
 from ..spec.recipe import mantissa_bits
 from ..spec.settings import Settings
@@ -41,6 +42,7 @@ class PlannedTile:
     output: str | None = None
     format: str = ""
     points: int = 0
+    is_huge: bool = False  # whether it is cut into parts
     estimate: int = 0  # bytes of output
     claimed_box: list[float] | None = None  # the header's, in metres, unless that cannot be right
     crs: Crs = field(default_factory=Crs)
@@ -99,7 +101,7 @@ def describe(tile: PlannedTile, settings: Settings, folder: str, excerpts: dict[
                 outline = Outline(*Outline.parts(file.read, file.size))
                 header, is_copc = outline.header, _is_named_copc(tile.name) and outline.hierarchy is not None
             _place(tile, file, header, settings)  # an extended record may hold the CRS
-        tile.points = header.count
+        tile.points, tile.is_huge = header.count, is_huge(header, settings.huge_points)
         tile.crs.check_not_geocentric(header.middle)
         if tile.context:
             return

@@ -14,6 +14,8 @@ class Step(StrEnum):
     DOWNLOAD = "download"
     LOCATE = "locate"
     CUT_STRIPS = "cut_strips"
+    DIVIDE = "divide"  # these two of a huge file, whose parts ENRICH then joins
+    COMPUTE_PART = "compute_part"
     ENRICH = "enrich"
 
 

@@ -24,6 +24,7 @@ from .url import path_or_url
 
 CONFIG_VERSION = 1
 MIN_VRAM, MIN_SCRATCH = 32_000_000, 100_000
+HUGE_POINTS, PART_POINTS = 100_000_000, 25_000_000  # a file above the first is cut into parts of up to the second
 Parser = Callable[[Any], Any]
 
 
@@ -252,6 +253,12 @@ class Settings:
     scratch_limit: int = _option(
         16 * 10**9, partial(_size, least=MIN_SCRATCH), "SIZE", "for downloaded tiles, on all workers (default: 16GB)"
     )
+    part_size: int | None = _option(
+        None,
+        _whole(100, 2**31 - 1),
+        "POINTS",
+        "cut files above this size into parts that run on all workers (default: above 100 M, into parts of 25 M)",
+    )
     context: tuple[str, ...] = _option((), _paths, "PATH", "tiles that serve only as neighbours; repeatable")
     halo: bool = _option(True, _switch, "", "take neighbours from adjacent tiles (default)")
     buffered: bool = _option(False, _switch, "", "tiles hold copies of each other's points: count each point once")
@@ -290,6 +297,15 @@ class Settings:
         settings = cls(**given_options(options, config))
         settings.recipe()
         return settings
+
+    @property
+    def huge_points(self) -> int:
+        """A file with more is cut into parts."""
+        return self.part_size or HUGE_POINTS
+
+    @property
+    def part_points(self) -> int:
+        return self.part_size or PART_POINTS
 
     def cluster_file(self) -> str:
         if self.cluster is None:

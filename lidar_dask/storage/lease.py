@@ -14,6 +14,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import RequestError, TransferError
+from .atomic import PATTERN
 from .bucket import Buckets, ConditionError, split
 from .lock import LOCK, has_ended, holder_of
 from .remote import NoSuchFileError
@@ -22,7 +23,7 @@ from .store import Claim, Life, folder_taken
 PULSE_SECONDS = 2.0
 PULSES_TO_MISS = 10
 LOOK_SECONDS = 0.25
-OUR_SUFFIXES = (".las", ".laz", ".parquet", ".json", ".jsonl", ".gz")  # uploads of other files are left alone
+OUR_SUFFIXES = (".las", ".laz", ".parquet", ".json", ".jsonl", ".gz", ".partial")  # other uploads are left alone
 
 
 class Lock(NamedTuple):
@@ -73,7 +74,7 @@ class Lease(Claim):
             self._take()
             self._thread.start()
             self._check_nested()
-            self._abort_uploads()
+            self._clear_leftovers()
         except BaseException as error:
             self._stop_pulse()
             self._unlock()
@@ -128,7 +129,11 @@ class Lease(Claim):
                     return
                 self._write(**({"IfMatch": lock.etag} if self.exclusive else {}))
 
-    def _abort_uploads(self) -> None:
+    def _clear_leftovers(self) -> None:
+        """Unfinished uploads, and the parts of huge files."""
+        prefix, _, suffix = f"{self._folder}/{PATTERN}".rpartition("*")
+        for rest in [rest for rest in self._buckets.keys(prefix) if rest.endswith(suffix)]:
+            self._buckets.call("delete_object", prefix + rest)
         for key, upload in list(self._buckets.uploads(f"{self._folder}/")):
             if posixpath.dirname(key) in self._cleared and key.endswith(OUR_SUFFIXES):
                 with suppress(NoSuchFileError):
@@ -143,7 +148,7 @@ class Lease(Claim):
         with suppress(TransferError):  # the next job then takes the lock over, and clears the uploads
             if (lock := read_lock(self._buckets, self._folder)) and lock.job == self._job:
                 if clear:
-                    self._abort_uploads()
+                    self._clear_leftovers()
                 self._buckets.call("delete_object", f"{self._folder}/{LOCK}")
 
     def release(self) -> None:

@@ -1,15 +1,14 @@
 """The three things done to a tile: locate it, cut strips for its neighbours' halos, and enrich it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-
-import numpy as np
+from typing import NamedTuple
 
 from ..compute.executor import Executor
 from ..compute.memory import Workload, decoding_demand
-from ..engines.base import Array, Session
+from ..engines.base import Session
 from ..formats.crs.decision import Placement
 from ..machine.metrics import Meter
 from ..spec.purposes import Classifying
@@ -21,7 +20,7 @@ from .location import Location, find_location
 from .output import Output
 from .reader import InputTile
 from .records import RecordReader
-from .stages import Batch, ComputeFeatures, CountUndefined, Sink, Stage, count_suspect_points
+from .stages import Batch, ComputeFeatures, CountTags, CountUndefined, Sink, Stage
 from .strips import Strip, select_strips
 from .task import TileResult, TileTask
 
@@ -31,8 +30,17 @@ CELLS_ON_THE_MAP = (
 )
 
 
+class Features(NamedTuple):
+    """Where a tile's features come from."""
+
+    stage: Stage | None  # gives each batch its values and tags. A tile without points has none
+    footprint: Footprint
+    halo_points: int
+    has_copies: bool
+
+
 def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[Strip]) -> TileResult:
-    """The path of a tile: read, add the halo, index, run the stages over batches, and write to a sink."""
+    """The path of a tile: read, add the halo, index, and then run the stages over batches, and write to a sink."""
     digest = task.location.digest if task.location else None
     tile = InputTile.read(executor, meter, task.path, digest).ready_to_copy(executor, meter)
     halo = Halo(tile, strips)
@@ -40,34 +48,47 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     wide = halo.wide or executor.is_wide(halo.metric(Placement()))
     workload = Workload(tile.recipe, len(tile) + len(halo), wide, output.row_bytes, tile.source)
 
-    def index(session: Session, reader: RecordReader) -> tuple[Footprint, Array, list[Stage]]:
+    def index(session: Session, folder: str) -> Features:
+        if not len(tile):
+            return Features(None, [], len(halo), False)
         holder = executor.holder(session, workload)
         points = tile.decode(session, holder)
         footprint = (task.location or find_location(holder, tile, lambda: [(tile.all_chunks, points)])).footprint
         points, metric = halo.add_to(holder, points, footprint), halo.metric(tile.placement(footprint))
-        search = executor.index(session, workload, points, halo.frame, metric, len(tile), spill_folder=file.folder)
-        tags = points.tags[: len(tile)]
-        stages = [ComputeFeatures(search), CountUndefined(session, tile.recipe, tags)]
-        if isinstance(executor.settings.purpose, Classifying):
-            stages.append(Classify(session, executor.settings, reader, len(tile) / area(footprint)))
-        return footprint, tags, stages
+        search = executor.index(session, workload, points, halo.frame, metric, len(tile), spill_folder=folder)
+        return Features(ComputeFeatures(session, search, points.tags), footprint, len(halo), halo.has_copies)
+
+    return write_output(executor, meter, task, output, workload, index)
+
+
+def write_output(
+    executor: Executor,
+    meter: Meter,
+    task: TileTask,
+    output: Output,
+    workload: Workload,
+    features_of: Callable[[Session, str], Features],
+) -> TileResult:
+    """`features_of` is also given a folder for temporary files."""
+    tile, settings = output.tile, executor.settings
 
     def compute(session: Session) -> TileResult:
-        reader = RecordReader(session, tile)
-        footprint, tags, stages = index(session, reader) if len(tile) else ([], np.empty(0, np.uint8), [])
-        provenance = task.provenance(tile, footprint, executor.engine.name, halo.has_copies)
+        reader, tags = RecordReader(session, tile), CountTags(session, tile.recipe)
+        first, footprint, halo_points, has_copies = features_of(session, file.folder)
+        stages: list[Stage] = [first, tags, CountUndefined(session, tile.recipe, tags)] if first else [tags]
+        if first and isinstance(settings.purpose, Classifying):
+            stages.append(Classify(session, settings, reader, len(tile) / area(footprint)))
+        provenance = task.provenance(tile, footprint, executor.engine.name, has_copies)
         with output.sink(session, reader, file, provenance) as sink:
             for rows in sink.batches(workload.batch_rows(session)):
-                records = reader.read(rows) if executor.settings.purpose else None
-                _run_batch(session, Batch(rows, tags[rows], records), stages, sink)
+                _run_batch(session, Batch(rows, reader.read(rows) if settings.purpose else None), stages, sink)
         placement = tile.placement(footprint)
         meter.notes += [*tile.notes, *placement.notes, *output.schema.notes]
         meter.notes += [CELLS_ON_THE_MAP] if placement.is_scaled and tile.recipe.uses_rasters else []
         meter.notes += [note for stage in stages for note in stage.notes()]
         codecs = tile.codec.name, output.encoder(executor.engine.name)
         figures = {name: value for stage in stages for name, value in stage.figures().items()}
-        suspects = count_suspect_points(tile.recipe, tags)
-        return TileResult(len(halo), file.size(), *codecs, footprint, *suspects, **figures)
+        return TileResult(halo_points, file.size(), *codecs, footprint, **figures)
 
     with store_for(task.output).create(task.output, task.job) as file:
         result = executor.run(compute, meter, workload.demand())
@@ -91,13 +112,13 @@ def locate(executor: Executor, meter: Meter, path: str, known: Location | None) 
         stamp = file.stamp
     if known is not None and stamp and stamp == known.stamp:
         return known
-    tile = InputTile.read(executor, meter, path, None)
-    if known is None or known.digest != tile.source.digest:
-        known = executor.run(
-            lambda session: find_location(session, tile, partial(tile.decode_in_parts, session, xy_only=True)),
-            meter,
-            decoding_demand(tile.source),
-        )
+    with InputTile.opened(executor, meter, path, None, "") as tile:
+        if known is None or known.digest != tile.source.digest:
+            known = executor.run(
+                lambda session: find_location(session, tile, partial(tile.decode_in_parts, session, xy_only=True)),
+                meter,
+                decoding_demand(tile.source),
+            )
     return replace(known, stamp=stamp)
 
 
@@ -105,7 +126,7 @@ def cut_strips(
     executor: Executor, meter: Meter, path: str, location: Location, neighbours: dict[int, Footprint]
 ) -> dict[int, Strip]:
     """The tile's part of each neighbour's halo."""
-    tile = InputTile.read(executor, meter, path, location.digest)
-    return executor.run(
-        lambda session: select_strips(session, tile, location, neighbours), meter, decoding_demand(tile.source)
-    )
+    with InputTile.opened(executor, meter, path, location.digest, location.stamp) as tile:
+        return executor.run(
+            lambda session: select_strips(session, tile, location, neighbours), meter, decoding_demand(tile.source)
+        )

@@ -1,6 +1,7 @@
-"""An input tile in a worker's memory, and its points."""
+"""An input tile that a worker has open, and its points."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,10 +12,12 @@ from ..engines.base import Codec, Points, Session
 from ..formats import copc
 from ..formats.crs import Crs, read_crs
 from ..formats.crs.decision import Placement
-from ..formats.source import Source, read_source
+from ..formats.source import Source, read_head, read_source
+from ..formats.streamed import is_huge, stream_source
 from ..machine.metrics import Meter
 from ..spec.grid import Frame
 from ..spec.recipe import Recipe
+from ..storage import store_for
 from .footprints import Footprint, main_box
 
 OUTSIDE = "Points lie outside the header's bounds: the header is wrong, which is harmless, or the file is damaged."
@@ -26,18 +29,37 @@ class InputTile:
     crs: Crs
     codec: Codec
     recipe: Recipe
+    most_rows: int  # to decode at once, if it need not be decoded whole
 
     @classmethod
     def read(cls, executor: Executor, meter: Meter, path: str, digest: str | None) -> "InputTile":
         """The file must have the `digest`, if one is given."""
         with meter.stage("read"):
             source = read_source(path, digest)
+        return cls._of(executor, source, max(source.header.count, 1))
+
+    @classmethod
+    @contextmanager
+    def opened(
+        cls, executor: Executor, meter: Meter, path: str, digest: str | None, stamp: str
+    ) -> Iterator["InputTile"]:
+        """As `read`, but a huge file is streamed. `stamp` is the one that it had when its digest was found."""
+        with store_for(path).open(path) as file:
+            if is_huge(read_head(file), executor.settings.huge_points):
+                with meter.stage("read"):
+                    source = stream_source(file, digest, stamp)
+                yield cls._of(executor, source, min(executor.settings.part_points, memory.STREAMED_ROWS))
+                return
+        yield cls.read(executor, meter, path, digest)
+
+    @classmethod
+    def _of(cls, executor: Executor, source: Source, most_rows: int) -> "InputTile":
         crs = read_crs(source.header, executor.recipe.units)
-        return cls(source, crs, executor.engine.codec_for(source), executor.recipe)
+        return cls(source, crs, executor.engine.codec_for(source), executor.recipe, most_rows)
 
     def ready_to_copy(self, executor: Executor, meter: Meter) -> "InputTile":
         """The tile, checked for points that its header does not count, and with its records kept if that pays."""
-        room = memory.host_share(executor.settings.tiles_in_flight)
+        room = memory.host_share(executor.settings.tiles_in_flight) if self.source.is_in_memory else 0
         with meter.stage("decode"):
             return replace(self, source=self.codec.ready_to_copy(self.source, room))
 
@@ -65,8 +87,18 @@ class InputTile:
 
     def decode_in_parts(self, session: Session, xy_only: bool = False) -> Iterator[tuple[slice, Points]]:
         """Runs of chunks with their points, in as few parts as memory allows."""
-        for part in self.source.chunks.batches(memory.decoding_rows(session, self.source)):
+        for part in self.source.chunks.batches(min(self.most_rows, memory.decoding_rows(session, self.source))):
             yield part, self.codec.decode(session, self.source, part, self.recipe, xy_only)
+
+    def decode_chunks(self, session: Session, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Points]]:
+        """The chunks that the mask selects, some at a time: their numbers, and their points."""
+        numbers, counts = np.flatnonzero(wanted), self.source.chunks.counts[wanted]
+        groups = np.split(numbers, np.flatnonzero(np.diff((np.cumsum(counts) - 1) // self.most_rows)) + 1)
+        for group in filter(len, groups):
+            with session.meter.stage("read"):
+                subset = replace(self, source=self.source.only(np.isin(np.arange(len(wanted)), group)))
+            for part, points in subset.decode_in_parts(session):
+                yield group[part], points
 
     def decode(self, session: Session, holder: Session) -> Points:
         """All points, decoded by `session` and held by `holder`: the same session, or else the host's."""
@@ -75,9 +107,12 @@ class InputTile:
         else:
             parts = (part for _, part in self.decode_in_parts(session))
             points = Points.joined(np, [Points(session.to_host(p.xyz), session.to_host(p.tags)) for p in parts])
-        extent = holder.inspect(points.xyz)
+        self.check_extent(holder, points)
+        return points
+
+    def check_extent(self, session: Session, points: Points) -> None:
+        extent = session.inspect(points.xyz)
         header = self.source.header
         self.crs.check_not_geocentric(extent.high * header.scale + header.offset)
         if not header.holds(extent.low, extent.high):
             session.meter.notes.append(OUTSIDE)
-        return points

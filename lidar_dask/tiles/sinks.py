@@ -52,7 +52,7 @@ class SplicingSink(Sink):
         if self._schema.columns:
             rows = _new_bytes(session, self._schema, batch)
             first_rows = rows[session.upload(starts[:-1])]
-            sizes, layers = self._codec.encode_layers(session, rows, session.upload(batch.tags), starts)
+            sizes, layers = self._codec.encode_layers(session, rows, batch.tags, starts)
             first_rows = session.to_host(first_rows)
 
         def write() -> None:

@@ -25,8 +25,8 @@ class Batch:
     """A run of a tile's rows."""
 
     rows: slice
-    tags: Array
     records: Array = None  # the input's, if the job needs its fields
+    tags: Array = None  # these two come from the first stage
     values: Array = None  # float32 of shape (rows, columns); what the last stage leaves here is written
     classes: Array = None  # uint8, if a stage has given any
 
@@ -56,30 +56,42 @@ class Sink(ABC):
         """Does the work on a batch that fills the engine, and returns the rest, which writes it."""
 
 
-def count_suspect_points(recipe: Recipe, tags: Array) -> tuple[int | None, int | None]:
-    """The withheld points and the noise that are not ignored. Only a job with heights decodes what tells."""
-    if not recipe.reads_ground:
-        return None, None
-    withheld, noise = (int((tags & np.uint8(tag) != 0).sum()) for tag in (WITHHELD, NOISE))
-    return withheld, noise
+class CountTags(Stage):
+    """Counts ignored, ground, withheld and noise points. Only a job with heights decodes what tells the last three."""
+
+    def __init__(self, session: Session, recipe: Recipe) -> None:
+        self._xp, self._recipe, self.points = session.xp, recipe, 0
+        counted = [IGNORED] * recipe.ignores_points + [GROUND, WITHHELD, NOISE] * recipe.reads_ground
+        self._counts: dict[int, Any] = dict.fromkeys(counted, 0)
+
+    def apply(self, batch: Batch) -> None:
+        self.points += len(batch.tags)
+        for tag in self._counts:
+            self._counts[tag] += self._xp.count_nonzero(batch.tags & np.uint8(tag))
+
+    def count(self, tag: int) -> int:
+        return int(self._counts.get(tag, 0))
+
+    def figures(self) -> dict[str, Any]:
+        suspects = {"withheld_points": self.count(WITHHELD), "noise_points": self.count(NOISE)}
+        return suspects if self._recipe.reads_ground else {}
 
 
 class ComputeFeatures(Stage):
-    def __init__(self, search: Search) -> None:
-        self._search = search
+    def __init__(self, session: Session, search: Search, tags: Array) -> None:
+        """The tags are on the host if the cloud was cut into pieces."""
+        self._session, self._search, self._tags = session, search, tags
 
     def apply(self, batch: Batch) -> None:
         batch.values = self._search.rows(batch.rows.start, batch.rows.stop)
+        batch.tags = self._session.upload(self._tags[batch.rows])
 
 
 class CountUndefined(Stage):
     """Counts NaN in one column that needs a shape and one that needs the ground, to warn when they are many."""
 
-    def __init__(self, session: Session, recipe: Recipe, tags: Array) -> None:
-        self._xp, self._recipe = session.xp, recipe
-        self._ignored = int((tags & np.uint8(IGNORED) != 0).sum()) if recipe.ignores_points else 0
-        self._counted = len(tags) - self._ignored
-        self._has_ground = not recipe.reads_ground or bool((tags & np.uint8(GROUND)).any())
+    def __init__(self, session: Session, recipe: Recipe, tags: CountTags) -> None:
+        self._xp, self._recipe, self._tags = session.xp, recipe, tags
         features = [column.feature for column in recipe.columns]
         names = [feature.name for feature in features]
         shapes = (f for f in features if f.needs == Needs.NEIGHBOURHOOD and f.name not in ALWAYS_DEFINED)
@@ -102,9 +114,11 @@ class CountUndefined(Stage):
             is_height = self._recipe.columns[self._height].feature.name in HEIGHTS
             if self._share(self._height) > (0 if is_height else MANY_UNDEFINED):
                 notes.append(self._recipe.no_ground())
-            if not self._has_ground and self._share(self._height) < 1 and self._counted:
+            lacks_ground = self._recipe.reads_ground and not self._tags.count(GROUND)
+            if lacks_ground and self._share(self._height) < 1 and self._tags.points > self._tags.count(IGNORED):
                 notes.append(NO_OWN_GROUND)
         return notes
 
     def _share(self, column: int) -> float:
-        return (int(self._undefined[column]) - self._ignored) / max(self._counted, 1)
+        ignored = self._tags.count(IGNORED)
+        return (int(self._undefined[column]) - ignored) / max(self._tags.points - ignored, 1)

@@ -1,7 +1,7 @@
 """Border strips: the points of a tile that can change its neighbours' features."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -42,12 +42,12 @@ def select_strips(
 ) -> dict[int, Strip]:
     """For each neighbour, given its footprint, at least the tile's points that can change its features."""
     groups = _sharing_groups(location.footprint, neighbours, tile.recipe.halo_reach)
-    boxes = {group: _reach_boxes(tile, [box for number in group for box in neighbours[number]]) for group in groups}
+    boxes = {group: reach_boxes(tile, [box for number in group for box in neighbours[number]]) for group in groups}
+    wanted = np.ones(len(tile.source.chunks), bool)
     if location.chunks:
         wanted = location.chunks_meeting(np.vstack(list(boxes.values()))[:, :4], tile.frame)
-        tile = replace(tile, source=tile.source.only(wanted))
     found: dict[tuple[int, ...], list[Points]] = defaultdict(list)
-    for _, points in tile.decode_in_parts(session):
+    for _, points in tile.decode_chunks(session, wanted):
         if tile.recipe.raster_reach > tile.recipe.reach and len(points):
             tag_extremes(session, points, tile.frame)
         for group in groups:
@@ -64,7 +64,7 @@ def _sharing_groups(footprint: Footprint, neighbours: dict[int, Footprint], reac
     return [(number,) for number in neighbours if number not in large] + [large] * bool(large)
 
 
-def _reach_boxes(tile: InputTile, footprint: Footprint) -> np.ndarray:
+def reach_boxes(tile: InputTile, footprint: Footprint) -> np.ndarray:
     """For `Session.select`: boxes around the footprint for any point, and wider ones for those that reach far."""
     recipe = tile.recipe
     reaches = {0: recipe.reach} if recipe.reach else {}

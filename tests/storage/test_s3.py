@@ -127,3 +127,11 @@ def test_a_job_from_a_bucket_to_a_bucket(s3, folder, run, tmp_path, capsys, form
         run(folder, f"{folder}/out", k=7, **options)
     with pytest.raises(RequestError, match="no such bucket"):
         run(folder, "s3://none/out", **options)
+
+
+def test_a_huge_file_keeps_its_parts_in_the_bucket_for_a_while(s3, folder, run, tmp_path):
+    (tile,) = row_of_tiles(tmp_path / "in", 1, 1000)
+    s3.pipe({f"{folder}/{tile.name}": tile.read_bytes(), f"{folder}/out/.lidar-dask-dead-0-0.partial": b"left over"})
+    report, local = (run(*job, features="planarity", part_size=400) for job in ([folder, f"{folder}/out"], [tile]))
+    assert s3.cat(report.outputs[0]) == local.outputs[0].read_bytes() and "in parts" in str(report.tiles[0]["notes"])
+    assert not [key for key in s3.find(folder) if key.endswith(".partial")]

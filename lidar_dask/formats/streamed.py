@@ -1,0 +1,47 @@
+"""A huge input, which stays open and is read a few chunks at a time."""
+
+from typing import cast
+
+import numpy as np
+
+from ..machine import host
+from ..storage.store import InputFile
+from . import laz
+from .header import Header
+from .source import READ_BLOCK, Outline, Source, changed, digest_of, read_exactly
+
+
+class FileBytes:
+    """Stands in for the array of a file's bytes. Each slice of it is read when it is asked for."""
+
+    def __init__(self, file: InputFile) -> None:
+        self._file = file
+
+    def __len__(self) -> int:
+        return self._file.size
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        start, stop, _ = span.indices(len(self))
+        data = np.empty(max(stop - start, 0), np.uint8)
+        for block in host.slices(len(data), READ_BLOCK):
+            read_exactly(self._file, start + block.start, data[block])
+        if self._file.has_changed():
+            raise changed()
+        return data
+
+
+def is_huge(header: Header, most_points: int) -> bool:
+    """Whether it is to be cut into parts. The oldest kind of LAZ has no chunks, and can only be read whole."""
+    return header.count > most_points and not (header.compressed and laz.Laszip.of(header).compressor == laz.UNCHUNKED)
+
+
+def stream_source(file: InputFile, digest: str | None, stamp: str) -> Source:
+    """`digest` is what the file must have. It is not read to its end if it still has the `stamp` that it had then."""
+    data = FileBytes(file)
+    if not (digest and stamp and stamp == file.stamp):
+        found = digest_of(file.size, data.__getitem__)
+        if digest not in (None, found):
+            raise changed()
+        digest = found
+    assert digest is not None
+    return Source(*Outline.parts(file.read, file.size), cast(np.ndarray, data), digest)

@@ -1,0 +1,73 @@
+"""The tasks of a tile that is cut into parts: divide it, compute each part, and join them."""
+
+from collections import deque
+from dataclasses import replace
+from functools import partial
+
+from ..parts.pipeline import Part
+from ..parts.stored import part_path
+from ..planning.plan import Plan
+from ..reporting.events import Step
+from ..storage import store_for
+from ..tiles.task import TileTask
+from . import tasks
+from .copies import Input
+from .outcome import Outcome
+from .submitter import Task
+
+
+class HugeTile:
+    def __init__(self, plan: Plan, number: int, task: TileTask, sources: tasks.StripSources, file: Input) -> None:
+        self._plan, self._number, self._task, self._sources, self._file = plan, number, task, sources, file
+        self._waiting = deque([self._as_task(Step.DIVIDE, tasks.divide, task)])
+        self._running = 0
+        self._earlier: list[Outcome] = []  # of dividing it, and then of its parts
+        self._paths: list[str] = []
+
+    def _as_task(self, step: Step, function: tasks.Function, *arguments: object) -> Task:
+        return Task(step, {self._number: partial(function, self._plan.settings, self._file, *arguments)})
+
+    def next_task(self) -> Task | None:
+        self._running += bool(self._waiting)
+        return self._waiting.popleft() if self._waiting else None
+
+    def take(self, step: str, outcome: Outcome) -> Outcome | None:
+        """Returns the tile's own outcome, once its last task has ended."""
+        self._running -= 1
+        if step == Step.ENRICH:
+            return self._end(outcome)
+        self._earlier.append(outcome)
+        if failure := next((own for own in self._earlier if own.error), None):
+            self._waiting.clear()
+            return None if self._running else self._end(failure)
+        if step == Step.DIVIDE:
+            self._add_parts(outcome)
+        elif not self._waiting and not self._running:
+            strips = self._neighbours()
+            failures = [strips[other] if other in strips else Outcome() for other in self._sources]
+            results = [own.value for own in self._earlier[1:]]
+            self._waiting.append(
+                self._as_task(Step.ENRICH, tasks.join_parts, self._number, self._task, failures, results)
+            )
+        return None
+
+    def _add_parts(self, divided: Outcome) -> None:
+        boxes, chunks = divided.value
+        self._paths = [part_path(self._plan.folder, self._plan.id, self._number, at) for at in range(len(boxes))]
+        self._waiting += (
+            self._as_task(
+                Step.COMPUTE_PART, tasks.compute_part, self._number, self._task, self._sources, Part(box, chunks, path)
+            )
+            for box, path in zip(boxes, self._paths, strict=True)
+        )
+
+    def _neighbours(self) -> dict[int, Outcome]:
+        """How their strips were cut. One that failed for any part counts as failed."""
+        cuts = [item for own in self._earlier for item in own.neighbours.items()]
+        return dict(sorted(cuts, key=lambda item: item[1].error is not None))
+
+    def _end(self, last: Outcome) -> Outcome:
+        for path in self._paths:
+            store_for(path).remove(path)
+        earlier = [replace(own, value=None) for own in self._earlier if own is not last]
+        return replace(last, neighbours=self._neighbours(), earlier=earlier)
