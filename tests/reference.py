@@ -172,5 +172,6 @@ def assert_close(columns, expected, points, suffix=""):
 def assert_identical(columns, others):
     assert list(columns) == list(others)
     for name in columns:
-        a, b = (np.ascontiguousarray(values[name]).view(np.uint32) for values in (columns, others))
+        a, b = (np.ascontiguousarray(values[name]) for values in (columns, others))
+        a, b = a.view(f"u{a.itemsize}"), b.view(f"u{a.itemsize}")
         assert np.array_equal(a, b), f"{name} differs at {np.flatnonzero(a != b)[:5]} ({(a != b).sum()} points)"

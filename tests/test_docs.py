@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import lidar_dask
-from lidar_dask.spec.features import FEATURES
+from lidar_dask.spec.features import FEATURES, SEARCHED_FEATURES
 from lidar_dask.spec.settings import OPTIONS
 
 ROOT = Path(__file__).parents[1]
@@ -17,8 +17,15 @@ def page(name):
 
 
 def test_the_feature_table():
-    expected = [f"| {f.tier} | `{f.name}` | {f.formula} | {f.unit} | {f.range} |" for f in FEATURES.values()]
-    assert re.findall(r"^\| (?:minimal|standard|full|k auto) \|.*$", page("features.md"), re.MULTILINE) == expected
+    expected = [f"| {f.tier} | `{f.name}` | {f.formula} | {f.unit} | {f.range} |" for f in SEARCHED_FEATURES.values()]
+    assert (
+        re.findall(r"^\| (?:minimal|standard|full|k auto|by name) \|.*$", page("features.md"), re.MULTILINE) == expected
+    )
+
+
+def test_every_raster_feature_is_documented():
+    stems = {re.sub(r"_\d+m$", "", name) for name in FEATURES.keys() - SEARCHED_FEATURES.keys()}
+    assert [stem for stem in stems if f"`{stem}" not in page("raster-features.md")] == []
 
 
 def test_every_option_and_public_name_is_documented():

@@ -46,4 +46,4 @@ def test_the_classifier_learns(tmp_path):
     cli("demo", "--tiles-only", cwd=tmp_path)
     for path in sorted((tmp_path / "lidar-dask-demo" / "tiles").iterdir())[3:]:  # half of the town is enough
         path.unlink()
-    assert float(re.search(r"Accuracy on the unseen tile: ([\d.]+)", execute(NOTEBOOKS[2], tmp_path))[1]) > 0.95
+    assert float(re.search(r"Mean IoU on the unseen tile: ([\d.]+)", execute(NOTEBOOKS[2], tmp_path))[1]) > 95

@@ -1,15 +1,20 @@
 """What releases have written still opens. `stored/` has a folder for each format version, which never changes.
 
-Those named by a number hold a whole job, and `log-N` a log. planning/test_corrections.py reads `1-wrong`.
+Those named by a number hold a whole job, and the others what their names say.
+planning/test_corrections.py reads `1-wrong`.
 """
 
 import shutil
 from pathlib import Path
 
+import laspy
+import numpy as np
 import pytest
 
-from lidar_dask import Report
+from lidar_dask import Model, Report, classify, classify_points
+from lidar_dask.formats.header import read_header
 from lidar_dask.reporting.folder import FolderStatus
+from lidar_dask.storage.excerpts import load_excerpts
 
 STORED = Path(__file__).parent / "stored"
 JOBS = sorted(path for path in STORED.iterdir() if path.name.isdigit())
@@ -42,3 +47,23 @@ def test_a_stored_log_opens_and_goes_on(run, tmp_path, stored):
     report = run(STORED / "1" / "tiles", folder)
     assert FolderStatus.read(str(folder)).progress.id == report.to_dict()["job"]
     assert (folder / "_log.jsonl").read_bytes().startswith((stored / "_log.jsonl").read_bytes())
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("model-*")), ids=lambda path: path.name)
+def test_a_stored_model_gives_its_classes_and_its_job_resumes(client, device, tmp_path, stored):
+    folder = shutil.copytree(stored, tmp_path / "survey")
+    model = Model.load(folder / "street.model")
+    assert model.classes == {2: [2], 5: [3, 4, 5], 6: [6]} and model.scores["mean_iou"] > 80 and model.importance
+    options = {"model": model, "confidence": True, "device": device}
+    resumed = classify(folder / "tiles", folder / "classified", client=client, **options).wait()
+    assert [tile["status"] for tile in resumed.tiles] == ["kept"]
+    raw, before = (laspy.read(stored / name / "t.laz") for name in ("tiles", "classified"))
+    now = classify_points(raw.xyz, fields=raw, **options)
+    assert np.array_equal(now["classification"], before.classification)
+    assert np.allclose(now["confidence"], before["confidence"], atol=1e-6, equal_nan=True)
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("headers-*")), ids=lambda path: path.name)
+def test_stored_headers_of_remote_tiles_are_used(stored):
+    (excerpt,) = load_excerpts(str(stored)).values()
+    assert excerpt.stamp and read_header(excerpt.read, excerpt.size).count == 60

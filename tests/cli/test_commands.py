@@ -33,6 +33,9 @@ def test_the_demo(tmp_path):
     building, tree = (np.median(las.sphericity[las.classification == kind]) for kind in (6, 5))
     assert building < 0.02 < 0.15 < tree and np.asarray(las.number_of_returns).max() > 2
     assert matplotlib.image.imread(tmp_path / "lidar-dask-demo" / "planarity.png").std() > 0.1
+    classified = Report.load(tmp_path / "lidar-dask-demo" / "classified")
+    assert classified.ok and classified.scores["mean_iou"] > 95
+    assert matplotlib.image.imread(tmp_path / "lidar-dask-demo" / "classes.png").std() > 0.1
 
 
 def test_a_progress_bar_on_a_terminal(tmp_path):

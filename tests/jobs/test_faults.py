@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from lidar_dask import Report, connect, submit
+from lidar_dask.planning import location_cache
 from lidar_dask.reporting.folder import FolderStatus
 
 from ..processes import SLOWLY, cli, contents, group_of, logged, meddling, row_of_tiles, serving, started, until
@@ -24,7 +25,11 @@ def job(run, tmp_path):
 
 def assert_tidy(folder, expected):
     assert contents(folder) == expected
-    assert {path.name for path in folder.iterdir()} == {*expected, "_report.json", "_log.jsonl"}
+    assert {path.name for path in folder.iterdir()} - {location_cache.FILE_NAME} == {
+        *expected,
+        "_report.json",
+        "_log.jsonl",
+    }
 
 
 def test_a_worker_killed_in_mid_tile(job, tmp_path):

@@ -10,6 +10,7 @@ from lidar_dask import RequestError, classify, sample
 from lidar_dask.bench.octree import write_copc
 from lidar_dask.formats import source, streamed
 from lidar_dask.parts import division, pipeline, stored
+from lidar_dask.planning import location_cache
 from lidar_dask.storage.local import LocalStore
 
 from ..clouds import make_las, street, write_las
@@ -17,7 +18,6 @@ from ..georeferenced import projected, wkt_of, write_tile
 from ..lasfiles import rechunk
 from ..processes import cli, contents, logged, meddling
 
-CACHE = ".lidar-dask-footprints.json"
 POINTS, PART = 4000, 900
 QUICK = {"features": "planarity,num_points_2m", "k": 8}
 
@@ -38,7 +38,11 @@ def write_huge(path, **options):
 
 
 def outputs(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name[0] != "_" and path.name != CACHE}
+    return {
+        path.name: path.read_bytes()
+        for path in folder.iterdir()
+        if path.name[0] != "_" and path.name != location_cache.FILE_NAME
+    }
 
 
 @pytest.fixture
