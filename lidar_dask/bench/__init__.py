@@ -10,7 +10,7 @@ from ..cluster.sizing import GPU_PACKAGES
 from ..errors import RequestError
 from ..machine import devices, host
 from ..spec.settings import Settings
-from . import arrays, files, scale, simulation
+from . import arrays, classes, files, huge, scale, simulation
 from .common import Bench
 from .tiles import build_tile
 
@@ -47,6 +47,8 @@ def run(
             "ablation": arrays.ablation,
             "files": files.speed,
             "variants": files.variants,
+            "classify": classes.classifying,
+            "huge": huge.huge,
             "scale": scale.national,
             "simulation": simulation.simulate,
         }

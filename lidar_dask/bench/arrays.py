@@ -1,5 +1,6 @@
 """Benchmarks of points in memory."""
 
+import importlib
 import math
 from collections.abc import Iterator
 from functools import partial
@@ -75,6 +76,11 @@ def _on_gpu(bench: Bench) -> tuple[float, list[str]]:
         computer = FeatureComputer(device="gpu", **options)
         computer.compute(on_device, classification=classes)
         lines.append(line(f"GPU, CuPy in and out, {name}", times[-1], _stages(computer)))
+    if peers.installed("torch") and (torch := importlib.import_module("torch")).cuda.is_available():
+        seconds = median_time(partial(compute_features, torch.from_dlpack(on_device), same_kind=True, device="gpu"))
+        lines.append(
+            line("GPU, PyTorch in and out, standard, k = 20", seconds, f"{seconds / times[0] - 1:+.0%} on CuPy")
+        )
     lines.append(
         line("GPU, NumPy in and out, standard, k = 20", median_time(partial(compute_features, xyz, device="gpu")))
     )

@@ -1,14 +1,13 @@
 """Benchmarks from file to file, through a real cluster."""
 
 import os
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -23,6 +22,7 @@ import pynvml
 from .. import text
 from ..cluster.launch import Client, start_cluster
 from ..errors import LidarDaskError
+from ..jobs.job import Job
 from ..jobs.submit import submit
 from ..machine import devices
 from ..machine.metrics import STAGES, Meter, covered
@@ -111,13 +111,20 @@ def _recorded_spans() -> Iterator[list[tuple[str, float, float]]]:
         yield spans
 
 
-def run_job(bench: Bench, client: Client, paths: list[Path], where: Path | str | None = None, **options: Any) -> Run:
+def run_job(
+    bench: Bench,
+    client: Client,
+    paths: list[Path],
+    where: Path | str | None = None,
+    start: Callable[..., Job] = submit,
+    **options: Any,
+) -> Run:
     """From before the first header is read until the report is written."""
     with tempfile.TemporaryDirectory(dir=where or bench.folder) as output:
         with _utilisation(bench.engine) as samples, _recorded_spans() as spans:
-            cores, start = _core_seconds(), time.perf_counter()
-            report = submit(paths, output, client=client, device=bench.engine, **options).wait()
-            seconds, cores = time.perf_counter() - start, _core_seconds() - cores
+            cores, began = _core_seconds(), time.perf_counter()
+            report = start(paths, output, client=client, device=bench.engine, **options).wait()
+            seconds, cores = time.perf_counter() - began, _core_seconds() - cores
         if not report.ok:
             raise LidarDaskError(f"The benchmark's job failed. {report}")
         return Run(seconds, cores, statistics.mean(samples) / 100 if samples else None, report.tiles, spans)
@@ -131,12 +138,9 @@ def _median_run(bench: Bench, client: Client, paths: list[Path], **options: Any)
 
 
 @contextmanager
-def _block(bench: Bench, path: Path, side: int) -> Iterator[list[Path]]:
-    paths = build_block(path, bench.tile.size, (side, side), bench.folder / "block")
-    try:
-        yield paths
-    finally:
-        shutil.rmtree(paths[0].parent)
+def block_of(bench: Bench, path: Path, side: int, where: str | None = None) -> Iterator[list[Path]]:
+    with tempfile.TemporaryDirectory(dir=where or bench.folder) as folder:
+        yield build_block(path, bench.tile.size, (side, side), Path(folder, "block"))
 
 
 @contextmanager
@@ -148,7 +152,7 @@ def _warm_cluster(bench: Bench, paths: list[Path], **options: Any) -> Iterator[C
 
 def speed(bench: Bench) -> Iterator[str]:
     """LAZ to LAZ (standard, k = 20, halos on, warm cluster; GPU: median of 3)"""
-    with _block(bench, bench.tile.path, bench.block) as paths:
+    with block_of(bench, bench.tile.path, bench.block) as paths:
         with _warm_cluster(bench, paths) as client:
             block = _median_run(bench, client, paths)
             yield from _block_in_detail(block)
@@ -159,11 +163,11 @@ def speed(bench: Bench) -> Iterator[str]:
                 cases["block, one feature"] = paths, {"features": "planarity"}
                 cases[f"block, job limited to {SMALL_CARD}"] = paths, {"vram_limit": SMALL_CARD}
             for name, (own, options) in cases.items():
-                yield from _with_peak(name, _median_run(bench, client, own, **options))
+                yield from with_peak(name, _median_run(bench, client, own, **options))
         if bench.engine == "gpu":
             with _warm_cluster(bench, paths[:2], vram_limit=SMALL_CARD) as client:
                 run = _median_run(bench, client, paths, vram_limit=SMALL_CARD)
-            yield from _with_peak(f"block, worker limited to {SMALL_CARD}", run)
+            yield from with_peak(f"block, worker limited to {SMALL_CARD}", run)
     if bench.peers and peers.installed("pgeof"):
         seconds = isolated(peers.laspy_and_pgeof, bench.tile.path, bench.folder / "peer.laz")
         (bench.folder / "peer.laz").unlink()
@@ -188,19 +192,19 @@ def _block_in_detail(block: Run) -> Iterator[str]:
         )
 
 
-def _with_peak(name: str, run: Run) -> Iterator[str]:
+def with_peak(name: str, run: Run) -> Iterator[str]:
     peak = "" if run.busy is None else f", peak {text.size(max(tile['peak_bytes'] for tile in run.tiles))}"
     yield line(name, run.seconds, run.summary() + peak)
     yield run.stages()
 
 
 def _with_count(name: str, run: Run) -> Iterator[str]:
-    return _with_peak(f"{name}, {text.counted(len(run.tiles), 'tile')}", run)
+    return with_peak(f"{name}, {text.counted(len(run.tiles), 'tile')}", run)
 
 
 def _conversions(bench: Bench, client: Client) -> Iterator[str]:
     for name, (point_format, suffix, format) in CONVERSIONS.items():
-        with _block(bench, converted(bench.tile, point_format, suffix), bench.block) as paths:
+        with block_of(bench, converted(bench.tile, point_format, suffix), bench.block) as paths:
             if bench.engine == "gpu":  # its kernels are compiled on first use
                 run_job(bench, client, [first_points(paths[0], bench.folder)], format=format)
             yield from _with_count(name, run_job(bench, client, paths, format=format))
@@ -219,11 +223,11 @@ def variants(bench: Bench) -> Iterator[str]:
     octree = bench.folder / "tile.copc.laz"
     write_copc(laspy.convert(laspy.read(bench.tile.path), point_format_id=6), octree)
     with ExitStack() as cluster:
-        with _block(bench, octree, bench.block) as paths:
+        with block_of(bench, octree, bench.block) as paths:
             client = cluster.enter_context(_warm_cluster(bench, paths))
             yield from _with_count("COPC", run_job(bench, client, paths))
         yield from _conversions(bench, client)
-    with _block(bench, bench.tile.path, bench.block) as paths:
+    with block_of(bench, bench.tile.path, bench.block) as paths:
         allowed = os.sched_getaffinity(0)
         os.sched_setaffinity(0, sorted(allowed)[:FEW_CORES])
         try:

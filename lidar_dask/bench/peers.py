@@ -2,6 +2,7 @@
 
 import importlib.util
 import resource
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,13 +14,14 @@ from ..compute.computer import compute_features
 from ..machine import host
 
 K = 20
+CLASSIFIED_POINTS, FITTED_POINTS = 4_000_000, 50_000
 
 
 def installed(name: str) -> bool:
     return importlib.util.find_spec(name) is not None
 
 
-def _peak_memory() -> int:
+def peak_memory() -> int:
     if sys.platform == "darwin":
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     status = Path("/proc/self/status").read_text()  # ru_maxrss would include the parent's
@@ -57,7 +59,7 @@ def on_arrays(tool: str, arrays: Path) -> tuple[float, int]:
     TOOLS[tool](xyz[:2000])
     start = time.perf_counter()
     TOOLS[tool](xyz)
-    return time.perf_counter() - start, _peak_memory()
+    return time.perf_counter() - start, peak_memory()
 
 
 def laspy_and_pgeof(source: Path, target: Path) -> float:
@@ -72,3 +74,45 @@ def laspy_and_pgeof(source: Path, target: Path) -> float:
             laspy.PackedPointRecord(records.reshape(-1).view(header.point_format.dtype()), header.point_format)
         )
     return time.perf_counter() - start
+
+
+def classify(labelled: Path, folder: Path, with_pdal: bool) -> tuple[float, int]:
+    """Seconds and points, for the start of a tile: PDAL's ground and heights, pgeof's features, and a random forest.
+
+    It has no halo, and the forest's fit is not timed.
+    """
+    from sklearn.ensemble import RandomForestClassifier
+
+    source, with_heights, target = (folder / f"peer-{name}" for name in ("source.laz", "heights.las", "target.laz"))
+    with laspy.open(labelled) as reader:
+        las = laspy.LasData(reader.header, reader.read_points(CLASSIFIED_POINTS))
+    labels = np.asarray(las.classification).copy()
+    las.classification = np.ones_like(labels)
+    las.write(source)
+
+    start = time.perf_counter()
+    las = laspy.read(source, laz_backend=laspy.LazBackend.LazrsParallel)
+    inputs = [_pgeof(las.xyz), las.return_number, las.number_of_returns]
+    if with_pdal:
+        command = [
+            "pdal",
+            "translate",
+            str(source),
+            str(with_heights),
+            "smrf",
+            "hag_nn",
+            "--writers.las.extra_dims=all",
+        ]
+        subprocess.run([*command, "--writers.las.minor_version=4"], check=True, capture_output=True)
+        inputs.append(laspy.read(with_heights)["HeightAboveGround"])
+    table = np.column_stack(inputs).astype(np.float32)
+    preparing = time.perf_counter() - start
+
+    every = max(1, len(table) // FITTED_POINTS)
+    forest = RandomForestClassifier(50, max_depth=12, n_jobs=host.cores(), random_state=0)
+    forest.fit(table[::every], labels[::every])
+
+    start = time.perf_counter()
+    las.classification = forest.predict(table)
+    las.write(target, laz_backend=laspy.LazBackend.LazrsParallel)
+    return preparing + time.perf_counter() - start, len(las)

@@ -9,7 +9,7 @@ from ..spec.purposes import LEARNERS, NOT_FOR_CLASSIFY, NOT_FOR_TRAIN
 from ..text import printable, suggestion
 from .options import CLASSIFY_GROUP, GROUPS, WORKER_OPTIONS, add_options
 
-SUITES = ("arrays", "files", "variants", "memory", "scale", "simulation")
+SUITES = ("arrays", "files", "variants", "memory", "classify", "huge", "scale", "simulation")
 JOB_EPILOG = (
     "Run the same command again to resume. Exit status: 0 when every tile is done, 1 when some are not, "
     "2 when the request is wrong and nothing ran."
@@ -147,7 +147,9 @@ def build_parser() -> Parser:
     bench.add_argument(
         "--folder", metavar="DIR", help="where files go for a while; use a RAM disk (default: the temporary folder)"
     )
-    bench.add_argument("--disk", metavar="DIR", help="a folder on a real disk, for the suite variants")
+    bench.add_argument(
+        "--disk", metavar="DIR", help="a folder on a real disk, for the suites variants, classify and huge"
+    )
     bench.add_argument("--no-peers", action="store_false", dest="peers", help="time only lidar-dask")
     add_options(bench, ["device"])
     return parser
