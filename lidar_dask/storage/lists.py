@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import urljoin
 
 from ..errors import RequestError, TileError
-from ..spec.url import is_url, path_or_url, scheme_of
+from ..spec.url import Url, is_url, path_or_url, scheme_of
 from . import store_for
 
 MOST_BYTES = 1 << 30
@@ -73,6 +73,10 @@ def _text_of(path: str) -> str:
     text = raw.decode("utf-16", "replace") if utf16 else raw.decode("utf-8-sig", "surrogateescape")
     if "\0" in text:
         raise RequestError(f"{path} is not text. Save a list as UTF-8, and name a tile without @.")
+    if text.lstrip().startswith("<"):
+        raise RequestError(
+            f"{path} is an HTML or XML page, not a list. Open it in a browser, and save the list itself."
+        )
     return text
 
 
@@ -83,7 +87,7 @@ def _resolved(entry: str, list_path: str) -> str:
     if scheme_of(list_path) == "s3":
         return "s3://" + posixpath.normpath(posixpath.join(posixpath.dirname(list_path[5:]), entry.lstrip("/")))
     if is_url(list_path):
-        return path_or_url(urljoin(list_path, entry))
+        return path_or_url(urljoin(list_path.full if isinstance(list_path, Url) else list_path, entry))
     entry = path_or_url(entry)
     spellings = dict.fromkeys([entry, entry.replace("\\", "/")])
     places = [os.path.join(folder, own) for folder in (os.path.dirname(list_path), "") for own in spellings]

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
+from .. import text
 from ..errors import TransferError
 from . import pacing
 
@@ -16,6 +17,7 @@ FAILURES_OF_A_DEAD_SERVER = 8  # files in a row; further ones get a single try, 
 Result = TypeVar("Result")
 
 _failures: Counter[str] = Counter()
+_closed: dict[str, tuple[float, str]] = {}  # by server: until when it gets no request, and why
 
 
 class PassingFault(Exception):
@@ -28,9 +30,13 @@ class PassingFault(Exception):
 
 def with_retries(url: str, request: Callable[[], Result], progress: Callable[[], int] = lambda: 0) -> Result:
     """Makes a request in its turn. One that fails after further `progress` begins its count of tries anew."""
-    server, failed, held, reached = pacing.server_of(url), 0, 0.0, progress()
+    server, held, reached = pacing.server_of(url), 0.0, progress()
+    failed = Counter[bool]()  # by whether the server asked for a pause, which uses up none of the other tries
     while True:
         pacing.wait_for_turn(url)
+        closed_until, refusal = _closed.get(server, (0.0, ""))
+        if time.monotonic() < closed_until:
+            raise TransferError(refusal)
         try:
             result = request()
         except PassingFault as own:
@@ -42,14 +48,16 @@ def with_retries(url: str, request: Callable[[], Result], progress: Callable[[],
             del _failures[server]
             return result
         if progress() > reached:
-            failed, reached = 0, progress()
+            failed, reached = Counter(), progress()
             continue
-        pause = PAUSES[min(failed, len(PAUSES) - 1)] * random.uniform(1, 1.25)
-        failed += 1
+        if fault.retry_after is not None and fault.retry_after > PATIENCE_SECONDS:
+            raise _leave_alone(server, fault.retry_after)
+        pause = PAUSES[min(failed[fault.throttled], len(PAUSES) - 1)] * random.uniform(1, 1.25)
+        failed[fault.throttled] += 1
         if fault.throttled:
             pause = pause if fault.retry_after is None else max(fault.retry_after, SHORTEST_HOLD)
             held += pause
-        spent = held > PATIENCE_SECONDS if fault.throttled else failed > len(PAUSES)
+        spent = held > PATIENCE_SECONDS or failed[False] > len(PAUSES)
         if spent or _failures[server] >= FAILURES_OF_A_DEAD_SERVER:
             _failures[server] += 1
             cure = "Lower --request-rate" if fault.throttled else "Check the server and the network"
@@ -58,3 +66,13 @@ def with_retries(url: str, request: Callable[[], Result], progress: Callable[[],
             pacing.hold_back(url, pause)
         else:
             time.sleep(pause)
+
+
+def _leave_alone(server: str, seconds: float) -> TransferError:
+    """The server wants a longer pause than a job can wait. Its other files then fail too, without a request."""
+    refusal = (
+        f"{server} asks for a pause of {text.duration(seconds)}. Run the same command again after that, with a "
+        "lower --request-rate."
+    )
+    _closed[server] = time.monotonic() + PATIENCE_SECONDS, refusal
+    return TransferError(refusal)

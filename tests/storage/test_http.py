@@ -108,6 +108,23 @@ def test_pauses_grow_and_end(web, url, monkeypatch):
     assert first >= 0.02 and second >= 0.1
 
 
+def test_pauses_that_the_server_asks_for_use_up_no_tries(web, url):
+    answers = [(429, {"Retry-After": "0"})] * len(retries.PAUSES) + [(503, {})]
+    web.interfere = lambda request: answers.pop(0) if answers else None
+    assert downloaded(url) == DATA
+
+
+def test_a_pause_too_long_to_wait_for_is_still_kept(web, url, monkeypatch):
+    monkeypatch.setattr(retries, "PATIENCE_SECONDS", 0.5)
+    web.interfere = lambda request: (429, {"Retry-After": "3600"}) if len(web.requests) == 1 else None
+    for _ in range(3):
+        with pytest.raises(TransferError, match="asks for a pause of 60 min"):
+            downloaded(url)
+    assert len(web.requests) == 1
+    time.sleep(0.5)
+    assert downloaded(url) == DATA
+
+
 def test_a_dead_server_is_soon_given_one_try_a_file(web, url):
     web.interfere = lambda request: (500, {})
     for _ in range(retries.FAILURES_OF_A_DEAD_SERVER + 1):
