@@ -82,7 +82,10 @@ class Waves:
 
     def _next_task(self, submitter: Submitter) -> Task | None:
         while True:
-            task = self._download(TASKS_PER_THREAD * submitter.threads) or self._locate() or self._work()
+            # Only so many tasks are out at once, and on a small cluster slow downloads could take all those places.
+            is_crowded = len(self._downloads.running) >= (TASKS_PER_THREAD - 1) * submitter.threads
+            task = (self._locate() or self._work()) if is_crowded else None
+            task = task or self._download(TASKS_PER_THREAD * submitter.threads) or self._locate() or self._work()
             if task or not self._close_waves():
                 return task
 
@@ -99,6 +102,8 @@ class Waves:
                     task = downloads.start(number)
                 elif own is not self._open[0]:
                     return None  # the first wave cannot wait for room, so its tasks download what does not fit
+                elif self._plan.tiles[number].is_huge and number in own.wave.tiles:
+                    task = downloads.start(number)  # one copy beyond the limit, in place of one for each part
             own.awaited.add(own.unasked.popleft())
             if task:
                 return task

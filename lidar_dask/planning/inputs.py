@@ -66,13 +66,8 @@ class Inputs:
         other.must_be_read |= tile.context
         if other is tile:
             self.tiles.append(tile)
-        elif len({getattr(own.path, "full", "") for own in (tile, other)}) > 1 and not (
-            tile.name.lower().endswith(TILE_SUFFIXES)
-        ):
-            raise RequestError(
-                f"Several URLs are {tile.path} but for their queries, and name no LAS or LAZ file, so their outputs "
-                "cannot be told apart. Give URLs that hold the files' names, or download the files first."
-            )
+        elif isinstance(tile.path, Url) and isinstance(other.path, Url) and tile.path.full != other.path.full:
+            _check_same_file(tile.path, other.path)
 
     def _below(self, pattern: str, enters: Callable[[str], bool]) -> Iterator[str]:
         """The tiles in subfolders of the folders that a pattern names, but for those in the output folder."""
@@ -105,6 +100,25 @@ class Inputs:
         left_out = next(filter(None, map(self._left_out, self._shallow)), None)
         return [f"Tiles in subfolders are left out, such as {left_out}. To take them, add --recursive."] * bool(
             left_out
+        )
+
+
+def _check_same_file(one: Url, other: Url) -> None:
+    """Their queries differ. Those may be two tokens for one file, or choose two files, of which one would be lost."""
+    several = f"Several URLs are {one} but for their queries"
+    if not file_name(one).lower().endswith(TILE_SUFFIXES):
+        raise RequestError(
+            f"{several}, and name no LAS or LAZ file, so their outputs cannot be told apart. Give URLs that hold "
+            "the files' names, or download the files first."
+        )
+    try:
+        is_same = store_for(one).stat(one) == store_for(other).stat(other)
+    except TileError as error:
+        raise RequestError(f"{several}, and one of them cannot be read. {error}") from None
+    if not is_same:
+        raise RequestError(
+            f"{several}, and are not the same file, so their outputs cannot be told apart. Leave one out, or download "
+            "the files first."
         )
 
 

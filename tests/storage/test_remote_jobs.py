@@ -6,6 +6,7 @@ import struct
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 
 import laspy
 import numpy as np
@@ -182,6 +183,49 @@ def test_bounds_and_dry_runs_download_no_more_than_they_must(run, web, tmp_path)
     assert run(web.urls(), **options).outputs == [tmp_path / "out/a/t01.laz"]
     assert downloads(web) == dict.fromkeys(["a/t00.laz", "a/t01.laz", "a/t02.laz"], 1)
     assert submit(web.urls(), tmp_path / "out", dry_run=True, **options).forecast.up_to_date == 1
+
+
+def test_a_huge_file_beyond_the_scratch_limit_is_downloaded_once_for_all_its_parts(run, web):
+    write_las(web.folder / "huge.las", street(4000)[0])
+    assert run(web.urls(), scratch_limit="100kB", part_size=900, **QUICK).ok
+    assert (web.folder / "huge.las").stat().st_size > 100_000 and downloads(web) == {"huge.las": 1}
+
+
+def test_slow_downloads_leave_room_for_the_tiles_that_have_arrived(run, web, tmp_path):
+    row_of_tiles(web.folder, 10, 100)
+    first = tmp_path / "out" / "t00.laz"
+
+    def stall(request):
+        if "Range" not in request.headers and request.name != "t00.laz":
+            with suppress(AssertionError):
+                until(first.exists, 20)
+            stalled.append(not first.exists())
+
+    web.interfere, stalled = stall, []
+    assert run(web.urls(), halo=False, **QUICK).ok and not any(stalled)
+
+
+def test_urls_that_differ_only_in_their_queries_must_be_one_file(web, tmp_path):
+    tiles = row_of_tiles(web.folder, 2, 100)
+    urls = [f"{web.url}/t00.laz?token=SECRET{number}" for number in range(2)]
+    assert submit(urls, tmp_path / "out", dry_run=True).forecast.to_do == 1
+    with pytest.raises(RequestError, match="are not the same file") as raised:
+        submit([urls[0], f"{urls[1]}&file={tiles[1].name}"], tmp_path / "out", dry_run=True)
+    assert "SECRET" not in str(raised.value)
+
+
+def test_a_list_at_a_url_lends_its_password_to_relative_entries(web, tmp_path):
+    row_of_tiles(web.folder, 1, 100)
+    (web.folder / "list.txt").write_text("t00.laz")
+    web.interfere = lambda request: None if "Authorization" in request.headers else (401, {})
+    listed = f"@{web.url.replace('//', '//me:SECRET@')}/list.txt"
+    assert submit(listed, tmp_path / "out", dry_run=True).forecast.to_do == 1
+
+
+def test_a_page_in_place_of_a_list_is_refused(web, tmp_path):
+    (web.folder / "list.txt").write_text("\n<!DOCTYPE html>\n<p>Please log in</p>")
+    with pytest.raises(RequestError, match="is an HTML or XML page"):
+        submit(f"@{web.url}/list.txt", tmp_path / "out", dry_run=True)
 
 
 def test_without_halos(run, web):
