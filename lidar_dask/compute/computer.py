@@ -17,7 +17,7 @@ from ..spec.settings import Settings
 from .arrays import compute_columns
 from .executor import Executor
 from .inputs import Input, has_mask, module_of
-from .interchange import Delivery, adopted, is_cupy
+from .interchange import Delivery, adopted, is_cupy, on_device_of
 
 logger = logging.getLogger("lidar_dask")
 
@@ -96,17 +96,19 @@ class FeatureComputer:
             adopted(array, self.engine) for array in (xyz, classification, withheld, neighbors, number_of_returns, at)
         )
         executor = self._executor_for(xyz, neighbors, at is not None or has_mask(xyz, classification))
-        given = Input.checked(self._executor.recipe, xyz, classification, withheld, neighbors, number_of_returns)
-        if at is not None:
-            self._check_core_points(neighbors)
-            given = given.with_core_points(at)
         meter, doubts, xp = Meter(), list[str](), module_of(xyz) if delivery.on_gpu else np
-        columns = compute_columns(executor, given, xp, self._settings.dtype == "float16", meter, doubts.append)
+        with on_device_of(xyz):
+            given = Input.checked(self._executor.recipe, xyz, classification, withheld, neighbors, number_of_returns)
+            if at is not None:
+                self._check_core_points(neighbors)
+                given = given.with_core_points(at, self._executor.recipe)
+            columns = compute_columns(executor, given, xp, self._settings.dtype == "float16", meter, doubts.append)
+            delivered = {name: delivery.convert(given.answers(values)) for name, values in columns.items()}
         self._meter = meter
         for doubt in dict.fromkeys(doubts):
             meter.notes.append(doubt)
             warnings.warn(doubt, stacklevel=2)
-        return {name: delivery.convert(values) for name, values in columns.items()}
+        return delivered
 
     def _check_core_points(self, neighbors: Any) -> None:
         recipe = self._executor.recipe

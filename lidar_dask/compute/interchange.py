@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,11 +37,25 @@ def adopted(array: Any, engine: str) -> Any:
     """The same memory as a CuPy or NumPy array. What NumPy can convert by itself is left as it is."""
     if is_cupy(array):
         return array
-    if (number := gpu_of(array)) is not None and engine == "gpu":
+    number, converts_itself = gpu_of(array), hasattr(type(array), "__array__")
+    if number is None:
+        return np.from_dlpack(array) if _speaks_dlpack(array) and not converts_itself else array
+    if engine == "gpu":
         cupy = importlib.import_module("cupy")
         with cupy.cuda.Device(number):
             return cupy.from_dlpack(array)  # CuPy's current stream waits for the array, and a session for that stream
-    return np.from_dlpack(array) if _speaks_dlpack(array) and not hasattr(type(array), "__array__") else array
+    if converts_itself:
+        with suppress(TypeError):  # JAX copies to the host, and PyTorch refuses
+            return np.asarray(array)
+    raise RequestError(
+        f"The {type(array).__name__} is on GPU {number}, and the CPU engine was chosen. Move it to the host, or "
+        "choose the device gpu."
+    )
+
+
+def on_device_of(array: Any) -> AbstractContextManager[Any]:
+    """Meanwhile CuPy makes its arrays beside this one. Other libraries' callers never set CuPy's current GPU."""
+    return sys.modules["cupy"].cuda.Device(array.device.id) if is_cupy(array) else nullcontext()
 
 
 class Delivery(NamedTuple):

@@ -17,11 +17,20 @@ ORIGIN = np.array([770_500.0, 6_277_500.0, 20.0])
 def test_a_subsample_has_the_values_of_the_whole_cloud(device, options):
     steps, classes = street(1500)
     xyz, rows = steps * 0.01 + ORIGIN, np.random.default_rng(0).choice(1500, 200)
-    computer = FeatureComputer(features="full", device=device, **options)
+    xyz[np.flatnonzero(classes == 2)[::2], :2] = xyz[np.flatnonzero(classes == 2)[0], :2]  # ground above ground
+    computer = FeatureComputer(features="full,mean_distance,height_above_terrain", device=device, **options)
     whole = computer.compute(xyz, classification=classes)
     assert_identical(
         computer.compute(xyz, classification=classes, at=xyz[rows]), {n: v[rows] for n, v in whole.items()}
     )
+
+
+def test_a_point_off_the_grid_changes_no_other(device):
+    """A lattice is all ties, which any rounding of the cloud would break anew."""
+    xyz = np.argwhere(np.ones((8, 8, 3))) * 0.1 + ORIGIN + 0.003
+    computer = FeatureComputer(features="full", k=9, device=device, ground="auto")
+    columns = computer.compute(xyz, at=np.vstack([xyz[50] + np.pi / 100, xyz]))
+    assert_identical({name: values[1:] for name, values in columns.items()}, computer.compute(xyz))
 
 
 def test_points_off_the_cloud_and_its_grid_match_the_reference(device):
@@ -53,6 +62,18 @@ def test_no_points_and_masked_points(device):
     assert computer.compute([], at=xyz[:2])["neighbor_count"].tolist() == [0, 0]
     masked = np.ma.masked_array(xyz[:2], [[True] * 3, [False] * 3])
     assert np.isnan(computer.compute(xyz, at=masked)["neighbor_count"]).tolist() == [True, False]
+
+
+def test_own_points_on_the_gpu_and_ignored_ones(gpu):
+    import cupy
+
+    xyz, withheld = street(300)[0] * 0.01, np.arange(300) == 7
+    computer = FeatureComputer(features="mean_distance", ignore_withheld=True, device=gpu)
+    whole = computer.compute(xyz, withheld=withheld)["mean_distance"]
+    at = np.ma.masked_array(xyz[[3, 5, 3, 7, 9]], np.arange(15).reshape(5, 3) >= 12)
+    found = computer.compute(cupy.asarray(xyz), withheld=withheld, at=at)["mean_distance"].get()
+    assert found[:3].tolist() == whole[[3, 5, 3]].tolist() and found[3] > 0 and np.isnan(found[4])
+    assert np.isnan(computer.compute(xyz, withheld=withheld, at=at[4:])["mean_distance"]).all()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Arrays of other libraries, through DLPack."""
 
+from contextlib import contextmanager
 from types import ModuleType
 
 import numpy as np
@@ -62,6 +63,32 @@ def test_an_array_on_the_gpu_stays_there(gpu, expected):
     assert_identical({name: column.values.get() for name, column in columns.items()}, expected)
     assert computer.stats["upload_bytes"] < XYZ.nbytes / 4 and computer.stats["download_bytes"] < XYZ.nbytes / 4
     assert_identical(computer.compute(xyz, classification=CLASSES), expected)
+
+
+def test_results_are_made_on_the_gpu_of_the_points(gpu, monkeypatch):
+    """PyTorch's caller chooses a GPU by the tensor, and leaves CuPy's current one as it is."""
+    import cupy
+
+    chosen, at_work = [], []
+
+    @contextmanager
+    def choose(number):
+        chosen.append(number)
+        yield
+        chosen.pop()
+
+    computer, xyz = FeatureComputer(device=gpu, features="planarity"), Foreign(cupy.asarray(XYZ))
+    monkeypatch.setattr(cupy.cuda, "Device", choose)
+    monkeypatch.setattr("lidar_dask.compute.computer.compute_columns", lambda *given: at_work.extend(chosen) or {})
+    computer.compute(xyz, same_kind=True)
+    assert at_work == [xyz.values.device.id]
+
+
+def test_the_cpu_engine_refuses_an_array_on_a_gpu(gpu):
+    import cupy
+
+    with pytest.raises(RequestError, match="is on GPU 0, and the CPU engine was chosen"):
+        compute_features(Foreign(cupy.asarray(XYZ)), device="cpu")
 
 
 def test_classes_of_an_array_on_the_gpu(gpu):
