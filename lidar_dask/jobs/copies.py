@@ -1,14 +1,16 @@
 """A remote tile's copy, as workers see it.
 
 One task downloads the tile, and its result is the copy, which stays on that worker until the driver releases it.
-The tile's other tasks read it there, wherever Dask runs them. If it is gone, they download the tile for themselves.
+The tile's other tasks read it there, wherever Dask runs them. While it is gone, each worker downloads its own.
 """
 
 import errno
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 from distributed import Worker, get_worker, secede
@@ -56,13 +58,32 @@ def _download(url: str) -> scratch.Copy:
     return store.download(url)
 
 
+class _Replacement:
+    """For a copy that is not there. It is downloaded when first needed, and kept while any task refers to it."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._lock = url, threading.Lock()
+        self._copy: scratch.Copy | None = None
+
+    def copy(self) -> scratch.Copy:
+        with self._lock:
+            self._copy = self._copy or _download(self._url)
+            return self._copy
+
+
+# By the lost copy's key. Without them, each part of a huge file would download all of it at the same time.
+_replacements: WeakValueDictionary[Key, _Replacement] = WeakValueDictionary()
+
+
 @contextmanager
 def reading(settings: Settings, file: Input) -> Iterator[None]:
     """Meanwhile the file's URL opens its copy, and this thread's requests keep to the job's pace."""
     worker = get_worker()
     with pacing.limited(settings.request_rate, scheduler_plugin.SharedGate(worker)):
         if is_url(file.path):
-            with scratch.standing_in(file.path, cache(lambda: _held_copy(worker, file.copy) or _download(file.path))):
+            spare = _Replacement(file.path)
+            spare = _replacements.setdefault(file.copy, spare) if file.copy else spare
+            with scratch.standing_in(file.path, cache(lambda: _held_copy(worker, file.copy) or spare.copy())):
                 yield
         else:
             yield

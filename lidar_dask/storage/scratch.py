@@ -13,7 +13,7 @@ from ..errors import OutputError
 from .atomic import PartialFile
 from .store import InputFile
 
-_stand_in: ContextVar[tuple[str, Callable[[], InputFile]] | None] = ContextVar("stand_in", default=None)
+_stand_in: ContextVar[dict[str, Callable[[], InputFile]] | None] = ContextVar("stand_in", default=None)
 
 
 @contextmanager
@@ -65,13 +65,14 @@ class Copy(InputFile):
 @contextmanager
 def standing_in(url: str, copy: Callable[[], InputFile]) -> Iterator[None]:
     """Meanwhile this thread gets `copy()` whenever it opens the URL."""
-    token = _stand_in.set((url, copy))
+    token = _stand_in.set(own := {url: copy})
     try:
         yield
     finally:
+        own.clear()  # a connection that was opened meanwhile keeps this thread's context, and would keep the copy
         _stand_in.reset(token)
 
 
 def stand_in_for(url: str) -> InputFile | None:
     own = _stand_in.get()
-    return own[1]() if own and own[0] == url else None
+    return own[url]() if own and url in own else None

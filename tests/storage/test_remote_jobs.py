@@ -6,6 +6,7 @@ import struct
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import laspy
@@ -15,9 +16,12 @@ from distributed import Client
 
 from lidar_dask import RequestError, submit
 from lidar_dask.bench.octree import write_copc
+from lidar_dask.cluster import scheduler_plugin
 from lidar_dask.jobs import copies
 from lidar_dask.reporting.folder import FolderStatus
-from lidar_dask.storage import scratch
+from lidar_dask.spec.settings import Settings
+from lidar_dask.spec.url import Url
+from lidar_dask.storage import scratch, store_for
 
 from ..clouds import street, write_las
 from ..lasfiles import Raw, patch
@@ -189,6 +193,22 @@ def test_a_huge_file_beyond_the_scratch_limit_is_downloaded_once_for_all_its_par
     write_las(web.folder / "huge.las", street(4000)[0])
     assert run(web.urls(), scratch_limit="100kB", part_size=900, **QUICK).ok
     assert (web.folder / "huge.las").stat().st_size > 100_000 and downloads(web) == {"huge.las": 1}
+
+
+def test_a_workers_tasks_share_the_download_that_replaces_a_lost_copy(client, web):
+    row_of_tiles(web.folder, 1, 100)
+    url, both_read = Url(web.urls()[0]), threading.Barrier(2, timeout=20)
+
+    def read(number):
+        with copies.reading(Settings(), copies.Input(url, "lost")), store_for(url).open(url):
+            both_read.wait()
+
+    (worker,) = client.cluster.workers.values()
+    scheduler_plugin.install(client)
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(copies, "get_worker", lambda: worker)
+        list(pool.map(read, range(2)))
+    assert downloads(web) == {"t00.laz": 1} and not copies._replacements
 
 
 def test_slow_downloads_leave_room_for_the_tiles_that_have_arrived(run, web, tmp_path):
