@@ -35,39 +35,40 @@ class Input:
 
     path: str
     copy: Key | None = None  # of the task that has downloaded it
+    size: int = 0  # of a remote file, when the job was planned
 
 
-def download(settings: Settings, url: str) -> Outcome:
+def download(settings: Settings, file: Input) -> Outcome:
     """Leaves the worker's pool of threads, so that waiting for the server keeps no tile from the engine."""
     worker = get_worker()
     compat.offer_on_worker(worker, OPERATION, partial(_part_of_copy, worker))
     secede()
     try:
         with pacing.limited(settings.request_rate, scheduler_plugin.SharedGate(worker)):
-            return Outcome(_download(url))
+            return Outcome(_download(file))
     except (TileError, RequestError, OutputError) as error:
         return Outcome(error=str(error), stops_job=not isinstance(error, TileError))
 
 
-def _download(url: str) -> scratch.Copy:
+def _download(file: Input) -> scratch.Copy:
     try:
-        store = store_for(url)
+        store = store_for(file.path)
     except RequestError as error:  # this worker lacks the extra, so every tile would fail alike
         raise OutputError(str(error)) from None
     assert isinstance(store, RemoteStore)
-    return store.download(url)
+    return store.download(file.path, file.size)
 
 
 class _Replacement:
     """For a copy that is not there. It is downloaded when first needed, and kept while any task refers to it."""
 
-    def __init__(self, url: str) -> None:
-        self._url, self._lock = url, threading.Lock()
+    def __init__(self, file: Input) -> None:
+        self._file, self._lock = file, threading.Lock()
         self._copy: scratch.Copy | None = None
 
     def copy(self) -> scratch.Copy:
         with self._lock:
-            self._copy = self._copy or _download(self._url)
+            self._copy = self._copy or _download(self._file)
             return self._copy
 
 
@@ -81,7 +82,7 @@ def reading(settings: Settings, file: Input) -> Iterator[None]:
     worker = get_worker()
     with pacing.limited(settings.request_rate, scheduler_plugin.SharedGate(worker)):
         if is_url(file.path):
-            spare = _Replacement(file.path)
+            spare = _Replacement(file)
             spare = _replacements.setdefault(file.copy, spare) if file.copy else spare
             with scratch.standing_in(file.path, cache(lambda: _held_copy(worker, file.copy) or spare.copy())):
                 yield

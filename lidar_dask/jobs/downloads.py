@@ -24,7 +24,8 @@ class Downloads:
         return self._plan.tiles[number].is_remote and number not in self._held and number not in self.running
 
     def input(self, number: int) -> Input:
-        return Input(self._plan.tiles[number].path, self._held[number].key if number in self._held else None)
+        tile = self._plan.tiles[number]
+        return Input(tile.path, self._held[number].key if number in self._held else None, tile.size)
 
     @property
     def is_busy(self) -> bool:
@@ -43,7 +44,7 @@ class Downloads:
         tile = self._plan.tiles[number]
         self.running.add(number)
         self._bytes += tile.size
-        return Task(Step.DOWNLOAD, {number: partial(copies.download, self._plan.settings, tile.path)}, True)
+        return Task(Step.DOWNLOAD, {number: partial(copies.download, self._plan.settings, self.input(number))}, True)
 
     def ended(self, number: int, outcome: Outcome) -> None:
         """If the task itself broke down there is no copy, and the tile's other tasks download it."""

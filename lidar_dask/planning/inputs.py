@@ -49,6 +49,8 @@ class Inputs:
         found = store_for(pattern).find(pattern, TILE_SUFFIXES)
         is_file = len(found) == 1 and file_name(found[0]) == file_name(pattern) and not os.path.isdir(pattern)
         if not is_file and self._recursive:
+            if self._output_folder.startswith(f"{_real(_fixed_part(pattern)[0]).rstrip('/')}/"):  # wildcards reach it
+                found = [path for path in found if not path.startswith(f"{self._output_folder}/")]
             found += self._below(pattern, lambda folder: True)
         elif not is_file:
             self._shallow.append(pattern)

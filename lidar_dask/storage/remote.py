@@ -55,15 +55,18 @@ class RemoteStore(Store):
     def open(self, path: str) -> Iterator[InputFile]:
         yield scratch.stand_in_for(path) or RemoteFile(self, path)
 
-    def download(self, url: str) -> scratch.Copy:
-        """If the file is replaced between two parts of the transfer, that begins again, once."""
-        try:
-            return self._download(url)
-        except FileChangedError:
-            return self._download(url)
+    def download(self, url: str, known_size: int = 0) -> scratch.Copy:
+        """If the file is replaced between two parts of the transfer, that begins again, once.
 
-    def _download(self, url: str) -> scratch.Copy:
-        copy, transfer = scratch.Copy(), _Transfer(self, url)
+        Where a server does not say how much it sends, only `known_size` tells a break from the file's end.
+        """
+        try:
+            return self._download(url, known_size)
+        except FileChangedError:
+            return self._download(url, 0)
+
+    def _download(self, url: str, known_size: int) -> scratch.Copy:
+        copy, transfer = scratch.Copy(), _Transfer(self, url, known_size)
         transfer.run(0, None, copy.write)
         copy.stamp = transfer.stamp
         return copy
@@ -72,8 +75,8 @@ class RemoteStore(Store):
 class _Transfer:
     """Requests for parts of one state of a file."""
 
-    def __init__(self, store: RemoteStore, url: str) -> None:
-        self._store, self._url = store, url
+    def __init__(self, store: RemoteStore, url: str, known_size: int = 0) -> None:
+        self._store, self._url, self._known_size = store, url, known_size
         self._version: str | None = None
         self.size: int | None = None
         self.stamp = ""
@@ -94,9 +97,10 @@ class _Transfer:
                     at += len(block)
                     if self.size is not None and stop is not None and at > stop:  # it has no ranges
                         return
-            self.size = at if self.size is None else self.size
-            if done < min(self.size, stop or self.size):
+            size = max(at, self._known_size) if self.size is None else self.size
+            if done < min(size, stop or size):
                 raise PassingFault("the transfer broke off")
+            self.size = size
 
         with_retries(self._url, request, lambda: done)
 

@@ -98,6 +98,8 @@ def test_subfolders_are_mirrored(run, tree):
     assert report.outputs == [out / "t.laz", out / "a/t.laz", out / "b/c/t.laz"]
     assert [other["name"] for other in Raw(out / "a/t.laz").provenance()["neighbors"]] == ["b/c/t.laz", "t.laz"]
     assert statuses(run(tree, out, recursive=True)) == "kept kept kept"
+    assert statuses(run(f"{tree}/**/*.laz", out, recursive=True)) == "kept kept kept"
+    assert names(f"{tree}/*", output=out, recursive=True) == ["a/t.laz", "t.laz", "b/c/t.laz"]
     assert names(f"{tree}/[ab]", recursive=True) == ["a/t.laz", "b/c/t.laz"]
     (tree / "b/c/t.laz").unlink()
     (out / "a/t.laz").unlink()

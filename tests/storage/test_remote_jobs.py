@@ -108,6 +108,12 @@ def test_a_bad_server_and_bad_tiles(run, web, tmp_path, ranges):
     assert contents(tmp_path / "out") == contents(tmp_path / "local") and "t00.copc.laz" in contents(tmp_path / "out")
 
 
+def test_a_break_is_noticed_where_the_server_gives_no_length(run, web):
+    row_of_tiles(web.folder, 2, 300)
+    web.lengths, web.drop_after = False, 3000
+    assert run(web.urls(), **QUICK).ok
+
+
 def test_a_tile_that_vanishes_after_planning_fails_alone(run, web):
     row_of_tiles(web.folder, 4, 100)
     web.interfere = lambda own: (404, {}) if own.name == "t01.laz" and "Range" not in own.headers else None
