@@ -1,6 +1,7 @@
 """The commands and their arguments."""
 
 import argparse
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
@@ -34,6 +35,7 @@ TRAIN_HELPS = {
 class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)  # an abbreviation would break when a flag is added
+        self._negative_number_matcher = re.compile(r"-\.?[0-9]")  # so that --bounds -5,0,5,9 is a value, not a flag
 
     def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
         namespace, unknown = super().parse_known_args(*arguments, **options)

@@ -15,6 +15,7 @@ from ..machine.metrics import Meter
 from ..spec.features import MAX_K
 from ..spec.settings import Settings
 from .arrays import compute_columns
+from .core_points import with_core_points
 from .executor import Executor
 from .inputs import Input, has_mask, module_of
 from .interchange import Delivery, adopted, is_cupy, on_device_of
@@ -101,7 +102,7 @@ class FeatureComputer:
             given = Input.checked(self._executor.recipe, xyz, classification, withheld, neighbors, number_of_returns)
             if at is not None:
                 self._check_core_points(neighbors)
-                given = given.with_core_points(at, self._executor.recipe)
+                given = with_core_points(given, at, self._executor.recipe)
             columns = compute_columns(executor, given, xp, self._settings.dtype == "float16", meter, doubts.append)
             delivered = {name: delivery.convert(given.answers(values)) for name, values in columns.items()}
         self._meter = meter

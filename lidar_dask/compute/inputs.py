@@ -1,23 +1,18 @@
 """A caller's arrays, checked and in one form."""
 
-import math
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ..engines.base import CORE, Array
+from ..engines.base import Array
 from ..errors import RequestError
-from ..machine import host
 from ..spec.features import Needs
-from ..spec.grid import DECIMAL_TOLERANCE, DECIMALS
 from ..spec.recipe import IGNORED, MULTIPLE, Recipe
 from .interchange import is_cupy
 
 MAX_POINTS = 2**31 - 1
-CHECKED_ROWS = 1 << 18  # at a time, so that a pass over the cloud takes little memory
-SLOTS_PER_CORE_POINT = 16
 
 
 def module_of(array: Any) -> Any:
@@ -43,7 +38,7 @@ class Input:
     ) -> "Input":
         """A point whose coordinates or class are masked is ignored, as a withheld one is."""
         masks = [np.ma.getmaskarray(xyz).any(axis=-1)] if has_mask(xyz) else []
-        xyz, precision = _coordinates(xyz)
+        xyz, precision = coordinates(xyz)
         xp, tags = module_of(xyz), None
         if recipe.uses_classes:
             classes = per_point(xyz, classification, "classification", "Heights and ignore_classes need")
@@ -67,92 +62,12 @@ class Input:
                 raise RequestError(f"neighbors must be row numbers of xyz, with -1 or {len(xyz)} for a missing one.")
         return cls(xyz, tags, neighbors, precision, len(xyz))
 
-    def with_core_points(self, at: Any, recipe: Recipe) -> "Input":
-        """Puts these points first, as the only queries. They are in no neighbourhood, unless they are the cloud's."""
-        xp, (cores, precision) = module_of(self.xyz), _coordinates(at, "at")
-        if len(cores) + len(self.xyz) > MAX_POINTS:
-            raise RequestError(f"One call takes at most {MAX_POINTS:,} points. Give fewer in `at`.")
-        own = xp.full(len(cores), CORE, np.uint8)
-        if has_mask(at):
-            own = xp.where(xp.asarray(np.ma.getmaskarray(at).any(axis=1)), np.uint8(IGNORED), own)
-        tags = xp.zeros(len(self.xyz), np.uint8) if self.tags is None else self.tags
-        joined = replace(
-            self,
-            xyz=xp.concatenate([_on_grid_of(self.xyz, _beside(self.xyz, cores)), self.xyz]),
-            tags=xp.concatenate([own, tags]),
-            precision=self.precision or precision,
-            queries=len(cores),
-        )
-        knows_itself = bool(recipe.needs & (Needs.HEIGHT | Needs.TERRAIN)) or "mean_distance" in recipe.features
-        return joined._with_own_points_first() if knows_itself and len(cores) else joined
-
-    def _with_own_points_first(self) -> "Input":
-        """A core point that is a point of the cloud takes that one's place in it.
-
-        Otherwise it would not be ground, and would have that point as a neighbour other than itself.
-        """
-        assert self.tags is not None
-        xp, (cores, rows) = module_of(self.xyz), _equal_points(self.xyz, self.tags, self.queries)
-        rows, first, inverse = np.unique(rows, return_index=True, return_inverse=True)
-        answered_by = np.arange(self.queries)
-        answered_by[cores] = cores[first][inverse]  # a point may be asked for twice, and is in the cloud once
-        tags = self.tags.copy()
-        tags[xp.asarray(cores[first])] = tags[xp.asarray(rows)]
-        tags[xp.asarray(rows)] = IGNORED
-        return replace(self, tags=tags, answered_by=answered_by if len(rows) < len(cores) else None)
-
     def answers(self, values: Array) -> Array:
         """A column of results, as the caller is to get it."""
         return values if self.answered_by is None else values[module_of(values).asarray(self.answered_by)]
 
 
-def _equal_points(xyz: Array, tags: Array, queries: int) -> tuple[np.ndarray, np.ndarray]:
-    """The core points that lie exactly on a point of the cloud which is not ignored, and the first such row of each."""
-    xp, slots = module_of(xyz), max(SLOTS_PER_CORE_POINT * queries, 1 << 20) | 1
-
-    def slots_of(points: Array) -> Array:
-        """Equal points share a slot, and few others do."""
-        x, y, z = (points[:, axis].astype(np.float64) for axis in range(3))
-        return (x + y * math.pi + z * math.e + 1).view(np.int64) % slots
-
-    is_wanted = xp.zeros(slots, bool)
-    with np.errstate(invalid="ignore", over="ignore"):  # such coordinates are refused later
-        is_wanted[slots_of(xyz[:queries])] = True
-        blocks = host.slices(len(xyz), CHECKED_ROWS)
-        is_near = xp.concatenate([is_wanted[slots_of(xyz[block])] for block in blocks])
-    is_core = tags == CORE
-    rows = xp.flatnonzero(is_near & (is_core | (tags & np.uint8(IGNORED) == 0)))
-    rows, points = (own.get() if is_cupy(own) else own for own in (rows, xyz[rows]))
-    order = np.lexsort([rows < queries, *points.T])  # equal points follow each other, those of the cloud first
-    rows, points = rows[order], points[order]
-    begins = np.concatenate([[True], (points[1:] != points[:-1]).any(axis=1)])[: len(rows)]
-    first = rows[begins][np.cumsum(begins) - 1]
-    found = (rows < queries) & (first >= queries)
-    return rows[found], first[found]
-
-
-def _on_grid_of(xyz: Array, cores: Array) -> Array:
-    """Core points are rounded to the finest decimal grid, if the cloud lies on that.
-
-    One of them off it would have the whole cloud rounded to a binary grid, which breaks its ties another way.
-    """
-    if not len(xyz) or not len(cores):
-        return cores
-    xp, origin, per_unit = module_of(xyz), xyz[0].astype(np.float64), 10.0 ** (DECIMALS - 1)
-
-    def rounded(points: Array) -> Array:
-        return origin + xp.rint((points - origin) * per_unit) / per_unit
-
-    def fit(points: Array) -> Array:
-        return abs(rounded(points) - points) <= DECIMAL_TOLERANCE
-
-    with np.errstate(invalid="ignore", over="ignore"):  # such coordinates are refused later
-        if fit(cores).all() or not all(fit(xyz[block]).all() for block in host.slices(len(xyz), CHECKED_ROWS)):
-            return cores
-        return xp.where(fit(cores), cores, rounded(cores))
-
-
-def _coordinates(given: Any, name: str = "xyz") -> tuple[Array, np.dtype | None]:
+def coordinates(given: Any, name: str = "xyz") -> tuple[Array, np.dtype | None]:
     xyz = _array(given)
     if xyz.dtype == object and hasattr(given, "dtypes"):  # a frame of pandas' nullable or Arrow columns
         kinds = [getattr(kind, "numpy_dtype", kind) for kind in given.dtypes]
@@ -182,9 +97,9 @@ def per_point(xyz: Array, values: Any, name: str, who: str) -> Array:
     values = _array(values)
     if values.shape != (len(xyz),):
         raise RequestError(f"{name} must have the shape ({len(xyz)},), not {values.shape}.")
-    return _beside(xyz, values)
+    return beside(xyz, values)
 
 
-def _beside(xyz: Array, values: Array) -> Array:
+def beside(xyz: Array, values: Array) -> Array:
     """The values, on the host or on the GPU as `xyz` is."""
     return module_of(xyz).asarray(values.get() if is_cupy(values) and not is_cupy(xyz) else values)

@@ -27,7 +27,7 @@ RESTART_SECONDS = 120  # for which a cluster of our own may have no worker
 TASKS_PER_THREAD = 3
 KILLED = (
     "It killed its worker, also when run alone; most likely the machine ran out of memory. "
-    "Give the job more memory or fewer --workers, or split the tile."
+    "Give the job more memory or fewer --workers, or cut the tile with --part-size."
 )
 SUSPECT = "Its worker died, or the task that it shared failed, so it runs alone."
 Outcomes = dict[int, Outcome]  # by tile number

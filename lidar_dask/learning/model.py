@@ -17,6 +17,7 @@ from ..reporting.scores import Scores, classes_of
 from ..spec.purposes import Class, Classifying
 from ..spec.recipe import Recipe
 from ..spec.settings import Settings
+from ..spec.url import local_file
 from ..storage import store_for
 from .classes import checked
 
@@ -72,7 +73,7 @@ class Model:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         """It runs no code from the file, and refuses one that is damaged."""
-        path = os.path.abspath(os.path.expanduser(path))
+        path = local_file(path, "A model")
         data, digest = read_model_file(path)
         stored, forest = unpack_model(data, path)
         try:

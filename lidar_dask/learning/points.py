@@ -11,7 +11,7 @@ import numpy as np
 from ..compute.array_classes import classify_array
 from ..compute.executor import Executor
 from ..compute.inputs import Input, has_mask, module_of, per_point
-from ..compute.interchange import Delivery, adopted, gpu_of
+from ..compute.interchange import Delivery, adopted, gpu_of, on_device_of
 from ..errors import RequestError
 from ..spec.features import Needs
 from ..spec.purposes import CLASS_CODES, Classifying
@@ -48,19 +48,21 @@ def classify_points(
     delivery, adopt = Delivery.of(xyz, same_kind), partial(adopted, engine=executor.engine.name)
     xyz, labels, withheld = map(adopt, (xyz, labels, withheld))
     returns = adopt(_needed(fields, "number_of_returns")) if Needs.RETURNS in recipe.needs else None
-    given = Input.checked(recipe, xyz, labels, withheld, None, returns)
-    own = {name: per_point(given.xyz, adopt(_needed(fields, name)), name, "") for name in settings.purpose.fields}
-    for name, values in (("classification", labels), ("withheld", withheld)):
-        zeros = module_of(given.xyz).zeros(len(given.xyz), np.uint8)
-        values = zeros if values is None else per_point(given.xyz, values, name, "")
-        if len(values) and (values.dtype.kind not in "biu" or values.min() < 0 or values.max() >= CLASS_CODES):
-            raise RequestError(f"{name} must hold whole numbers from 0 to {CLASS_CODES - 1}.")
-        own[name] = values.astype(np.uint8)
     doubts = list[str]()
-    columns = classify_array(executor, given, own, module_of(xyz) if delivery.on_gpu else np, doubts.append)
+    with on_device_of(xyz):
+        given = Input.checked(recipe, xyz, labels, withheld, None, returns)
+        own = {name: per_point(given.xyz, adopt(_needed(fields, name)), name, "") for name in settings.purpose.fields}
+        for name, values in (("classification", labels), ("withheld", withheld)):
+            zeros = module_of(given.xyz).zeros(len(given.xyz), np.uint8)
+            values = zeros if values is None else per_point(given.xyz, values, name, "")
+            if len(values) and (values.dtype.kind not in "biu" or values.min() < 0 or values.max() >= CLASS_CODES):
+                raise RequestError(f"{name} must hold whole numbers from 0 to {CLASS_CODES - 1}.")
+            own[name] = values.astype(np.uint8)
+        columns = classify_array(executor, given, own, module_of(xyz) if delivery.on_gpu else np, doubts.append)
+        delivered = {name: delivery.convert(values) for name, values in columns.items()}
     for doubt in dict.fromkeys(doubts):
         warnings.warn(doubt, stacklevel=2)
-    return {name: delivery.convert(values) for name, values in columns.items()}
+    return delivered
 
 
 def _field(fields: Any, name: str) -> Any:

@@ -21,6 +21,7 @@ from ..planning.plan import Plan, make_plan
 from ..reporting.report import Report
 from ..spec.purposes import LEARNERS, NOT_FOR_TRAIN, Sampling
 from ..spec.settings import Settings, given_options
+from ..spec.url import local_file
 from . import fit
 from .classes import parse_classes
 from .holdout import squares
@@ -105,7 +106,7 @@ def checked_request(model: str | os.PathLike[str], learner: str, given: Mapping[
         raise RequestError(f"learner cannot be {learner!r}: choose from {', '.join(LEARNERS)}.")
     if learner == "cuml":
         cuml_search.require_cuml("learner", "learner needs no GPU")
-    check_writable(path := os.path.abspath(os.path.expanduser(model)), given.get("overwrite", False))
+    check_writable(path := local_file(model, "A model"), given.get("overwrite", False))
     return path
 
 

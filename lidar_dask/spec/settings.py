@@ -20,7 +20,7 @@ from . import features as table
 from .purposes import CONFIDENCE, PREDICTED_CLASS, Classifying, Sampling
 from .recipe import MAX_NAME_BYTES, NAMED_PRECISIONS, NOISE_CLASSES, Column, Recipe
 from .units import METRES_PER_UNIT
-from .url import path_or_url
+from .url import local_file, path_or_url
 
 CONFIG_VERSION = 1
 MIN_VRAM, MIN_SCRATCH = 32_000_000, 100_000
@@ -336,7 +336,8 @@ CLASSIFY_OPTIONS = ("model", "keep_classes", "into", "confidence")
 
 def given_options(options: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
     """Checks `options`, which win over the config file. None means not given."""
-    from_file = _parse(_read_config(Path(config)), f"{config}: ") if config is not None else {}
+    path = None if config is None else Path(local_file(config, "A config file"))
+    from_file = _parse(_read_config(path), f"{config}: ") if path else {}
     return from_file | _parse(options, "")
 
 

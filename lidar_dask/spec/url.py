@@ -49,6 +49,13 @@ def path_or_url(given: str | os.PathLike[str]) -> str:
     return unquote(urlsplit(full).path) if full.startswith("file:") else Url(full)
 
 
+def local_file(given: str | os.PathLike[str], what: str) -> str:
+    """The absolute path of a file that is never fetched from a server."""
+    if is_url(path := path_or_url(given)):
+        raise RequestError(f"{what} must be a local file, and {path} is a URL. Give a path on this machine.")
+    return os.path.abspath(path)
+
+
 def absolute(folder: str | os.PathLike[str]) -> str:
     path = path_or_url(folder)
     return path.rstrip("/") if is_url(path) else os.path.abspath(path)

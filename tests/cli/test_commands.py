@@ -13,6 +13,7 @@ import pytest
 
 from lidar_dask import Report
 from lidar_dask.cli import main
+from lidar_dask.cli.parser import build_parser
 from lidar_dask.spec.features import FEATURES
 
 from ..conftest import ENGINE
@@ -126,3 +127,13 @@ def test_bench(tmp_path):
     row_of_tiles(tmp_path / "in", 2)
     result = cli("bench", tmp_path / "in", "--points", 20_000, "--block", 2, "--device", "cpu")
     assert result.returncode == 0 and "24,000 points" in result.text and "block of 4 tiles" in result.text, result.text
+
+
+def test_bounds_may_be_negative():
+    assert build_parser().parse_args(["submit", "in", "--bounds", "-5,-.5,5,9"]).bounds == "-5,-.5,5,9"
+
+
+@pytest.mark.parametrize("command", [("submit", "--config"), ("classify", "--model"), ("train", "--model")])
+def test_a_model_or_a_config_file_at_a_url_is_refused_without_its_token(command, capsys):
+    assert main([*command, "http://127.0.0.1/file?token=secret", "tiles"]) == 2
+    assert "must be a local file" in (message := capsys.readouterr().err) and "secret" not in message
