@@ -15,6 +15,11 @@ NO_LOWEST, NO_HIGHEST = 2**30, -(2**30)  # the z of an empty cell. Every point's
 OFFSET_BITS = 10  # hold a coordinate within a cell
 
 
+def from_centre(offset: Array) -> Array:
+    """A coordinate within a cell, as float32 millimetres from its centre."""
+    return offset.astype(np.float32) - CELL // 2
+
+
 @dataclass(frozen=True)
 class Cells:
     """A cloud on a raster that reaches beyond all that can matter to it, so the raster's rim changes no result."""
@@ -66,6 +71,19 @@ class Cells:
     def at_points(self, raster: Array) -> Array:
         """The value of each point's cell."""
         return raster.reshape(-1)[self.index]
+
+    def count(self, marked: Array | None = None) -> Array:
+        """The raster of how many points each cell holds, or how many marked ones, as int32."""
+        counts = self.xp.zeros(self.shape[0] * self.shape[1], np.int32)
+        self.xp.add.at(counts, self.index, np.int32(1) if marked is None else marked.astype(np.int32))
+        return counts.reshape(self.shape)
+
+    def above(self, z: Array, east: Array, north: Array) -> Array:
+        """Each point's float32 millimetres above its cell's plane, from rasters of z at the centre and the slopes."""
+        height = self.z.astype(np.float32) - self.at_points(z)
+        for axis, slope in ((self.x, east), (self.y, north)):
+            height = height - from_centre(axis % CELL) * self.at_points(slope)
+        return height
 
     def is_extreme(self) -> Array:
         """Whether each point is the lowest or the highest of its cell. From afar, only these matter."""

@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from ..engines.base import Array
-from ..spec.raster_features import HEIGHT_WINDOWS, RETURN_WINDOWS
-from .cells import MILLIMETRES, Cells
+from ..spec.raster_features import GROUND_WINDOWS, HEIGHT_WINDOWS, ON_ROOF, RETURN_WINDOWS, ROOF_WINDOWS
+from .cells import MILLIMETRES, NO_LOWEST, Cells
+from .ground import Ground
+from .roofs import Roofs, find_roofs
 from .windows import Windows
 
 
-def raster_columns(cells: Cells, names: Sequence[str], ground: Any) -> Iterator[Array]:
+def raster_columns(cells: Cells, names: Sequence[str], ground: Ground | None) -> Iterator[Array]:
     """A float32 value for each point, name by name. `ground` may be None if none of the features uses it."""
     rasters = _Rasters(cells, ground)
     for name in names:
@@ -22,13 +23,20 @@ def raster_columns(cells: Cells, names: Sequence[str], ground: Any) -> Iterator[
 class _Rasters:
     """What the features share. Each is made when the first one asks for it."""
 
-    def __init__(self, cells: Cells, ground: Any) -> None:
-        self.cells, self.ground, self.xp = cells, ground, cells.xp
+    def __init__(self, cells: Cells, ground: Ground | None) -> None:
+        self.cells, self._ground, self.xp = cells, ground, cells.xp
 
-    def sums(self, values: Array) -> Windows:
-        raster = self.xp.zeros(self.cells.shape[0] * self.cells.shape[1], np.int32)
-        self.xp.add.at(raster, self.cells.index, values)
-        return Windows(self.xp, raster.reshape(self.cells.shape), self.xp.add)
+    def _sums(self, raster: Array) -> Windows:
+        return Windows(self.xp, raster.astype(np.int32, copy=False), self.xp.add)
+
+    @property
+    def ground(self) -> Ground:
+        assert self._ground is not None
+        return self._ground
+
+    @cached_property
+    def roofs(self) -> Roofs:
+        return find_roofs(self.cells, self.ground.surface, self.ground_points[1] > 0)
 
     @cached_property
     def lowest(self) -> Windows:
@@ -40,11 +48,32 @@ class _Rasters:
 
     @cached_property
     def points(self) -> Windows:
-        return self.sums(np.int32(1))
+        return self._sums(self.cells.count())
 
     @cached_property
     def multiple(self) -> Windows:
-        return self.sums(self.cells.multiple.astype(np.int32))
+        return self._sums(self.cells.count(self.cells.multiple))
+
+    @cached_property
+    def ground_points(self) -> Windows:
+        return self._sums(self.cells.count(self.ground.is_ground))
+
+    @cached_property
+    def roof_points(self) -> Windows:
+        on_plane = self.xp.abs(self.roofs.height) < ON_ROOF * MILLIMETRES
+        return self._sums(self.cells.count(on_plane & ~self.ground.is_ground))
+
+    @cached_property
+    def occupied_cells(self) -> Windows:
+        return self._sums(self.cells.lowest != NO_LOWEST)
+
+    @cached_property
+    def roof_cells(self) -> Windows:
+        return self._sums(self.roofs.distance == 0)
+
+    def share(self, part: Array, whole: Array) -> Array:
+        """For each point, from rasters of counts. It is 0 where there is nothing to count."""
+        return self.cells.at_points(part.astype(np.float32) / self.xp.maximum(whole, 1).astype(np.float32))
 
 
 def _metres(millimetres: Array) -> Array:
@@ -60,18 +89,39 @@ def _below_highest(rasters: _Rasters, side: int) -> Array:
 
 
 def _multiple_returns(rasters: _Rasters, side: int) -> Array:
-    points = rasters.xp.maximum(rasters.points[side], 1)
-    return rasters.cells.at_points(rasters.multiple[side].astype(np.float32) / points.astype(np.float32))
+    return rasters.share(rasters.multiple[side], rasters.points[side])
 
 
-def _height_above_surface(rasters: _Rasters) -> Array:
-    assert rasters.ground is not None
-    return rasters.ground.height
+def _object_height(rasters: _Rasters) -> Array:
+    return rasters.xp.where(rasters.ground.is_ground, np.float32(0), rasters.ground.height)
+
+
+def _height_in_tolerances(rasters: _Rasters) -> Array:
+    return rasters.ground.height / rasters.cells.at_points(_metres(rasters.ground.tolerance))
+
+
+def _ground_share(rasters: _Rasters, side: int) -> Array:
+    return rasters.share(rasters.ground_points[side], rasters.points[side])
+
+
+def _roof_cover(rasters: _Rasters, side: int) -> Array:
+    return rasters.share(rasters.roof_cells[side], rasters.occupied_cells[side])
+
+
+def _roof_share(rasters: _Rasters, side: int) -> Array:
+    return rasters.share(rasters.roof_points[side], rasters.points[side] - rasters.ground_points[side])
 
 
 _FORMULAS: dict[str, Callable[[_Rasters], Array]] = {
     **{f"above_lowest_{side}m": partial(_above_lowest, side=side) for side in HEIGHT_WINDOWS},
     **{f"below_highest_{side}m": partial(_below_highest, side=side) for side in HEIGHT_WINDOWS},
     **{f"multiple_returns_{side}m": partial(_multiple_returns, side=side) for side in RETURN_WINDOWS},
-    "height_above_surface": _height_above_surface,
+    "height_above_surface": lambda rasters: rasters.ground.height,
+    "object_height": _object_height,
+    "height_in_tolerances": _height_in_tolerances,
+    **{f"ground_share_{side}m": partial(_ground_share, side=side) for side in GROUND_WINDOWS},
+    "roof_distance": lambda rasters: rasters.cells.at_points(rasters.roofs.distance),
+    "height_above_roof": lambda rasters: _metres(rasters.roofs.height),
+    **{f"roof_cover_{side}m": partial(_roof_cover, side=side) for side in ROOF_WINDOWS},
+    **{f"roof_share_{side}m": partial(_roof_share, side=side) for side in ROOF_WINDOWS},
 }

@@ -14,7 +14,7 @@ from types import ModuleType
 import numpy as np
 
 from ..engines.base import Array
-from .cells import CELL, MILLIMETRES, NO_LOWEST, Cells
+from .cells import CELL, MILLIMETRES, NO_LOWEST, Cells, from_centre
 from .morphology import DIRECTIONS, NOTHING, blur, coarser, dilate, erode, finer, neighbours, opening, over_octagon
 from .noise import without_low_noise
 from .planes import Planes, fit_planes
@@ -48,6 +48,7 @@ class Ground:
     is_ground: Array  # bool, for each point
     height: Array  # float32 metres above the surface, for each point. NaN where there is no surface
     surface: Array  # float32 raster: the terrain's z at each cell's centre, in millimetres. NaN far from all points
+    tolerance: Array  # float32 raster: millimetres above the surface that are ground. TOLERANCE without a plane
 
 
 def find_ground(cells: Cells) -> Ground:
@@ -61,18 +62,12 @@ def find_ground(cells: Cells) -> Ground:
 
     tolerance = _tolerance(cells, planes, rock)  # NaN without a plane, so no point is ground there
     surface = xp.where(xp.isnan(planes.z), finer(xp, terrain.beneath), planes.z)
-    height = cells.z.astype(np.float32) - cells.at_points(surface)
-    for axis, slope in ((cells.x, planes.east), (cells.y, planes.north)):
-        slope = xp.where(xp.isnan(slope), np.float32(0), slope)
-        height = height - _from_centre(axis % CELL) * cells.at_points(slope)
+    slopes = (xp.where(xp.isnan(slope), np.float32(0), slope) for slope in (planes.east, planes.north))
+    height = cells.above(surface, *slopes)
     is_ground = (height <= cells.at_points(tolerance)) & (height >= cells.at_points(-tolerance - BELOW))
     brink = cells.at_points(_brinks(xp, lowest, chosen, planes))
     is_ground = is_ground | (xp.abs(cells.z.astype(np.float32) - brink) <= TOLERANCE)
-    return Ground(is_ground, height / MILLIMETRES, surface)
-
-
-def _from_centre(offset: Array) -> Array:
-    return offset.astype(np.float32) - CELL // 2
+    return Ground(is_ground, height / MILLIMETRES, surface, xp.fmax(tolerance, np.float32(TOLERANCE)))
 
 
 def _on_terrain(xp: ModuleType, lowest: Array, terrain: Terrain) -> Array:
@@ -94,7 +89,7 @@ def _small_objects(xp: ModuleType, lowest: Array) -> Array:
 def _refined(cells: Cells, lowest: Array, chosen: Array) -> Array:
     """Drops lone pits, and adds the cells that continue a smooth plane from any one side."""
     xp, planes = cells.xp, fit_planes(cells, chosen, GROWTH_LEVELS)
-    x, y = map(_from_centre, cells.lowest_offsets)
+    x, y = map(from_centre, cells.lowest_offsets)
     depth = planes.z - lowest + planes.east * x + planes.north * y
     chosen = chosen & ~((depth > PIT) & (depth > PIT_SCATTERS * planes.scatter))
     smooth = xp.where(planes.scatter < SMOOTH, planes.z, NOTHING)
@@ -109,9 +104,7 @@ def _refined(cells: Cells, lowest: Array, chosen: Array) -> Array:
 def _tolerance(cells: Cells, planes: Planes, rock: Array) -> Array:
     """How far above its cell's plane a point of ground may be: more where the plane is less certain."""
     xp = cells.xp
-    counts = xp.zeros(cells.shape[0] * cells.shape[1], np.int32)
-    xp.add.at(counts, cells.index, np.int32(1))
-    density = blur(xp, counts.reshape(cells.shape)).astype(np.float32) / 16
+    density = blur(xp, cells.count()).astype(np.float32) / 16
     spacing = CELL / xp.sqrt(xp.maximum(density, np.float32((CELL / WIDEST_SPACING) ** 2)))
     slope = xp.sqrt(planes.east * planes.east + planes.north * planes.north)
     scatter = xp.minimum(planes.scatter, np.float32(MOST_SCATTER))

@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 HEIGHT_WINDOWS = (1, 3, 9, 27)  # sides in metres. A window is a square of cells, centred on the point's own
 RETURN_WINDOWS = (1, 3, 9)
+GROUND_WINDOWS = (1, 3)
+ROOF_WINDOWS = (3, 9)
+ROOF_REACH = 3  # cells over which a roof's plane is extended
+ON_ROOF = 0.2  # metres from that plane
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,13 @@ def _reach(side: int) -> float:
     """From a point at the edge of its cell to the other end of its window."""
     return (side + 1) / 2
 
+
+def _of_ground(name: str, unit: str, range: str, formula: str, reach: float) -> RasterFeature:
+    return RasterFeature(name, unit, range, formula, reach, reach, uses_ground=True)
+
+
+_ROOF_CELL = 1  # whether a cell is roof depends on the cells next to it
+_ROOF_PLANE = _ROOF_CELL + ROOF_REACH
 
 RASTER_FEATURES = {
     feature.name: feature
@@ -52,6 +63,48 @@ RASTER_FEATURES = {
             )
             for side in RETURN_WINDOWS
         ),
-        RasterFeature("height_above_surface", "m", "any", "z minus the ground filter's surface", 0, 0, True),
+        _of_ground("height_above_surface", "m", "any", "z minus the ground filter's surface", 0),
+        _of_ground("object_height", "m", "any", "0 for ground, and otherwise height_above_surface", 0),
+        _of_ground("height_in_tolerances", "", "any", "height_above_surface / the ground filter's tolerance", 0),
+        *(
+            _of_ground(
+                f"ground_share_{side}m", "", "0 to 1", f"share of the points in {side} m that are ground", _reach(side)
+            )
+            for side in GROUND_WINDOWS
+        ),
+        _of_ground(
+            "roof_distance",
+            "m",
+            f"0 to {ROOF_REACH + 1}",
+            f"cells to the nearest roof cell along x or y, or {ROOF_REACH + 1} if that is less",
+            _reach(1) + _ROOF_PLANE,
+        ),
+        _of_ground(
+            "height_above_roof",
+            "m",
+            "any",
+            f"z minus the plane of a roof cell within {ROOF_REACH} cells",
+            _reach(1) + _ROOF_PLANE,
+        ),
+        *(
+            _of_ground(
+                f"roof_cover_{side}m",
+                "",
+                "0 to 1",
+                f"share of the cells with points in {side} m that are roof cells",
+                _reach(side) + _ROOF_CELL,
+            )
+            for side in ROOF_WINDOWS
+        ),
+        *(
+            _of_ground(
+                f"roof_share_{side}m",
+                "",
+                "0 to 1",
+                f"share of the points in {side} m, ground aside, that are within {ON_ROOF} m of a roof's plane",
+                _reach(side) + _ROOF_PLANE,
+            )
+            for side in ROOF_WINDOWS
+        ),
     )
 }
