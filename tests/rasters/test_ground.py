@@ -70,7 +70,7 @@ def test_the_steps_add_up_to_far():
     for start in range(4):
         cell = plane(plane(start, ground.SURFACE_LEVELS) + ground.GROWTH, ground.GROWTH_LEVELS)
         cell = blocks(cell, 2, 1 + (walls.RAY - 1) + 2 * max(walls.RADII))
-        cell = blocks(cell, 4, noise.WINDOW) + max(noise.RINGS)
+        cell = blocks(cell, 4, noise.WINDOW) + max(*noise.RINGS, noise.LONE_WINDOW + 1)
         assert cell + 1 - start <= FAR
 
 
