@@ -6,33 +6,39 @@ from typing import Any
 import lightgbm
 import numpy as np
 
-from ..spec.raster_features import RASTER_FEATURES
-
+# Heights above the lowest point or the terrain are left out. Trees learn from them that ground is level, and then
+# take a cliff for vegetation. Shares of multiple returns are left out because they vary with the sensor and the season.
 DEFAULT_INPUTS: dict[str, Any] = {
-    "features": ("curvature", "planarity", "verticality", "eigenvalue_3", *RASTER_FEATURES),
-    "k": (10, 30),
+    "features": (
+        *("curvature", "planarity", "verticality", "eigenvalue_3", "surface_roughness"),
+        *("is_ground", "object_height", "height_in_tolerances", "ground_share_1m", "ground_share_3m"),
+        *("below_highest_1m", "below_highest_3m", "height_above_roof", "roof_share_3m", "roof_share_9m"),
+    ),
+    "k": 20,
 }
 DEFAULT_FIELDS = ("return_number", "number_of_returns")
 SAMPLES_PER_CLASS = 100_000  # over all tiles
 MAX_TREES = 450  # a round of boosting adds one for each class
-MAX_ROUNDS = 150
+MAX_ROUNDS = 100
 
 
 def fit(
-    inputs: np.ndarray, names: Sequence[str], labels: np.ndarray, weights: np.ndarray, areas: np.ndarray, seed: int
+    inputs: np.ndarray, names: Sequence[str], labels: np.ndarray, weights: np.ndarray, seed: int
 ) -> lightgbm.Booster:
     """Boosted trees that give each class's probability. A seed gives the same trees on any number of threads.
 
     `inputs` has a float32 row for each sample and a column for each of `names`. `labels` count from 0. `weights` say
-    how many points each sample stands for, and `areas` number the 100 m squares that the samples lie in.
+    how many points each sample stands for.
     """
     classes = int(labels.max()) + 1
     parameters = {
         "objective": "multiclass",
         "num_class": classes,
-        "max_depth": 8,
-        "num_leaves": 48,
-        "feature_fraction": 0.5,
+        "max_depth": 6,
+        "num_leaves": 32,
+        "learning_rate": 0.2,
+        "extra_trees": True,  # random thresholds fit the training sites less closely, and other sites better
+        "feature_fraction": 0.7,
         "lambda_l2": 10,
         "seed": seed,
         "deterministic": True,

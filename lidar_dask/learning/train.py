@@ -23,11 +23,9 @@ from ..spec.purposes import LEARNERS, NOT_FOR_TRAIN, Sampling
 from ..spec.settings import Settings, given_options
 from . import fit
 from .classes import parse_classes
-from .holdout import squares
 from .model import NEVER_INPUTS, Model, check_writable, save_model
 from .samples import Samples, description_of, gather, scored
 
-AREA_METRES = 100
 FEWEST_SAMPLES = 100
 NO_FIELDS = ("none",)
 CUML_FOREST = {"n_estimators": 100, "max_depth": 14, "n_streams": 1}  # one stream makes it reproducible
@@ -172,5 +170,4 @@ def _fit(rows: pd.DataFrame, names: list[str], seed: int, learner: str) -> Fores
         estimator = RandomForestClassifier(random_state=seed, **CUML_FOREST)
         forest = forest_of(estimator.fit(np.where(np.isnan(inputs), BELOW_ALL, inputs), labels))
         return replace(forest, missing_left=np.ones_like(forest.missing_left))  # where BELOW_ALL went
-    areas = squares(rows[["x", "y"]].to_numpy(), AREA_METRES)
-    return forest_of(fit.fit(inputs, names, labels, rows["weight"].to_numpy(), areas, seed))
+    return forest_of(fit.fit(inputs, names, labels, rows["weight"].to_numpy(), seed))

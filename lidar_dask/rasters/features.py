@@ -7,9 +7,9 @@ import numpy as np
 
 from ..engines.base import Array
 from ..spec.raster_features import GROUND_WINDOWS, HEIGHT_WINDOWS, ON_ROOF, RETURN_WINDOWS, ROOF_WINDOWS
-from .cells import MILLIMETRES, NO_LOWEST, Cells
+from .cells import MILLIMETRES, Cells
 from .ground import Ground
-from .roofs import Roofs, find_roofs
+from .roofs import height_above_roof
 from .windows import Windows
 
 
@@ -26,8 +26,8 @@ class _Rasters:
     def __init__(self, cells: Cells, ground: Ground | None) -> None:
         self.cells, self._ground, self.xp = cells, ground, cells.xp
 
-    def _sums(self, raster: Array) -> Windows:
-        return Windows(self.xp, raster.astype(np.int32, copy=False), self.xp.add)
+    def _counts(self, marked: Array | None = None) -> Windows:
+        return Windows(self.xp, self.cells.count(marked), self.xp.add)
 
     @property
     def ground(self) -> Ground:
@@ -35,8 +35,8 @@ class _Rasters:
         return self._ground
 
     @cached_property
-    def roofs(self) -> Roofs:
-        return find_roofs(self.cells, self.ground.surface, self.ground_points[1] > 0)
+    def above_roof(self) -> Array:
+        return height_above_roof(self.cells, self.ground.surface, self.ground_points[1] > 0)
 
     @cached_property
     def lowest(self) -> Windows:
@@ -48,28 +48,20 @@ class _Rasters:
 
     @cached_property
     def points(self) -> Windows:
-        return self._sums(self.cells.count())
+        return self._counts()
 
     @cached_property
     def multiple(self) -> Windows:
-        return self._sums(self.cells.count(self.cells.multiple))
+        return self._counts(self.cells.multiple)
 
     @cached_property
     def ground_points(self) -> Windows:
-        return self._sums(self.cells.count(self.ground.is_ground))
+        return self._counts(self.ground.is_ground)
 
     @cached_property
     def roof_points(self) -> Windows:
-        on_plane = self.xp.abs(self.roofs.height) < ON_ROOF * MILLIMETRES
-        return self._sums(self.cells.count(on_plane & ~self.ground.is_ground))
-
-    @cached_property
-    def occupied_cells(self) -> Windows:
-        return self._sums(self.cells.lowest != NO_LOWEST)
-
-    @cached_property
-    def roof_cells(self) -> Windows:
-        return self._sums(self.roofs.distance == 0)
+        on_plane = self.xp.abs(self.above_roof) < ON_ROOF * MILLIMETRES
+        return self._counts(on_plane & ~self.ground.is_ground)
 
     def share(self, part: Array, whole: Array) -> Array:
         """For each point, from rasters of counts. It is 0 where there is nothing to count."""
@@ -104,10 +96,6 @@ def _ground_share(rasters: _Rasters, side: int) -> Array:
     return rasters.share(rasters.ground_points[side], rasters.points[side])
 
 
-def _roof_cover(rasters: _Rasters, side: int) -> Array:
-    return rasters.share(rasters.roof_cells[side], rasters.occupied_cells[side])
-
-
 def _roof_share(rasters: _Rasters, side: int) -> Array:
     return rasters.share(rasters.roof_points[side], rasters.points[side] - rasters.ground_points[side])
 
@@ -120,8 +108,6 @@ _FORMULAS: dict[str, Callable[[_Rasters], Array]] = {
     "object_height": _object_height,
     "height_in_tolerances": _height_in_tolerances,
     **{f"ground_share_{side}m": partial(_ground_share, side=side) for side in GROUND_WINDOWS},
-    "roof_distance": lambda rasters: rasters.cells.at_points(rasters.roofs.distance),
-    "height_above_roof": lambda rasters: _metres(rasters.roofs.height),
-    **{f"roof_cover_{side}m": partial(_roof_cover, side=side) for side in ROOF_WINDOWS},
+    "height_above_roof": lambda rasters: _metres(rasters.above_roof),
     **{f"roof_share_{side}m": partial(_roof_share, side=side) for side in ROOF_WINDOWS},
 }

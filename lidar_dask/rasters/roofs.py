@@ -6,7 +6,6 @@ either, so the cells around a roof borrow its plane, and their points are measur
 Heights are float32 millimetres.
 """
 
-from dataclasses import dataclass
 from types import ModuleType
 
 import numpy as np
@@ -20,27 +19,19 @@ from .windows import Windows
 
 RAISED = 1500  # how far a roof's lowest point is above the ground's surface, at the least
 FEWEST_CELLS = 6  # of the 3 × 3 that a plane is fitted to
-MOST_SCATTER = 50  # tiles and corrugated sheets have less, and nearly all clipped hedges have more
+MOST_SCATTER = 50  # about that plane. Most roofs have less, and most hedges more
 
 Plane = tuple[Array, ...]  # rasters of z at the cell's centre, and of the slopes to the east and north
 
 
-@dataclass(frozen=True)
-class Roofs:
-    distance: Array  # float32 raster: cells to the nearest roof, along x or y. At most ROOF_REACH + 1
-    height: Array  # float32 millimetres above its cell's plane, for each point. NaN beyond ROOF_REACH
-
-
-def find_roofs(cells: Cells, surface: Array, has_ground: Array) -> Roofs:
-    """`surface` is the ground filter's, and `has_ground` marks the cells in which it took a point."""
+def height_above_roof(cells: Cells, surface: Array, has_ground: Array) -> Array:
+    """For each point, and NaN beyond ROOF_REACH. `has_ground` marks the cells where the ground filter took a point."""
     xp = cells.xp
     highest = xp.where(cells.highest == NO_HIGHEST, surface, cells.highest.astype(np.float32))
     plane = _roof_planes(cells, surface, has_ground)
-    distance = xp.isnan(plane[0]).astype(np.float32)
     for _ in range(ROOF_REACH):
         plane = _spread(xp, plane, highest)
-        distance = distance + xp.isnan(plane[0])
-    return Roofs(distance, cells.above(*plane))
+    return cells.above(*plane)
 
 
 def _roof_planes(cells: Cells, surface: Array, has_ground: Array) -> Plane:

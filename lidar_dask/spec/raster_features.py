@@ -33,8 +33,7 @@ def _of_ground(name: str, unit: str, range: str, formula: str, reach: float) -> 
     return RasterFeature(name, unit, range, formula, reach, reach, uses_ground=True)
 
 
-_ROOF_CELL = 1  # whether a cell is roof depends on the cells next to it
-_ROOF_PLANE = _ROOF_CELL + ROOF_REACH
+_ROOF_PLANE = ROOF_REACH + 1  # whether a cell is roof depends on the cells next to it
 
 RASTER_FEATURES = {
     feature.name: feature
@@ -73,28 +72,11 @@ RASTER_FEATURES = {
             for side in GROUND_WINDOWS
         ),
         _of_ground(
-            "roof_distance",
-            "m",
-            f"0 to {ROOF_REACH + 1}",
-            f"cells to the nearest roof cell along x or y, or {ROOF_REACH + 1} if that is less",
-            _reach(1) + _ROOF_PLANE,
-        ),
-        _of_ground(
             "height_above_roof",
             "m",
             "any",
             f"z minus the plane of a roof cell within {ROOF_REACH} cells",
             _reach(1) + _ROOF_PLANE,
-        ),
-        *(
-            _of_ground(
-                f"roof_cover_{side}m",
-                "",
-                "0 to 1",
-                f"share of the cells with points in {side} m that are roof cells",
-                _reach(side) + _ROOF_CELL,
-            )
-            for side in ROOF_WINDOWS
         ),
         *(
             _of_ground(
