@@ -3,6 +3,7 @@
 import platform
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from .. import text
@@ -10,9 +11,21 @@ from ..cluster.sizing import GPU_PACKAGES
 from ..errors import RequestError
 from ..machine import devices, host
 from ..spec.settings import Settings
-from . import arrays, files, scale, simulation
-from .common import Bench
+from . import arrays, files, ground, remote, scale, simulation, sites, terrain
+from .common import Bench, files_of
 from .tiles import build_tile
+
+TIMING_SUITES = {  # they take the benchmark tile
+    "arrays": arrays.speed,
+    "memory": arrays.memory,
+    "ablation": arrays.ablation,
+    "files": files.speed,
+    "variants": files.variants,
+    "remote": remote.remote,
+    "scale": scale.national,
+    "simulation": simulation.simulate,
+}
+SCORING_SUITES = ("ground", "terrain", "sites")  # they take each path as a labelled site
 
 
 def run(
@@ -35,24 +48,35 @@ def run(
     for place in (folder, disk):
         if place is not None and not Path(place).is_dir():
             raise RequestError(f"{place} is not a folder. Make it first.")
+    scoring = [name for name in suites if name in SCORING_SUITES]
+    labelled = _labelled_sites(paths, scoring) if scoring else []
     gpu = devices.machine().gpus[0].name if engine == "gpu" else f"no GPU ({reason})"
     yield f"{gpu}, {text.counted(host.cores(), 'core')} of {_processor()}"
     with tempfile.TemporaryDirectory(prefix="lidar-dask-bench-", dir=folder) as scratch:
-        tile = build_tile(paths, points, Path(scratch))
-        bench = Bench(tile, Path(scratch), engine, block or (4 if engine == "gpu" else 2), peers, disk)
-        yield f"Benchmark tile: {tile.count:,} points, {text.size(tile.path.stat().st_size)} of LAZ"
-        known = {
-            "arrays": arrays.speed,
-            "memory": arrays.memory,
-            "ablation": arrays.ablation,
-            "files": files.speed,
-            "variants": files.variants,
-            "scale": scale.national,
-            "simulation": simulation.simulate,
+        scorers = {
+            "ground": partial(ground.scores, labelled),
+            "terrain": partial(terrain.errors, labelled, engine),
+            "sites": partial(sites.left_out, labelled, Path(scratch), engine),
         }
-        for name in suites:
-            yield f"\n{known[name].__doc__}"
-            yield from known[name](bench)
+        for name in scoring:
+            yield f"\n{scorers[name].func.__doc__}"
+            yield from scorers[name]()
+        if timing := [TIMING_SUITES[name] for name in suites if name not in scoring]:
+            tile = build_tile(paths, points, Path(scratch))
+            bench = Bench(tile, Path(scratch), engine, block or (4 if engine == "gpu" else 2), peers, disk)
+            yield f"Benchmark tile: {tile.count:,} points, {text.size(tile.path.stat().st_size)} of LAZ"
+            for measure in timing:
+                yield f"\n{measure.__doc__}"
+                yield from measure(bench)
+
+
+def _labelled_sites(paths: list[str], suites: list[str]) -> list[Path]:
+    if not paths:
+        raise RequestError(f"The suite {suites[0]} scores against labels. Give labelled files, or folders of tiles.")
+    files = [file.resolve() for path in paths for file in files_of(Path(path))]
+    if "sites" in suites and (len(paths) < 2 or len(set(files)) < len(files)):
+        raise RequestError("The suite sites leaves out each path in turn. Give two or more that share no tiles.")
+    return list(map(Path, paths))
 
 
 def _processor() -> str:

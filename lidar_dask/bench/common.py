@@ -3,12 +3,13 @@
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..errors import RequestError
 from .tiles import BenchTile
 
 
@@ -45,3 +46,15 @@ def median_time(function: Callable[[], Any], repeats: int = 5) -> float:
 def line(what: str, seconds: float, more: str = "") -> str:
     figure = f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
     return f"  {what:<58}{figure:>10}  {more}".rstrip()
+
+
+def table_row(name: str, columns: Iterable[str]) -> str:
+    return f"  {name:<24}" + "".join(f"{column:>15}" for column in columns)
+
+
+def files_of(site: Path) -> list[Path]:
+    """A site is one file, or a folder of tiles."""
+    files = sorted(site.glob("*.[lL][aA][sSzZ]")) if site.is_dir() else [site]
+    if not files or not site.exists():
+        raise RequestError(f"{site} is not a LAS or LAZ file, or a folder of them.")
+    return files

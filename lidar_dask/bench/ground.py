@@ -10,9 +10,9 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from ..errors import RequestError
 from ..rasters.cells import ALIGNMENT, CELL, MILLIMETRES, Cells
 from ..rasters.ground import find_ground
+from .common import files_of, table_row
 
 GROUND, WATER = 2, 9  # classes
 MARGIN = 16  # empty cells around a whole scene. More would change nothing
@@ -32,7 +32,7 @@ def scores(paths: Iterable[str | Path]) -> Iterator[str]:
     filters = {"ours": ours, "PDAL": smrf} if shutil.which("pdal") else {"ours": ours}
     if "PDAL" not in filters:
         yield "  No `pdal` command was found, so ours is scored alone."
-    yield _line("", [f"{measure}: {name}" for measure in MEASURES for name in filters])
+    yield table_row("", [f"{measure}: {name}" for measure in MEASURES for name in filters])
     rows = []
     for path in map(Path, paths):
         scene = read_scene(path)
@@ -40,21 +40,14 @@ def scores(paths: Iterable[str | Path]) -> Iterator[str]:
             yield f"  {path.name} has no ground class to score against."
             continue
         rows.append(np.transpose([measure(run(scene), scene.classes) for run in filters.values()]).ravel())
-        yield _line(path.name, [f"{value:.1f}" for value in rows[-1]])
+        yield table_row(path.name, [f"{value:.1f}" for value in rows[-1]])
     if len(rows) > 1:
-        yield _line("mean", [f"{value:.1f}" for value in np.mean(rows, axis=0)])
-
-
-def _line(name: str, columns: list[str]) -> str:
-    return f"  {name:<24}" + "".join(f"{column:>15}" for column in columns)
+        yield table_row("mean", [f"{value:.1f}" for value in np.mean(rows, axis=0)])
 
 
 def read_scene(path: Path) -> Scene:
     """A file, or all the tiles of a folder as one. Coordinates are taken to be metres."""
-    files = sorted(path.glob("*.[lL][aA][sSzZ]")) if path.is_dir() else [path]
-    if not files or not path.exists():
-        raise RequestError(f"{path} is not a LAS or LAZ file, or a folder of them.")
-    tiles = [laspy.read(file) for file in files]
+    tiles = [laspy.read(file) for file in files_of(path)]
     fields = ("xyz", "classification", "return_number", "number_of_returns")
     return Scene(*(np.concatenate([np.asarray(getattr(tile, field)) for tile in tiles]) for field in fields))
 

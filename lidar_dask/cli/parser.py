@@ -9,7 +9,7 @@ from ..spec.purposes import LEARNERS, NOT_FOR_CLASSIFY, NOT_FOR_TRAIN
 from ..text import printable, suggestion
 from .options import CLASSIFY_GROUP, GROUPS, WORKER_OPTIONS, add_options
 
-SUITES = ("arrays", "files", "variants", "memory", "scale", "simulation")
+SUITES = ("arrays", "files", "variants", "memory", "remote", "scale", "simulation", "ground", "terrain", "sites")
 JOB_EPILOG = (
     "Run the same command again to resume. Exit status: 0 when every tile is done, 1 when some are not, "
     "2 when the request is wrong and nothing ran."
@@ -133,7 +133,13 @@ def build_parser() -> Parser:
     add_config(cancel)
 
     bench = command("tools.bench", "time lidar-dask beside the peers that are installed")
-    bench.add_argument("paths", nargs="*", metavar="SAMPLE", help="adjacent tiles to repeat (default: the demo town)")
+    bench.add_argument(
+        "paths",
+        nargs="*",
+        metavar="SAMPLE",
+        help="adjacent tiles to repeat (default: the demo town); for the suites ground, terrain and sites, "
+        "a labelled file or folder for each site",
+    )
     bench.add_argument("--suite", action="append", choices=SUITES, help="repeatable (default: arrays and files)")
     bench.add_argument(
         "--ablation", action="store_true", help="switch off streams, pinning, batching and the pool in turn"
