@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
 
-from ..compute.arrays import compute_features
+from ..compute.computer import compute_features
 from .common import table_row
 from .ground import GROUND, read_scene
 
