@@ -179,3 +179,19 @@ def test_heights(case, error):
     ground, height = case(DENSE).filtered()
     assert np.isfinite(ground.height).all()
     assert np.percentile(abs(ground.height - height), 95) < error
+
+
+def test_dense_low_noise_in_the_open():
+    """One point in 5 m², so that hardly a ring of cells is free of it."""
+    scene = Scene(lambda x, y: 0.1 * x, DENSE)
+    ground, height = scene.put(scene.chance(0.02), scene.terrain - scene.random.uniform(3, 80, len(scene.z))).filtered()
+    assert ground.is_ground[height == 0].mean() > 0.95
+
+
+def test_lone_returns_under_a_closed_canopy_are_not_noise():
+    """One in 20 m² reaches the ground, and there is no undergrowth."""
+    scene = Scene(lambda x, y: 0.1 * x, DENSE)
+    ground, height = scene.put(
+        scene.chance(0.995), scene.terrain + scene.random.uniform(12, 25, len(scene.z))
+    ).filtered()
+    assert ground.is_ground[height == 0].mean() > 0.95 and not ground.is_ground[height != 0].any()
