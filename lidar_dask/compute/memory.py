@@ -24,7 +24,7 @@ NORMAL_BYTES = 8  # a packed normal, at each scale, for the features that use th
 
 # Rasters, which are made before the index.
 RASTER_BLOCK_METRES = 1280  # a wider cloud is taken a block at a time
-RASTER_CELL_BYTES = 150
+RASTER_CELL_BYTES = 270  # 245 with the ground filter and every feature, and a tenth for rounding the raster's sides up
 RASTER_POINT_BYTES = 90  # its coordinates in millimetres, its cell and key, and what is being computed from them
 
 # Bytes for each row of a batch, beyond its features.

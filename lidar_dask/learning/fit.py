@@ -7,12 +7,13 @@ import lightgbm
 import numpy as np
 
 # Heights above the lowest point or the terrain are left out. Trees learn from them that ground is level, and then
-# take a cliff for vegetation. Shares of multiple returns are left out because they vary with the sensor and the season.
+# take a cliff for vegetation. Wider shares of multiple returns are left out too: they make dense hedges into roofs.
 DEFAULT_INPUTS: dict[str, Any] = {
     "features": (
         *("curvature", "planarity", "verticality", "eigenvalue_3", "surface_roughness"),
         *("is_ground", "object_height", "height_in_tolerances", "ground_share_1m", "ground_share_3m"),
         *("below_highest_1m", "below_highest_3m", "height_above_roof", "roof_share_3m", "roof_share_9m"),
+        "multiple_returns_1m",
     ),
     "k": 20,
 }

@@ -1,11 +1,16 @@
 """Raster features and found ground, as part of a recipe."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from lidar_dask import RequestError, compute_features
+from lidar_dask.compute.memory import RASTER_CELL_BYTES, RASTER_POINT_BYTES
+from lidar_dask.rasters.features import raster_columns
 from lidar_dask.rasters.ground import find_ground
 from lidar_dask.spec.features import GROUND_FILTER_FAR
+from lidar_dask.spec.raster_features import RASTER_FEATURES
 
 from ..clouds import street
 from ..rasters.cells import cells_of
@@ -49,7 +54,11 @@ def test_tiles_have_no_seam_in_found_ground(run, real_device, tmp_path):
     steps, classes = street(9000, size=150)
     steps[:, 0] += np.arange(len(steps)) % 12 * 15_000
     paths, rows = cut(tmp_path / "in", steps, classes, np.digitize(steps[:, 0], [4500, 4560, 21_000]))
-    options = {"features": "height_above_ground,is_ground,below_highest_27m", "ground": "auto", "device": real_device}
+    options = {
+        "features": "height_above_ground,is_ground,below_highest_27m,roof_share_9m",
+        "ground": "auto",
+        "device": real_device,
+    }
     assert run(paths, **options).ok
     assert_tiles_equal(compute_features(steps / 100 + ORIGIN, **options), paths, rows, tmp_path / "out")
 
@@ -57,3 +66,15 @@ def test_tiles_have_no_seam_in_found_ground(run, real_device, tmp_path):
 def test_returns_must_be_given():
     with pytest.raises(RequestError, match=r"pass number_of_returns=las\.number_of_returns"):
         compute_features(np.zeros((5, 3)), features="multiple_returns_3m", device="cpu")
+
+
+@pytest.mark.parametrize(("count", "side"), [(1000, 300), (300_000, 30)])
+def test_the_memory_constants_cover_every_feature(count, side):
+    xyz = np.random.default_rng(0).uniform(0, side, (count, 3))
+    tracemalloc.start()
+    cells = cells_of(xyz, 0)
+    for column in raster_columns(cells, list(RASTER_FEATURES), find_ground(cells)):
+        assert len(column) == count
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0.5 < peak / (count * RASTER_POINT_BYTES + np.prod(cells.shape) * RASTER_CELL_BYTES) < 1
