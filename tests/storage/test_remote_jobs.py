@@ -6,6 +6,8 @@ import struct
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import laspy
 import numpy as np
@@ -14,9 +16,12 @@ from distributed import Client
 
 from lidar_dask import RequestError, submit
 from lidar_dask.bench.octree import write_copc
+from lidar_dask.cluster import scheduler_plugin
 from lidar_dask.jobs import copies
 from lidar_dask.reporting.folder import FolderStatus
-from lidar_dask.storage import scratch
+from lidar_dask.spec.settings import Settings
+from lidar_dask.spec.url import Url
+from lidar_dask.storage import scratch, store_for
 
 from ..clouds import street, write_las
 from ..lasfiles import Raw, patch
@@ -103,6 +108,12 @@ def test_a_bad_server_and_bad_tiles(run, web, tmp_path, ranges):
     assert contents(tmp_path / "out") == contents(tmp_path / "local") and "t00.copc.laz" in contents(tmp_path / "out")
 
 
+def test_a_break_is_noticed_where_the_server_gives_no_length(run, web):
+    row_of_tiles(web.folder, 2, 300)
+    web.lengths, web.drop_after = False, 3000
+    assert run(web.urls(), **QUICK).ok
+
+
 def test_a_tile_that_vanishes_after_planning_fails_alone(run, web):
     row_of_tiles(web.folder, 4, 100)
     web.interfere = lambda own: (404, {}) if own.name == "t01.laz" and "Range" not in own.headers else None
@@ -182,6 +193,65 @@ def test_bounds_and_dry_runs_download_no_more_than_they_must(run, web, tmp_path)
     assert run(web.urls(), **options).outputs == [tmp_path / "out/a/t01.laz"]
     assert downloads(web) == dict.fromkeys(["a/t00.laz", "a/t01.laz", "a/t02.laz"], 1)
     assert submit(web.urls(), tmp_path / "out", dry_run=True, **options).forecast.up_to_date == 1
+
+
+def test_a_huge_file_beyond_the_scratch_limit_is_downloaded_once_for_all_its_parts(run, web):
+    write_las(web.folder / "huge.las", street(4000)[0])
+    assert run(web.urls(), scratch_limit="100kB", part_size=900, **QUICK).ok
+    assert (web.folder / "huge.las").stat().st_size > 100_000 and downloads(web) == {"huge.las": 1}
+
+
+def test_a_workers_tasks_share_the_download_that_replaces_a_lost_copy(client, web):
+    row_of_tiles(web.folder, 1, 100)
+    url, both_read = Url(web.urls()[0]), threading.Barrier(2, timeout=20)
+
+    def read(number):
+        with copies.reading(Settings(), copies.Input(url, "lost")), store_for(url).open(url):
+            both_read.wait()
+
+    (worker,) = client.cluster.workers.values()
+    scheduler_plugin.install(client)
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as pool:
+        patch.setattr(copies, "get_worker", lambda: worker)
+        list(pool.map(read, range(2)))
+    assert downloads(web) == {"t00.laz": 1} and not copies._replacements
+
+
+def test_slow_downloads_leave_room_for_the_tiles_that_have_arrived(run, web, tmp_path):
+    row_of_tiles(web.folder, 10, 100)
+    first = tmp_path / "out" / "t00.laz"
+
+    def stall(request):
+        if "Range" not in request.headers and request.name != "t00.laz":
+            with suppress(AssertionError):
+                until(first.exists, 20)
+            stalled.append(not first.exists())
+
+    web.interfere, stalled = stall, []
+    assert run(web.urls(), halo=False, **QUICK).ok and not any(stalled)
+
+
+def test_urls_that_differ_only_in_their_queries_must_be_one_file(web, tmp_path):
+    tiles = row_of_tiles(web.folder, 2, 100)
+    urls = [f"{web.url}/t00.laz?token=SECRET{number}" for number in range(2)]
+    assert submit(urls, tmp_path / "out", dry_run=True).forecast.to_do == 1
+    with pytest.raises(RequestError, match="are not the same file") as raised:
+        submit([urls[0], f"{urls[1]}&file={tiles[1].name}"], tmp_path / "out", dry_run=True)
+    assert "SECRET" not in str(raised.value)
+
+
+def test_a_list_at_a_url_lends_its_password_to_relative_entries(web, tmp_path):
+    row_of_tiles(web.folder, 1, 100)
+    (web.folder / "list.txt").write_text("t00.laz")
+    web.interfere = lambda request: None if "Authorization" in request.headers else (401, {})
+    listed = f"@{web.url.replace('//', '//me:SECRET@')}/list.txt"
+    assert submit(listed, tmp_path / "out", dry_run=True).forecast.to_do == 1
+
+
+def test_a_page_in_place_of_a_list_is_refused(web, tmp_path):
+    (web.folder / "list.txt").write_text("\n<!DOCTYPE html>\n<p>Please log in</p>")
+    with pytest.raises(RequestError, match="is an HTML or XML page"):
+        submit(f"@{web.url}/list.txt", tmp_path / "out", dry_run=True)
 
 
 def test_without_halos(run, web):
