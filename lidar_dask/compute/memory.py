@@ -91,7 +91,7 @@ class Workload:
     def _need(self, batch_rows: int) -> int:
         building = self.points * (self._held_bytes() + SORT_BYTES)
         if self.recipe.uses_rasters:
-            cells = int(RASTER_BLOCK_METRES + 2 * self.recipe.raster_reach) ** 2
+            cells = int(RASTER_BLOCK_METRES + 4 * self.recipe.raster_reach) ** 2  # its halo, and a margin around that
             building = self.points * (self._held_bytes() + RASTER_POINT_BYTES) + cells * RASTER_CELL_BYTES
         return max(building, self.points * self._indexed_bytes() + batch_rows * self._batch_bytes())
 
