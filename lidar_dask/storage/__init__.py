@@ -25,7 +25,8 @@ def store_for(path: str) -> Store:
         return _remote_store(scheme == "s3")
     except ImportError as error:
         raise RequestError(
-            f"{path}: URLs need the extra `remote` ({error}). Install lidar-dask[remote], here and on every worker."
+            f"{path}: URLs need the extra `remote` ({error}). "
+            'Run pip install ".[remote]" in the project\'s folder, here and on every worker.'
         ) from None
 
 
