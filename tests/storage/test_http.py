@@ -201,5 +201,5 @@ def test_refused_urls(monkeypatch):
     storage._remote_store.cache_clear()
     monkeypatch.delitem(sys.modules, "lidar_dask.storage.http", raising=False)
     monkeypatch.setitem(sys.modules, "aiohttp", None)
-    with pytest.raises(RequestError, match=r"lidar-dask\[remote\]"):
+    with pytest.raises(RequestError, match=r'pip install "\.\[remote\]"'):
         store_for("http://127.0.0.1/t.laz")
