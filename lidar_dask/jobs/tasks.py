@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -14,7 +13,7 @@ from ..cluster import compat, scheduler_plugin
 from ..cluster.workers import DEVICE_VARIABLE, wait_until_settled
 from ..compute.executor import Executor
 from ..errors import FileNotVisibleError, OutputError, RequestError, TileError
-from ..formats.provenance import Missing, read_existing
+from ..formats.provenance import Missing
 from ..machine.metrics import Meter
 from ..parts import division
 from ..parts import pipeline as parts
@@ -58,7 +57,7 @@ def enrich(settings: Settings, number: int, task: TileTask, sources: StripSource
     if holders is None:  # if the driver itself halted the job, it has a reason already, which stands
         return Outcome(error=CANCELLED, stops_job=True)
     cuts = _fetch_strips(settings, number, task, sources, holders)
-    outcome = _without_failed(settings, file, task, list(cuts.values()), _enrich, _strips_of(cuts))
+    outcome = _without_failed(settings, file, task, list(cuts.values()), pipeline.enrich, _strips_of(cuts))
     return replace(outcome, neighbours=_worth_telling(cuts))
 
 
@@ -132,15 +131,6 @@ def _without_failed(
     missing = task.missing + [Missing(other["name"], other["box"]) for other in failed]
     task = replace(task, neighbours=present, missing=missing)
     return _attempt(settings, file, write, task, material)
-
-
-def _enrich(executor: Executor, meter: Meter, task: TileTask, strips: list[Strip]) -> TileResult:
-    """A tile that was not located has its digest only in its output, and the job's cache needs that."""
-    result = pipeline.enrich(executor, meter, task, strips)
-    with suppress(TileError, OSError):  # then the next job reads the input once more
-        if task.location is None and (made := read_existing(task.output).provenance):
-            return replace(result, digest=made.input["digest"])
-    return result
 
 
 @lru_cache(maxsize=16)

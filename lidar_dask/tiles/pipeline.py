@@ -88,7 +88,8 @@ def write_output(
         meter.notes += [note for stage in stages for note in stage.notes()]
         codecs = tile.codec.name, output.encoder(executor.engine.name)
         figures = {name: value for stage in stages for name, value in stage.figures().items()}
-        return TileResult(halo_points, file.size(), *codecs, footprint, **figures)
+        digest = None if task.location else tile.source.digest
+        return TileResult(halo_points, file.size(), *codecs, footprint, digest=digest, **figures)
 
     with store_for(task.output).create(task.output, task.job) as file:
         result = executor.run(compute, meter, workload.demand())
