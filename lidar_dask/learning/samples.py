@@ -18,6 +18,7 @@ from ..models.from_treelite import forest_of
 from ..reporting.report import Report
 from ..spec.purposes import CLASS_CODES, Class, Sampling
 from ..spec.settings import Settings
+from ..spec.url import local_file
 from ..tiles.footprints import area
 from . import assess
 from .classes import check_present, common_classes
@@ -64,7 +65,7 @@ class Samples:
         It was fitted to `classification` or `label`. `inputs` names its columns in order, if it does not know them and
         they are not all of `Samples.inputs`. `score_on` has rows of the table that it did not learn from.
         """
-        check_writable(path := os.path.abspath(os.path.expanduser(path)), overwrite)
+        check_writable(path := local_file(path, "A model"), overwrite)
         forest, names = forest_of(estimator), tuple(inputs or _own_names(estimator, self.inputs))
         if unknown := [name for name in names if name not in self.inputs]:
             raise RequestError(f"A model cannot read {text.some(unknown)}. Fit it to columns of `Samples.inputs` only.")
