@@ -14,10 +14,8 @@ from ..learning.classify import classify
 from ..learning.train import train
 from ..spec.purposes import UNCLASSIFIED
 from . import peers
-from .common import Bench, isolated, line
+from .common import CLASSES, Bench, isolated, line
 from .files import WARMING_TILES, block_of, run_job, with_peak
-
-CLASSES = "2,5=3+4+5,6"
 
 
 def classifying(bench: Bench) -> Iterator[str]:

@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import RequestError
+from ..errors import LidarDaskError, RequestError
+from ..reporting.report import Report
 from .tiles import BenchTile
+
+CLASSES = "2,5=3+4+5,6"  # that models learn: ground, vegetation and buildings
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,11 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     """In a new process: its peak memory is its own, and its CUDA context ends with it."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
+
+
+def check_succeeded(report: Report) -> None:
+    if not report.ok:
+        raise LidarDaskError(f"The benchmark's job failed. {report}")
 
 
 def timed(function: Callable[[], Any]) -> float:

@@ -21,14 +21,13 @@ import pynvml
 
 from .. import text
 from ..cluster.launch import Client, start_cluster
-from ..errors import LidarDaskError
 from ..jobs.job import Job
 from ..jobs.submit import submit
 from ..machine import devices
 from ..machine.metrics import STAGES, Meter, covered
 from ..reporting.records import TileRecord
 from . import peers
-from .common import Bench, isolated, line, timed
+from .common import Bench, check_succeeded, isolated, line, timed
 from .octree import write_copc
 from .tiles import build_block, converted, first_points
 
@@ -125,8 +124,7 @@ def run_job(
             cores, began = _core_seconds(), time.perf_counter()
             report = start(paths, output, client=client, device=bench.engine, **options).wait()
             seconds, cores = time.perf_counter() - began, _core_seconds() - cores
-        if not report.ok:
-            raise LidarDaskError(f"The benchmark's job failed. {report}")
+        check_succeeded(report)
         return Run(seconds, cores, statistics.mean(samples) / 100 if samples else None, report.tiles, spans)
 
 

@@ -11,10 +11,9 @@ import laspy
 
 from .. import text
 from ..cluster.launch import start_cluster
-from ..errors import LidarDaskError
 from ..jobs.submit import submit
 from . import peers
-from .common import Bench, line
+from .common import Bench, check_succeeded, line
 from .files import block_of
 
 ACROSS, ALONG = 5, 2  # tiles
@@ -42,8 +41,7 @@ def _run(bench: Bench, paths: list[Path], output: Path, workers: int, **options:
     with start_cluster(device=bench.engine, workers=workers, dashboard_address="127.0.0.1:0") as client:
         start = time.perf_counter()
         report = submit(paths, output, client=client, **options).wait()
-        if not report.ok:
-            raise LidarDaskError(f"The benchmark's job failed. {report}")
+        check_succeeded(report)
         return time.perf_counter() - start, max(client.run(peers.peak_memory).values())
 
 

@@ -15,9 +15,8 @@ from typing import Any
 
 from .. import text
 from ..cluster.launch import Client, start_cluster
-from ..errors import LidarDaskError
 from ..jobs.submit import submit
-from .common import Bench, line
+from .common import Bench, check_succeeded, line
 from .tiles import build_block
 
 FEATURE = "planarity"
@@ -79,8 +78,7 @@ def _seconds(client: Client, paths: list[str], output: Path) -> float:
     start = time.perf_counter()
     report = submit(paths, output, client=client, features=FEATURE).wait()
     seconds = time.perf_counter() - start
-    if not report.ok:
-        raise LidarDaskError(f"The benchmark's job failed. {report}")
+    check_succeeded(report)
     shutil.rmtree(output)
     return seconds
 

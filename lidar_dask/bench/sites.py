@@ -8,14 +8,12 @@ import laspy
 import numpy as np
 
 from ..cluster.launch import Client, start_cluster
-from ..errors import LidarDaskError
 from ..learning.classes import parse_classes
 from ..learning.classify import classify
 from ..learning.train import train
 from ..reporting.scores import Scores
-from .common import files_of, table_row
+from .common import CLASSES, check_succeeded, files_of, table_row
 
-CLASSES = "2,5=3+4+5,6"
 NAMES = ("ground", "vegetation", "buildings")
 CRS_RECORDS = "LASF_Projection"
 
@@ -41,8 +39,7 @@ def score(model: Path, files: list[Path], folder: Path, client: Client, engine: 
     labels = [copy_without_classes(file, copy) for file, copy in zip(files, copies, strict=True)]
     output = folder / "classified"
     report = classify(copies, output, model=model, client=client, device=engine).wait()
-    if not report.ok:
-        raise LidarDaskError(f"The benchmark's job failed. {report}")
+    check_succeeded(report)
     predicted = [np.asarray(laspy.read(output / copy.name).classification) for copy in copies]
     return confusion(np.concatenate(labels), np.concatenate(predicted))
 
