@@ -126,7 +126,7 @@ def ablation(bench: Bench) -> Iterator[str]:
 
 
 def _ablated(bench: Bench) -> list[str]:
-    from ..engines.gpu.engine import device
+    from ..engines.gpu.device import device
     from ..engines.gpu.transfer import BufferPool
 
     cp, xyz, _ = _load(bench)

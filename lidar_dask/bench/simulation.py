@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,21 +24,23 @@ from ..planning.tile import PlannedTile
 from ..spec.settings import Settings
 from ..tiles import pipeline
 from ..tiles.location import Location
+from ..tiles.strips import Cut
 from ..tiles.task import TileResult, TileTask
 from .common import Bench, line
 
 SURVEY = (64, 40)  # tiles
 NODES, WORKERS_PER_NODE = 8, 8
 # Seconds that each task takes on an otherwise idle H100, for the benchmark tile.
-LOCATE_SECONDS, STRIP_SECONDS, ENRICH_SECONDS = 0.11, 0.13, 0.75
+STRIP_SECONDS, ENRICH_SECONDS = 0.13, 0.65
 SIDE_BYTES, CORNER_BYTES = 2_600_000, 26_000  # of the 10 m strips of a 1 km tile with 20 M points
 HASTE = 4  # about how much a GPU gains from several tiles in flight
 
 
 def survey(shape: tuple[int, int], folder: str) -> tuple[Plan, dict[int, Location]]:
     """A survey of 1 km tiles that exist only as names."""
+    tile = partial(PlannedTile, context=False, format="laz", points=20_000_000, header_fits=True)
     tiles = [
-        PlannedTile(f"/{i}_{j}.laz", False, f"{folder}/{i}_{j}.laz", "laz", 20_000_000) for i, j in np.ndindex(shape)
+        tile(f"/{i}_{j}.laz", output=f"{folder}/{i}_{j}.laz", claimed_box=_box(i, j)) for i, j in np.ndindex(shape)
     ]
     locations = {n: Location(f"{n:016x}", [_box(i, j)]) for n, (i, j) in enumerate(np.ndindex(shape))}
     return Plan(Settings(), folder, tiles, 0), locations
@@ -49,29 +52,27 @@ def _box(i: int, j: int) -> list[float]:
 
 @dataclass(frozen=True)
 class Sleepers:
-    """Stand-ins for the three functions of `tiles.pipeline`."""
+    """Stand-ins for the functions of `tiles.pipeline`."""
 
     haste: float
 
     def install(self) -> None:
         """Called on each worker, whose process serves only the simulation."""
-        vars(pipeline).update(locate=self.locate, cut_strips=self.cut_strips, enrich=self.enrich)
+        vars(pipeline).update(cut_strips=self.cut_strips, enrich=self.enrich)
 
     def _sleep(self, meter: Meter, seconds: float) -> None:
         with meter.stage("features"):
             time.sleep(seconds / self.haste)
 
-    def locate(self, executor: Executor, meter: Meter, path: str, known: Location | None) -> Location:
-        self._sleep(meter, LOCATE_SECONDS)
-        return Location(path, [_box(*map(int, Path(path).stem.split("_")))])
-
     def cut_strips(
-        self, executor: Executor, meter: Meter, path: str, location: Location, neighbours: dict[int, Any]
-    ) -> dict[int, np.ndarray]:
+        self, executor: Executor, meter: Meter, path: str, claimed: Location, neighbours: dict[int, Any], keep: bool
+    ) -> Cut:
         self._sleep(meter, STRIP_SECONDS)
-        x, y = location.footprint[0][:2]
-        sizes = {n: SIDE_BYTES if box[0] == x or box[1] == y else CORNER_BYTES for n, (box,) in neighbours.items()}
-        return {number: np.zeros(size, np.uint8) for number, size in sizes.items()}
+        corner, strips = claimed.footprint[0][:2], dict[int, Any]()
+        for number, (box,) in neighbours.items():
+            shares_a_side = np.isclose(box[:2], corner, atol=1).any()
+            strips[number] = np.zeros(SIDE_BYTES if shares_a_side else CORNER_BYTES, np.uint8)
+        return Cut(strips, Location(path, claimed.footprint), is_kept=True)
 
     def enrich(self, executor: Executor, meter: Meter, task: TileTask, strips: list[np.ndarray]) -> TileResult:
         if len(strips) < len(task.neighbours):
@@ -120,7 +121,7 @@ def _warm_up() -> None:
 
 def simulate(bench: Bench) -> Iterator[str]:
     """Simulation: workers of one thread that sleep for the measured times, under the real schedule"""
-    workers, asleep = NODES * WORKERS_PER_NODE, LOCATE_SECONDS + STRIP_SECONDS + ENRICH_SECONDS
+    workers, asleep = NODES * WORKERS_PER_NODE, STRIP_SECONDS + ENRICH_SECONDS
     with tempfile.TemporaryDirectory() as folder, nodes(folder) as (client, scheduler):
         for haste in (1, HASTE):
             plan, _ = survey(SURVEY, folder)

@@ -21,6 +21,7 @@ from tornado.ioloop import IOLoop, PeriodicCallback
 
 __all__ = ["Key"]
 GENTLE_STOP_SECONDS = 0.5
+RECEIPT = "lidar-dask-receipt"
 
 
 # Calls to the scheduler and between workers
@@ -141,6 +142,11 @@ def holders_of(scheduler: Scheduler, keys: Sequence[Key]) -> dict[Key, list[str]
     return scheduler.get_who_has(keys)
 
 
+def receipts_of(scheduler: Scheduler, keys: Sequence[Key]) -> list[bytes]:
+    """What some finished tasks gave to `leave_receipt`."""
+    return [(scheduler.tasks[key].metadata or {})[RECEIPT] for key in keys]
+
+
 def repeat_on_scheduler(scheduler: Scheduler, name: str, function: Callable[[], None], seconds: float) -> None:
     """Until the scheduler closes."""
     callback = scheduler.periodic_callbacks[name] = PeriodicCallback(function, 1000 * seconds)
@@ -152,6 +158,11 @@ def repeat_on_scheduler(scheduler: Scheduler, name: str, function: Callable[[], 
 
 def held_results(worker: Worker, keys: Sequence[Key]) -> dict[Key, Any]:
     return {key: worker.data[key] for key in keys if key in worker.data}
+
+
+def leave_receipt(worker: Worker, receipt: Any) -> None:
+    """From a task. It travels with the news of the task's end, and stays on the scheduler as long as the task."""
+    worker.state.tasks[worker.get_current_task()].metadata[RECEIPT] = pickle.dumps(receipt)
 
 
 def thread_count(worker: Worker) -> int:

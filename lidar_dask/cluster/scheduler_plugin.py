@@ -1,5 +1,6 @@
 """Puts a `Monitor` and a `Watchdog` on the scheduler, and lets drivers, tasks and commands call the monitor."""
 
+import pickle
 import time
 from collections.abc import Callable
 from functools import partial
@@ -38,6 +39,9 @@ class MonitorPlugin(SchedulerPlugin):
         def holders(key: Key) -> list[str]:
             return compat.holders_of(scheduler, [key])[key]
 
+        def receipts(keys: list[Key]) -> list[bytes]:
+            return compat.receipts_of(scheduler, keys)
+
         pacer = Pacer()
         for function in (
             monitor.check_in,
@@ -45,6 +49,7 @@ class MonitorPlugin(SchedulerPlugin):
             monitor.status,
             begin,
             holders,
+            receipts,
             pacer.ask_turn,
             pacer.hold_back,
         ):
@@ -100,6 +105,11 @@ def begin(worker: Worker, job: str, tile: int, keys: list[Key]) -> Holders | Non
 def holders(worker: Worker, key: Key) -> list[str]:
     """The workers that hold a task's result."""
     return _call(worker, "holders", key)
+
+
+def receipts(client: Client, keys: list[Key]) -> list[Any]:
+    """Those that some finished tasks have left."""
+    return [pickle.loads(receipt) for receipt in _call(client, "receipts", keys)] if keys else []
 
 
 class SharedGate:

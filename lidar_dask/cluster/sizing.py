@@ -13,7 +13,7 @@ CONTEXT_BYTES = 600_000_000  # of GPU memory that CUDA takes for itself
 SMALLEST_ROOM = 100_000_000  # for a pool
 USEFUL_ROOM = 1_000_000_000  # with less, a GPU would hold on to tiles that any other does sooner
 POOL_ALIGNMENT = 256
-GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 3_000_000_000, 1_500_000_000
+GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 500_000_000, 1_500_000_000  # tiles wait if the pool is short
 CPU_BYTES_PER_TILE = 4_000_000_000
 FEW_GPU_TILES, MAX_GPU_TILES = 8, 16  # one for each core, within these; 16 nearly fill an H100
 

@@ -42,10 +42,11 @@ COMPRESSING_COPIES = 5  # the same, with room for the encoder's worst case (2) a
 COLUMN_COPIES = 2  # of its old record, as columns: coordinates and single bits take more room there
 
 SMALLEST_BATCH = 100_000  # rows; a cloud that leaves room for fewer is cut into pieces instead
+RECORD_CODING_BYTES = 3_000_000_000  # worth a wait if each batch's records are decoded, which takes as long as a tile's
 
 # Decoding.
 DECODER_MODEL_BYTES = 800_000  # for each chunk, so that all of a tile's can be decoded at once
-SMALLEST_DECODING_BYTES = 1 << 26  # enough to decode a tile a few chunks at a time
+WHOLE_DECODING_BYTES = 640_000_000  # for an ordinary tile at once. It is worth a wait: each part would take as long
 DECODING_SHARE = 0.7  # of the memory, for a file and its points; the rest is for the decoder's models
 SELECTING_FACTOR = 1.5  # a file and its points, with room for the models and for the strips cut from them
 PARTS_HELD = 3  # while decoding in parts: the one in use, the next, and as much again for models and strips
@@ -68,13 +69,15 @@ class Workload:
     row_bytes: int = 0  # what the caller needs for each row of a batch
     source: Source | None = None  # the file that the points have to be decoded from
     most_rows: int = 2**31  # in a batch, whatever the memory
+    codes_records: bool = False  # whether each batch's whole records are decoded or encoded
 
     def demand(self) -> Demand:
         least, most = self._need(min(self.points, SMALLEST_BATCH)), self._need(self.points)
         if self.source is None:
             return Demand(least, most)
         decoding = _decoded_bytes(self.source) + len(self.source.data)  # a second copy of the file covers the models
-        return Demand(max(least, decoding), most + decoding_demand(self.source).most)
+        least = max(least, decoding, min(most, RECORD_CODING_BYTES) if self.codes_records else 0)
+        return Demand(least, most + decoding_demand(self.source).most)
 
     def fits(self, session: Session) -> bool:
         """Whether the whole cloud can be indexed at once."""
@@ -121,18 +124,23 @@ def _decoded_bytes(source: Source) -> int:
     return len(source.data) + POINT_BYTES * source.header.count
 
 
-def decoding_demand(source: Source) -> Demand:
-    """For one pass over a file's points, which can be made in parts."""
-    most = 2 * _decoded_bytes(source) + DECODER_MODEL_BYTES * len(source.chunks)
-    return Demand(min(most, SMALLEST_DECODING_BYTES), most)
+def decoding_demand(source: Source, row_bytes: int = 0) -> Demand:
+    """For one pass over a file's points, which can be made in parts. The caller needs `row_bytes` for each point."""
+    most = 2 * _decoded_bytes(source) + DECODER_MODEL_BYTES * len(source.chunks) + row_bytes * source.header.count
+    return Demand(min(most, WHOLE_DECODING_BYTES), most)
 
 
-def decoding_rows(session: Session, source: Source) -> int:
+def decoding_rows(session: Session, source: Source, row_bytes: int = 0) -> int:
     """How many points to decode at once in such a pass."""
-    rows = max(source.header.count, 1)
-    if SELECTING_FACTOR * _decoded_bytes(source) > session.memory:
-        rows = rows * session.memory // (PARTS_HELD * _decoded_bytes(source))
+    rows, further = max(source.header.count, 1), row_bytes * source.header.count
+    if SELECTING_FACTOR * _decoded_bytes(source) + further > session.memory:
+        rows = rows * session.memory // (PARTS_HELD * _decoded_bytes(source) + further)
     return max(1, rows if session.splits else min(rows, session.batch_limit))
+
+
+def cutting_bytes(recipe: Recipe) -> int:
+    """What the engine needs for each decoded point, to cut strips: a copy, and its place in a raster, or nothing."""
+    return POINT_BYTES + RASTER_POINT_BYTES if recipe.raster_reach > recipe.reach else 0
 
 
 def rewriting_bytes(source: Source, new_length: int, format: str) -> int:

@@ -34,9 +34,10 @@ def compute_rasters(holder: Session, points: Points, frame: Frame, queries: int,
     columns = {name: xp.full(wanted, np.nan, np.float32) for name in names}
     others = [name for name in names if name != IS_GROUND.name]
     for own, count, cells in _blocks(holder, points, frame, wanted, recipe.raster_reach):
-        ground = find_ground(cells) if recipe.finds_ground or Needs.GROUND_FILTER in recipe.needs else None
-        for name, values in zip(others, raster_columns(cells, others, ground), strict=True):
-            columns[name][own] = rounded(xp, values[:count], recipe.dropped_bits)
+        with holder.many_small_steps():
+            ground = find_ground(cells) if recipe.finds_ground or Needs.GROUND_FILTER in recipe.needs else None
+            for name, values in zip(others, raster_columns(cells, others, ground), strict=True):
+                columns[name][own] = rounded(xp, values[:count], recipe.dropped_bits)
         if ground is not None and IS_GROUND.name in columns:
             columns[IS_GROUND.name][own] = ground.is_ground[:count].astype(np.float32)
         if ground is not None and recipe.finds_ground:

@@ -1,8 +1,8 @@
 """What an engine offers. The code above it is written once, against these classes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -114,6 +114,22 @@ class Session(ABC):
     @abstractmethod
     def turn(self) -> AbstractContextManager[Any]:
         """Limits how many tiles compute at once. If all did, they would all finish, and write, at the same time."""
+
+    def many_small_steps(self) -> AbstractContextManager[Any]:
+        """Surrounds hundreds of quick array operations, which an engine may do better for one tile at a time."""
+        return nullcontext()
+
+    def can_keep(self, count: int) -> bool:
+        """Whether the engine has spare memory now for this many decoded points."""
+        return False
+
+    def keep(self, key: Hashable, points: Points) -> bool:
+        """Holds the points for a later session if it can, and says whether it did. They must not change afterwards."""
+        return False
+
+    def take(self, key: Hashable) -> Points | None:
+        """The points that were kept, if they still are. They are kept no longer."""
+        return None
 
     @abstractmethod
     def upload(self, array: Array) -> Array:

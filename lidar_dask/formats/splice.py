@@ -43,7 +43,7 @@ class Splicer:
         if classes is not None:
             old_sizes[:, class_layer.LAYER] = [len(layer.data) for layer in classes]
             firsts[:, class_layer.AT_CLASS] = [layer.first for layer in classes]
-        table = np.column_stack([source.chunks.counts[part], old_sizes[:, self._layers], sizes]).astype("<u4")
+        table = np.column_stack([source.chunks.counts[part], old_sizes[:, self._layers], sizes]).astype("<u4", "C")
         heads = np.ascontiguousarray(np.hstack([firsts, first_rows.view(np.uint8), table.view(np.uint8)]))
         new = sizes.sum(axis=1, dtype=np.int64)
         old = heads.shape[1] + old_sizes[:, self._layers].sum(axis=1)

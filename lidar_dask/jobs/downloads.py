@@ -13,6 +13,11 @@ from .outcome import Outcome
 from .submitter import Task
 
 
+def _nothing(download: Outcome) -> Outcome:
+    """The tasks that read the copy tell of a failure to make it."""
+    return Outcome()
+
+
 class Downloads:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -44,7 +49,8 @@ class Downloads:
         tile = self._plan.tiles[number]
         self.running.add(number)
         self._bytes += tile.size
-        return Task(Step.DOWNLOAD, {number: partial(copies.download, self._plan.settings, self.input(number))}, True)
+        download = partial(copies.download, self._plan.settings, self.input(number))
+        return Task(Step.DOWNLOAD, {number: download}, receipt=_nothing)
 
     def ended(self, number: int, outcome: Outcome) -> None:
         """If the task itself broke down there is no copy, and the tile's other tasks download it."""
@@ -52,7 +58,7 @@ class Downloads:
         if outcome.error:
             self._bytes -= self._plan.tiles[number].size
         else:
-            self._held[number] = outcome.value
+            self._held[number] = outcome.held
 
     def release(self, number: int) -> None:
         if number in self._held:

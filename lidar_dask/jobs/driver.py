@@ -14,9 +14,11 @@ from ..cluster import scheduler_plugin
 from ..cluster.launch import OwningClient
 from ..errors import ClusterLostError, OutputError
 from ..planning.area import area_notes
+from ..planning.guess import Guess, makes_the_same
 from ..planning.layout import Layout, lay_out
 from ..planning.plan import Plan
-from ..planning.waves import Guess, Wave, makes_the_same, part_of, waves_for
+from ..planning.waves import Wave, part_of, waves_for, waves_of
+from ..reporting.events import Step
 from ..reporting.log import LogWriter
 from ..reporting.records import Status
 from ..reporting.report import Report, save_report
@@ -25,10 +27,12 @@ from ..storage import store_for
 from ..storage.excerpts import save_excerpts
 from ..tiles.footprints import Footprint, main_box
 from ..tiles.task import TileResult, TileTask
+from .copies import Input
 from .downloads import Downloads
+from .guessed_sweep import GuessedSweep
 from .locations import Locations
 from .outcome import Outcome
-from .schedule import enrich_tiles, locate_tiles
+from .schedule import Result, Sweep, locate_tiles
 from .submitter import Submitter
 from .tasks import CANCELLED
 from .waves import Waves
@@ -155,43 +159,47 @@ class Driver:
         if plan.excerpts:
             save_excerpts(plan.folder, plan.excerpts)
         try:
-            if plan.has_remote_tiles and self._locations.unlocated:
+            if self._locations.unlocated:
                 self._enrich_on_a_guess(submitter)
-            self._locate(submitter)
+            self._locate_the_rest(submitter)
             if not self.state.stop_reason:
                 self._enrich(submitter)
         finally:
             self._downloads.release_all()
 
     def _enrich_on_a_guess(self, submitter: Submitter) -> None:
-        """Remote tiles are located and enriched in one pass. To locate them all first would download each twice."""
-        locations = self._locations
-        self._locate_remote(submitter, locations.without_a_guess())
+        """Tiles are located and enriched in one pass. To locate them all first would read each once more."""
+        plan, locations = self._plan, self._locations
+        self._locate(submitter, locations.to_locate_first())
         locations.ask_for_outside()
-        guess = Guess(self._plan, locations.presumed(), locations.found, locations.cache.digests)
-        if guess.waves and not self.state.stop_reason:
+        if self.state.stop_reason or not (locations.unlocated or plan.has_remote_tiles):
+            return
+        guess = Guess(plan, locations.presumed(), locations.found, locations.cache.digests)
+        if guess.layout.tasks:
             self._is_guessing = True
             self.state.start_running({number: [] for number in guess.kept})
-            self._run_waves(submitter, guess.waves, guess.lay_out)
+            if plan.has_remote_tiles:
+                self._run_waves(submitter, waves_of(plan, guess.near, guess.footprints), guess.lay_out)
+            else:
+                self._record(GuessedSweep(plan, guess).run(submitter))
 
-    def _locate(self, submitter: Submitter) -> None:
+    def _locate_the_rest(self, submitter: Submitter) -> None:
         locations = self._locations
         locations.ask_for_outside()
         while locations.unlocated and not self.state.stop_reason:
-            self.state.count_located(locations.located, locations.to_locate)
-            if self._plan.has_remote_tiles:
-                self._locate_remote(submitter, locations.unlocated)
-            else:
-                for number, outcome in locate_tiles(submitter, self._plan, dict(locations.unlocated)):
-                    self._record_location(number, outcome)
+            self._locate(submitter, list(locations.unlocated))
             locations.ask_for_outside()
         self.state.count_located(locations.located, locations.to_locate)
         if locations.to_locate > TILES_WORTH_CACHING:
             locations.save()
 
-    def _locate_remote(self, submitter: Submitter, numbers: Iterable[int]) -> None:
-        if waves := [Wave([], [number]) for number in numbers]:
-            self._run_waves(submitter, waves, lambda wave: Layout({}), keep_copies=True)
+    def _locate(self, submitter: Submitter, numbers: list[int]) -> None:
+        locations = self._locations
+        self.state.count_located(locations.located, locations.to_locate)
+        if not self._plan.has_remote_tiles:
+            self._record(locate_tiles(submitter, self._plan, {n: locations.unlocated[n] for n in numbers}))
+        elif numbers:
+            self._run_waves(submitter, [Wave([], [n]) for n in numbers], lambda tiles: Layout({}), keep_copies=True)
 
     def _enrich(self, submitter: Submitter) -> None:
         plan, state, layout = self._plan, self.state, self._final_layout()
@@ -207,10 +215,9 @@ class Driver:
         self._is_guessing = False
         state.start_running(layout.kept)
         if plan.has_remote_tiles:
-            self._run_waves(submitter, waves_for(plan, layout, to_do), lambda wave: part_of(layout, wave.tiles))
+            self._run_waves(submitter, waves_for(plan, layout, to_do), lambda tiles: part_of(layout, tiles))
         else:
-            for number, outcome in enrich_tiles(submitter, plan, layout):
-                self._record_output(number, layout.tasks[number], outcome)
+            self._record(Sweep(plan, part_of(layout, to_do), lambda n: Input(plan.tiles[n].path)).run(submitter))
 
     def _final_layout(self) -> Layout:
         plan, locations = self._plan, self._locations
@@ -222,18 +229,27 @@ class Driver:
         return layout
 
     def _run_waves(
-        self, submitter: Submitter, waves: list[Wave], layout_of: Callable[[Wave], Layout], keep_copies: bool = False
+        self,
+        submitter: Submitter,
+        waves: list[Wave],
+        layout_of: Callable[[list[int]], Layout],
+        keep_copies: bool = False,
     ) -> None:
         runner = Waves(self._plan, self._downloads, waves, self._locations.unlocated, layout_of)
-        for number, outcome, task in runner.run(submitter, keep_copies):
-            if task is None:
-                self._record_location(number, outcome)
-            else:
-                self._provisional |= {number: task} if self._is_guessing else {}
-                self._record_output(number, task, outcome)
-            self._locations.save_in_time()
+        self._record(runner.run(submitter, keep_copies))
 
     # Recording what happened
+
+    def _record(self, results: Iterable[Result]) -> None:
+        for step, number, outcome, task in results:
+            if task is not None:
+                self._provisional |= {number: task} if self._is_guessing else {}
+                self._record_output(number, task, outcome)
+            elif step == Step.LOCATE:
+                self._record_location(number, outcome)
+            else:
+                self._add_cost(number, outcome)
+            self._locations.save_in_time()
 
     def _record_location(self, number: int, outcome: Outcome) -> None:
         self._locations.add(number, None if outcome.error else outcome.value)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from ..errors import TileError
 from ..formats.source import read_source
+from ..planning.guess import presumed
 from ..planning.layout import lay_out
 from ..planning.location_cache import LocationCache
 from ..planning.plan import Plan
 from ..planning.tile import PlannedTile
-from ..planning.waves import presumed
 from ..storage import store_for
 from ..tiles.location import Location
 

@@ -39,9 +39,13 @@ def offer(worker: Worker) -> None:
 
 
 def strip_for(number: int, cut: Outcome) -> Outcome:
-    """One neighbour's strip, or None, out of all that a task cut. The task's cost travels with the first strip."""
-    strips = cut.value or {}
-    return replace(cut, value=strips.get(number), meter=cut.meter if next(iter(strips), None) == number else Meter())
+    """One neighbour's strip, or None, out of all that a task cut."""
+    return replace(cut, value=cut.value and cut.value.strips.get(number), meter=Meter(), retries=[])
+
+
+def without_strips(cut: Outcome) -> Outcome:
+    """What the driver learns of the task."""
+    return replace(cut, value=cut.value and cut.value._replace(strips={}))
 
 
 def fetch(worker: Worker, holders: Holders, number: int) -> dict[Key, Outcome]:

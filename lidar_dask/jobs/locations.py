@@ -3,9 +3,9 @@
 import time
 
 from ..planning.area import needed_outside
+from ..planning.guess import overlapping_claims, presumed
 from ..planning.location_cache import LocationCache
 from ..planning.plan import Plan
-from ..planning.waves import presumed
 from ..tiles.location import Location
 from ..tiles.task import TileResult
 
@@ -60,11 +60,19 @@ class Locations:
             for number in needed_outside(self._plan, self.presumed()):
                 self._ask_for(number)
 
-    def without_a_guess(self) -> list[int]:
+    def _without_a_guess(self) -> list[int]:
         """The unlocated tiles whose headers are of no use."""
         tiles = {number: self._plan.tiles[number] for number in self.unlocated if self._plan.settings.halo}
         spans = {n: max(box[2] - box[0], box[3] - box[1]) for n, tile in tiles.items() if (box := tile.claimed_box)}
         return [n for n, tile in tiles.items() if not tile.header_fits or spans.get(n, 0) > WIDEST_CLAIM]
+
+    def to_locate_first(self) -> list[int]:
+        """The unlocated tiles that a job does not begin with on a guess."""
+        numbers, tiles = set(self._without_a_guess()), self._plan.tiles
+        if not self._plan.has_remote_tiles:  # to read a local one twice costs less than a poor guess
+            numbers |= overlapping_claims(self._plan)
+            numbers |= {number for number, known in self.unlocated.items() if known or tiles[number].existing}
+        return [number for number in self.unlocated if number in numbers]
 
     def save(self, unfinished: bool = True) -> None:
         start = time.monotonic()

@@ -21,10 +21,8 @@ class Outcome:
     engine: str | None = None
     neighbours: dict[int, "Outcome"] = field(default_factory=dict)  # how their strips were cut, without the strips
     earlier: list["Outcome"] = field(default_factory=list)  # of a huge tile's other tasks, for their costs
+    held: Any = None  # if this is only a receipt, the Future that keeps the whole on its worker
 
     def __sizeof__(self) -> int:
         """For Dask, which counts it in a worker's memory."""
-        parts = self.value.values() if isinstance(self.value, dict) else [self.value]
-        return OVERHEAD_BYTES + sum(
-            {id(part): getattr(part, "nbytes", 0) for part in parts}.values()
-        )  # some are shared
+        return OVERHEAD_BYTES + getattr(self.value, "nbytes", 0)

@@ -1,23 +1,27 @@
 """A job's tasks, in the order in which they may run.
 
 A tile's strips are cut when the sweep nears it. They stay on the worker that cut them, and are released once the
-last neighbour is done. Dask sees no dependencies, so it gives each task to the next free thread.
+last neighbour is done. Dask sees no dependencies, so it gives each task to the next free thread, or else to the
+worker that has kept the tile's decoded points.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from distributed import Future
 
 from ..planning.layout import Layout
 from ..planning.plan import HUGE_TILES_AT_ONCE, Plan
 from ..reporting.events import Step
+from ..tiles.footprints import Footprint
 from ..tiles.location import Location
 from ..tiles.task import TileTask
 from . import tasks
 from .copies import Input
-from .halo_exchange import HeldStrips
+from .halo_exchange import HeldStrips, without_strips
 from .huge_tile import HugeTile
 from .outcome import Outcome
 from .submitter import Submitter, Task
@@ -26,7 +30,14 @@ from .submitter import Submitter, Task
 THREADS_PER_LOCATED, MOST_LOCATED = 8, 8
 
 
-def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | None]) -> Iterator[tuple[int, Outcome]]:
+class Result(NamedTuple):
+    step: Step  # LOCATE, with the location as the value; CUT_STRIPS, for its cost alone; or ENRICH
+    number: int
+    outcome: Outcome
+    task: TileTask | None = None  # of a tile that was enriched
+
+
+def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | None]) -> Iterator[Result]:
     """Yields each tile's outcome as it comes. `known` has the tiles to locate, with where each was last time."""
     pending = deque(known)
 
@@ -38,35 +49,42 @@ def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | N
         return Task(Step.LOCATE, dict(calls)) if calls else None
 
     for _, number, outcome in submitter.run(next_task):
-        yield number, outcome
-
-
-def enrich_tiles(submitter: Submitter, plan: Plan, layout: Layout) -> Iterator[tuple[int, Outcome]]:
-    """Yields each tile's outcome as it comes."""
-    sweep = Sweep(plan, layout, lambda number: Input(plan.tiles[number].path))
-    try:
-        for task, number, outcome in submitter.run(sweep.next_task):
-            if last := sweep.take(task.kind, number, outcome):
-                yield number, last
-    finally:
-        sweep.release_strips()
+        yield Result(Step.LOCATE, number, outcome)
 
 
 class Sweep:
     """Which tiles have all their strips, and which strips are still needed."""
 
-    def __init__(self, plan: Plan, layout: Layout, input_of: Callable[[int], Input]) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        layout: Layout,
+        input_of: Callable[[int], Input],
+        awaited: dict[int, list[int]] | None = None,
+    ) -> None:
+        """`awaited` has for each task the tiles that must be read before it, if those are more than its neighbours."""
         self._plan, self._layout, self._input_of = plan, layout, input_of
         self._tiles_left = len(layout.tasks)
         self._receivers: dict[int, list[int]] = defaultdict(list)  # for each tile, those that need its strips
         for number, neighbours in layout.neighbours.items():
             for neighbour in neighbours:
                 self._receivers[neighbour].append(number)
-        self._uncut = deque(self._receivers)
-        self._strips_awaited = {number: len(neighbours) for number, neighbours in layout.neighbours.items()}
         self._receivers_left = {number: len(receivers) for number, receivers in self._receivers.items()}
-        self._ready = deque(number for number, count in self._strips_awaited.items() if not count)
+        self._waiting_for: dict[int, list[int]] = defaultdict(list)  # each tile's reading
+        self._readings_awaited: dict[int, int] = {}
+        for number, neighbours in layout.neighbours.items():
+            own = [number] if number in self._receivers else []  # which may leave its points decoded
+            others = dict.fromkeys([*own, *(awaited[number] if awaited else neighbours)])
+            self._readings_awaited[number] = len(others)
+            for other in others:
+                self._waiting_for[other].append(number)
+        self._uncut = deque(self._waiting_for)
+        self._ready = [number for number, count in self._readings_awaited.items() if not count]
+        self._to_enrich = deque[int]()
+        self._tasks: dict[int, tuple[TileTask, list[int]]] = {}  # of those and the running ones, with their neighbours
+        self._locations = dict(layout.locations)
         self._held: dict[int, Future] = {}
+        self._kept_on: dict[int, str | None] = {}
         self._failed: dict[int, Outcome] = {}
         self._huge: dict[int, HugeTile] = {}  # those that have begun
         self._huge_and_ready = deque[int]()
@@ -75,21 +93,51 @@ class Sweep:
     def is_finished(self) -> bool:
         return not self._tiles_left
 
+    def run(self, submitter: Submitter) -> Iterator[Result]:
+        try:
+            for task, number, outcome in submitter.run(self.next_task):
+                if result := self.take(task.kind, number, outcome):
+                    yield result
+        finally:
+            self.release_strips()
+
+    # What a sweep on a guess does otherwise
+
+    def _confirm(self, numbers: list[int]) -> Layout:
+        """The tasks and neighbours of tiles that await nothing more. One that has no task there is passed over."""
+        return self._layout
+
+    def _halo_footprint(self, number: int) -> Footprint:
+        return self._layout.tasks[number].halo_footprint
+
+    # Giving out tasks
+
     def next_task(self) -> Task | None:
-        plan, layout = self._plan, self._layout
-        while self._ready and plan.tiles[self._ready[0]].is_huge:
-            self._huge_and_ready.append(self._ready.popleft())
+        if self._ready and not self._to_enrich:
+            self._admit_ready_tiles()
         if task := self._next_of_huge_tiles():
             return task
-        if self._ready:
-            number = self._ready.popleft()
-            return Task(Step.ENRICH, {number: partial(tasks.enrich, plan.settings, *self._arguments(number))})
+        if self._to_enrich:
+            number = self._to_enrich.popleft()
+            call = partial(tasks.enrich, self._plan.settings, *self._arguments(number))
+            return Task(Step.ENRICH, {number: call}, worker=self._kept_on.get(number), is_urgent=True)
         if self._uncut and not self._huge_and_ready:
             number = self._uncut.popleft()
-            footprints = {receiver: layout.tasks[receiver].halo_footprint for receiver in self._receivers[number]}
-            cut = partial(tasks.cut_strips, plan.settings, self._input_of(number), layout.locations[number], footprints)
-            return Task(Step.CUT_STRIPS, {number: cut}, stays_on_worker=True)
+            footprints = {receiver: self._halo_footprint(receiver) for receiver in self._receivers.get(number, ())}
+            arguments = self._input_of(number), self._locations[number], footprints, number in self._layout.tasks
+            call = partial(tasks.cut_strips, self._plan.settings, *arguments)
+            return Task(Step.CUT_STRIPS, {number: call}, receipt=without_strips)
         return None
+
+    def _admit_ready_tiles(self) -> None:
+        ready, self._ready = self._ready, []
+        layout = self._confirm(ready)
+        for number in ready:
+            if number in layout.tasks:
+                self._tasks[number] = layout.tasks[number], layout.neighbours[number]
+                (self._huge_and_ready if self._plan.tiles[number].is_huge else self._to_enrich).append(number)
+            else:
+                self._leave(number)
 
     def _next_of_huge_tiles(self) -> Task | None:
         while self._huge_and_ready and len(self._huge) < HUGE_TILES_AT_ONCE:
@@ -98,35 +146,44 @@ class Sweep:
         return next(filter(None, (tile.next_task() for tile in self._huge.values())), None)
 
     def _arguments(self, number: int) -> tuple[int, TileTask, tasks.StripSources, Input]:
-        sources = {neighbour: self._source(neighbour) for neighbour in self._layout.neighbours[number]}
-        return number, self._layout.tasks[number], sources, self._input_of(number)
+        task, neighbours = self._tasks[number]
+        return number, task, {neighbour: self._source(neighbour) for neighbour in neighbours}, self._input_of(number)
 
     def _source(self, number: int) -> HeldStrips | Outcome:
         if number in self._failed:
             return self._failed[number]
-        return HeldStrips(self._held[number].key, self._input_of(number), self._layout.locations[number].digest)
+        return HeldStrips(self._held[number].key, self._input_of(number), self._locations[number].digest)
 
-    def take(self, step: str, number: int, outcome: Outcome) -> Outcome | None:
-        """Takes the outcome of one of its tasks. Returns the tile's own, if that task was its last."""
+    # Taking their outcomes
+
+    def take(self, step: str, number: int, outcome: Outcome) -> Result | None:
+        """Takes the outcome of one of its tasks, and returns what the job has to record of it."""
         if step == Step.CUT_STRIPS:
-            self._strips_cut(number, outcome)
-            return None
+            return self._take_cut(number, outcome)
         last = self._huge[number].take(step, outcome) if number in self._huge else outcome
-        if last:
-            self._enriched(number)
-        return last
+        if last is None:
+            return None
+        self._leave(number)
+        return Result(Step.ENRICH, number, last, self._tasks.pop(number)[0])
 
-    def _strips_cut(self, number: int, outcome: Outcome) -> None:
+    def _take_cut(self, number: int, outcome: Outcome) -> Result | None:
+        future, outcome = outcome.held, replace(outcome, held=None)
+        step = Step.CUT_STRIPS if self._locations[number].digest else Step.LOCATE
+        for waiting in self._waiting_for.pop(number):
+            self._readings_awaited[waiting] -= 1
+            self._ready += [] if self._readings_awaited[waiting] else [waiting]
+        if not outcome.error and number in self._receivers:
+            self._held[number] = future
+        elif future:
+            future.release()
         if outcome.error:
             self._failed[number] = outcome
-        else:
-            self._held[number] = outcome.value
-        for receiver in self._receivers[number]:
-            self._strips_awaited[receiver] -= 1
-            if not self._strips_awaited[receiver]:
-                self._ready.append(receiver)
+            return Result(step, number, outcome) if step == Step.LOCATE else None  # else its neighbours tell of it
+        self._locations[number] = outcome.value.location
+        self._kept_on[number] = outcome.worker if outcome.value.is_kept else None
+        return Result(step, number, replace(outcome, value=outcome.value.location))
 
-    def _enriched(self, number: int) -> None:
+    def _leave(self, number: int) -> None:
         self._huge.pop(number, None)
         self._tiles_left -= 1
         for neighbour in self._layout.neighbours[number]:

@@ -10,10 +10,10 @@ from functools import partial
 from itertools import chain
 from typing import Any, Protocol
 
-from dask import delayed
-from distributed import Client, Future, KilledWorker
+from dask import annotate, delayed
+from distributed import Client, Future, KilledWorker, get_worker
 
-from ..cluster import compat
+from ..cluster import compat, scheduler_plugin
 from ..cluster.launch import OwningClient
 from ..cluster.monitor import task_key
 from ..cluster.scheduler_plugin import CLUSTER_GONE, patiently
@@ -31,6 +31,7 @@ KILLED = (
 )
 SUSPECT = "Its worker died, or the task that it shared failed, so it runs alone."
 Outcomes = dict[int, Outcome]  # by tile number
+Receipt = Callable[[Outcome], Outcome]
 
 
 class Supervisor(Protocol):
@@ -61,7 +62,10 @@ class TaskFault(Exception):
 class Task:
     kind: str
     calls: dict[int, Callable[[], Outcome]]  # by tile number
-    stays_on_worker: bool = False  # if so, its outcome's value is a Future, which keeps the result there
+    # If given, each outcome stays on its worker. This much of it comes back, with the future that holds the whole.
+    receipt: Receipt | None = None
+    worker: str | None = None  # where it would be quickest
+    is_urgent: bool = False  # whether it goes before the other tasks that wait
     owner: Any = None  # for whoever made it
 
 
@@ -124,7 +128,10 @@ class Submitter:
         for task in batch:
             self._submitted += 1
             key = task_key(task.kind, self._job, self._submitted, task.calls)
-            lazy.append(delayed(partial(_call, task.calls), name=str(task.kind), traverse=False)(dask_key_name=key))
+            call = delayed(partial(_call, task.calls, task.receipt), name=str(task.kind), traverse=False)
+            place = {"workers": [task.worker], "allow_other_workers": True} if task.worker else {}
+            with annotate(priority=int(task.is_urgent), **place):
+                lazy.append(call(dask_key_name=key))
         return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
 
     def _collect(
@@ -137,16 +144,13 @@ class Submitter:
             return {}
         done = [future for future in done + [finished.get() for _ in range(finished.qsize())] if future in running]
         self._check(done)
-        results: dict[Future, Outcomes | Outcome | None] = {}
-        for future in done:
-            if future.status == "error":
-                results[future] = _failure(future)
-            elif running[future].stays_on_worker:
-                results[future] = dict.fromkeys(running[future].calls, Outcome(future))
-        results |= self._fetch([future for future in done if future not in results], finished)
+        results: dict[Future, Outcomes | Outcome | None] = {f: _failure(f) for f in done if f.status == "error"}
+        held = [future for future in done if future not in results and running[future].receipt]
+        results |= self._fetch([future for future in done if future not in results and future not in held], finished)
         for future in results:
-            if future.status == "error" or not running[future].stays_on_worker:
-                future.release()
+            future.release()
+        for future, receipts in zip(held, scheduler_plugin.receipts(self._client, [f.key for f in held]), strict=True):
+            results[future] = {number: replace(receipt, held=future) for number, receipt in receipts.items()}
         return results
 
     def _fetch(self, wanted: list[Future], finished: "queue.SimpleQueue[Future]") -> dict[Future, Outcomes]:
@@ -168,7 +172,7 @@ class Submitter:
 
     def _withdraw(self, running: dict[Future, Task], in_hand: set[int]) -> None:
         """Cancels every task that cannot lead to an output any more."""
-        idle = [future for future, task in running.items() if task.stays_on_worker or in_hand.isdisjoint(task.calls)]
+        idle = [future for future, task in running.items() if task.receipt or in_hand.isdisjoint(task.calls)]
         for future in idle:
             del running[future]
         if idle:
@@ -186,9 +190,12 @@ class Submitter:
             raise ClusterLostError("the workers died, and did not start again. See `lidar-dask doctor`.")
 
 
-def _call(calls: dict[int, Callable[[], Outcome]]) -> Outcomes:
+def _call(calls: dict[int, Callable[[], Outcome]], receipt: Receipt | None) -> Outcomes:
     try:
-        return {number: call() for number, call in calls.items()}
+        outcomes = {number: call() for number, call in calls.items()}
+        if receipt:
+            compat.leave_receipt(get_worker(), {number: receipt(outcome) for number, outcome in outcomes.items()})
+        return outcomes
     except Exception as error:  # noqa: BLE001  (raised below, where it is not the fault's context and need not pickle)
         fault = TaskFault(_outcome_of(error))
     raise fault

@@ -42,9 +42,11 @@ def locate(settings: Settings, file: Input, known: Location | None) -> Outcome:
     return _attempt(settings, file, pipeline.locate, file.path, known)
 
 
-def cut_strips(settings: Settings, file: Input, location: Location, neighbours: dict[int, Footprint]) -> Outcome:
+def cut_strips(
+    settings: Settings, file: Input, location: Location, neighbours: dict[int, Footprint], keep: bool
+) -> Outcome:
     halo_exchange.offer(get_worker())
-    return _attempt(settings, file, pipeline.cut_strips, file.path, location, neighbours)
+    return _attempt(settings, file, pipeline.cut_strips, file.path, location, neighbours, keep)
 
 
 def enrich(settings: Settings, number: int, task: TileTask, sources: StripSources, file: Input) -> Outcome:
@@ -110,9 +112,9 @@ def _worth_telling(cuts: dict[int, Outcome]) -> dict[int, Outcome]:
 
 
 def _cut_again(settings: Settings, lost: HeldStrips, number: int, task: TileTask) -> Outcome:
-    cut = cut_strips(settings, lost.file, Location(lost.digest, []), {number: task.halo_footprint})
+    cut = cut_strips(settings, lost.file, Location(lost.digest, []), {number: task.halo_footprint}, False)
     cut.meter.notes.append(CUT_AGAIN)
-    return halo_exchange.strip_for(number, cut)
+    return replace(halo_exchange.strip_for(number, cut), meter=cut.meter, retries=cut.retries)
 
 
 def _without_failed(

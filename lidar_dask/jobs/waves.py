@@ -8,25 +8,16 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
 from ..planning.layout import Layout
 from ..planning.plan import Plan
 from ..planning.waves import Wave
 from ..reporting.events import Step
 from ..tiles.location import Location
-from ..tiles.task import TileTask
 from . import tasks
 from .downloads import Downloads
-from .outcome import Outcome
-from .schedule import Sweep
+from .schedule import Result, Sweep
 from .submitter import TASKS_PER_THREAD, Submitter, Task
-
-
-class Result(NamedTuple):
-    number: int
-    outcome: Outcome
-    task: TileTask | None  # None if the tile was located
 
 
 @dataclass(eq=False)
@@ -35,7 +26,6 @@ class _OpenWave:
     unasked: deque[int]  # of the tiles that it reads, those that may yet need a download
     awaited: set[int] = field(default_factory=set)  # those that are being downloaded or located
     sweep: Sweep | None = None
-    layout: Layout = field(default_factory=lambda: Layout({}))
 
 
 class Waves:
@@ -45,11 +35,11 @@ class Waves:
         downloads: Downloads,
         waves: list[Wave],
         unlocated: dict[int, Location | None],
-        layout_of: Callable[[Wave], Layout],
+        layout_of: Callable[[list[int]], Layout],
     ) -> None:
         """`unlocated` has the tiles to locate if a wave reads them, with where each was last time. They are taken out.
 
-        `layout_of` is called once the results of locating a wave's tiles have been yielded.
+        `layout_of` is called with a wave's tiles, once the results of locating them have been yielded.
         """
         self._plan, self._downloads, self._unlocated, self._layout_of = plan, downloads, unlocated, layout_of
         self._coming, self._open = deque(waves), list[_OpenWave]()
@@ -72,10 +62,10 @@ class Waves:
                     self._arrived(number)
                 elif task.kind == Step.LOCATE:
                     self._locating.remove(number)
-                    yield Result(number, outcome, None)
+                    yield Result(Step.LOCATE, number, outcome)
                     self._arrived(number)
-                elif last := task.owner.sweep.take(task.kind, number, outcome):
-                    yield Result(number, last, task.owner.layout.tasks[number])
+                elif result := task.owner.sweep.take(task.kind, number, outcome):
+                    yield result
         finally:
             for sweep in filter(None, (own.sweep for own in self._open)):
                 sweep.release_strips()
@@ -148,8 +138,8 @@ class Waves:
     def _work(self) -> Task | None:
         for own in self._open:
             if own.sweep is None and not own.unasked and not own.awaited:
-                own.layout = self._layout_of(own.wave) if own.wave.tiles else own.layout
-                own.sweep = Sweep(self._plan, own.layout, self._downloads.input)
+                layout = self._layout_of(own.wave.tiles) if own.wave.tiles else Layout({})
+                own.sweep = Sweep(self._plan, layout, self._downloads.input)
             if task := own.sweep and own.sweep.next_task():
                 return replace(task, owner=own)
         return None

@@ -6,18 +6,13 @@ around them. A band is as wide as the scratch limit allows, and only the tiles a
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..tiles.footprints import Footprint, main_box
-from ..tiles.location import Location
-from ..tiles.task import TileTask
-from .adjacency import find_adjacency
-from .area import Found
-from .layout import Layout, lay_out
+from .layout import Layout
 from .plan import Plan
-from .survey import Survey
 
 ROWS_HELD = 3.3  # a wave's row, those before and after it, and some of the next
 WAVE_TILES = 16  # each wave cuts strips from the rows around it, so very small ones waste work
@@ -30,7 +25,9 @@ class Wave:
     reads: list[int]  # those, and the readable tiles beside them
 
 
-def waves_of(plan: Plan, near: Mapping[int, Iterable[int]], footprints: Mapping[int, Footprint]) -> list[Wave]:
+def waves_of(
+    plan: Plan, near: Mapping[int, Iterable[int]], footprints: Mapping[int, Footprint] | Sequence[Footprint]
+) -> list[Wave]:
     """`near` has the tiles to enrich, each with the others that it needs."""
     if not near:
         return []
@@ -71,54 +68,3 @@ def waves_for(plan: Plan, layout: Layout, numbers: Sequence[int]) -> list[Wave]:
 
 def part_of(layout: Layout, numbers: Sequence[int]) -> Layout:
     return Layout(layout.locations, {n: layout.tasks[n] for n in numbers}, {n: layout.neighbours[n] for n in numbers})
-
-
-class Guess:
-    """A job's layout from what the headers claim. It says which tiles to locate before a wave can be laid out.
-
-    What a wave makes is provisional: a tile that is located later may have points where its header claims none.
-    """
-
-    def __init__(self, plan: Plan, guessed: Found, found: Found, cached_digests: Mapping[str, str]) -> None:
-        """`found` grows as tiles are located. `guessed` also has the others, where they are presumed to be."""
-        self._plan, self._found, self._cached_digests = plan, found, cached_digests
-        survey, layout = Survey(plan, guessed, cached_digests), lay_out(plan, guessed, cached_digests)
-        self._near = find_adjacency(survey, plan.settings.join_datums).near if plan.settings.halo else {}
-        self._placeless = survey.placeless
-        near = {number: [other for other in self._near.get(number, ()) if other in guessed] for number in layout.tasks}
-        self.waves = waves_of(plan, near, {number: survey.footprints[number] for number in near})
-        self.kept = [  # on more than a guess
-            number
-            for number, marks in layout.kept.items()
-            if not marks and all(other in found for other in (number, *self._near.get(number, ())))
-        ]
-
-    def lay_out(self, wave: Wave) -> Layout:
-        """As a job of the wave's tiles alone would, with those around them as context."""
-        tiles, own = self._plan.tiles, set(wave.tiles)
-        numbers = sorted(own.union(self._placeless, *(self._near.get(number, ()) for number in own)))
-        part = replace(self._plan, tiles=[tiles[n] if n in own else replace(tiles[n], output=None) for n in numbers])
-        found = {place: self._found[number] for place, number in enumerate(numbers) if number in self._found}
-        layout = lay_out(part, found, self._cached_digests)
-        return Layout(
-            {numbers[place]: location for place, location in layout.locations.items()},
-            {numbers[place]: task for place, task in layout.tasks.items()},
-            {numbers[place]: [numbers[other] for other in others] for place, others in layout.neighbours.items()},
-        )
-
-
-def presumed(plan: Plan, number: int, known: Location | None) -> Location:
-    """A tile is taken to be as it was, unless its stamp has changed. Its path stands for an unknown digest."""
-    tile = plan.tiles[number]
-    if known and not (known.stamp and tile.stamp and known.stamp != tile.stamp):
-        return known
-    return Location(tile.path, [tile.claimed_box] if tile.claimed_box and tile.points else [])
-
-
-def makes_the_same(done: TileTask, task: TileTask) -> bool:
-    """Whether a provisional task has made the output that the final one would."""
-    return (
-        (done.neighbours, done.missing) == (task.neighbours, task.missing)
-        and (done.corrections, done.overlaps) == (task.corrections, task.overlaps)
-        and all(box in done.halo_footprint for box in task.halo_footprint)
-    )

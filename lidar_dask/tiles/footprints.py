@@ -70,6 +70,11 @@ def are_near(one: Footprint, other: Footprint, reach: float) -> bool:
     return any(max(a[0] - b[2], b[0] - a[2], a[1] - b[3], b[1] - a[3]) <= reach + MARGIN for a in one for b in other)
 
 
+def lies_within(boxes: Footprint, cover: Footprint) -> bool:
+    """Whether each box lies in one of the cover's."""
+    return all(any(c[0] <= b[0] and c[1] <= b[1] and b[2] <= c[2] and b[3] <= c[3] for c in cover) for b in boxes)
+
+
 def grown(boxes: Footprint, metres: float) -> Footprint:
     return (np.reshape(boxes, (-1, 4)) + OUTWARDS * metres).tolist() if metres else boxes
 

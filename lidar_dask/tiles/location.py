@@ -22,7 +22,7 @@ Decode = Callable[[], Iterable[tuple[slice, Points]]]  # gives all of a tile's p
 class Location:
     """Where the points of a file with this digest lie."""
 
-    digest: str
+    digest: str  # empty if the footprint is only what the header claims
     footprint: Footprint
     chunks: bytes = b""  # if known, each chunk's box in a raster over the footprint
     stamp: str = ""  # of the file when it was read; while the file has that stamp, it has this digest
@@ -45,7 +45,7 @@ def find_location(session: Session, tile: InputTile, decode: Decode) -> Location
     footprint = footprints.from_cells(cells, frame)
     tile.placement(footprint)  # a tile that is refused must be nobody's neighbour
     chunks = _in_raster(np.vstack(boxes), footprint, frame).astype(np.uint8).tobytes() if boxes else b""
-    return Location(tile.source.digest, footprint, chunks)
+    return Location(tile.source.digest, footprint, chunks, tile.stamp)
 
 
 def _bound_points(

@@ -42,6 +42,10 @@ class Output:
         return self.tile.codec.record_codec(self.tile.source)
 
     @property
+    def codes_records(self) -> bool:
+        return self.record_codec.name != "host" and (self.settings.purpose is not None or not self.is_spliced)
+
+    @property
     def row_bytes(self) -> int:
         """The engine's memory that each row of a batch needs on its way here, beyond its features."""
         source, purpose = self.tile.source, self.settings.purpose

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..compute.executor import Executor
-from ..compute.memory import Workload, decoding_demand
+from ..compute.memory import Workload, cutting_bytes, decoding_demand
 from ..engines.base import Session
 from ..formats.crs.decision import Placement
 from ..machine.metrics import Meter
@@ -21,7 +21,7 @@ from .output import Output
 from .reader import InputTile
 from .records import RecordReader
 from .stages import Batch, ComputeFeatures, CountTags, CountUndefined, Sink, Stage
-from .strips import Strip, select_strips
+from .strips import Cut, Strip, cut_from_border, locate_and_cut
 from .task import TileResult, TileTask
 
 CELLS_ON_THE_MAP = (
@@ -46,7 +46,8 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     halo = Halo(tile, strips)
     output = Output(tile, task.format, executor.settings)
     wide = halo.wide or executor.is_wide(halo.metric(Placement()))
-    workload = Workload(tile.recipe, len(tile) + len(halo), wide, output.row_bytes, tile.source)
+    count = len(tile) + len(halo)
+    workload = Workload(tile.recipe, count, wide, output.row_bytes, tile.source, codes_records=output.codes_records)
 
     def index(session: Session, folder: str) -> Features:
         if not len(tile):
@@ -109,25 +110,33 @@ def _run_batch(session: Session, batch: Batch, stages: list[Stage], sink: Sink) 
 
 def locate(executor: Executor, meter: Meter, path: str, known: Location | None) -> Location:
     """Decodes nothing if the file is still the one that was `known`, and reads nothing if its stamp shows that."""
-    with store_for(path).open(path) as file:
-        stamp = file.stamp
-    if known is not None and stamp and stamp == known.stamp:
-        return known
+    if known is not None and known.stamp:
+        with store_for(path).open(path) as file:
+            if file.stamp == known.stamp:
+                return known
     with InputTile.opened(executor, meter, path, None, "") as tile:
-        if known is None or known.digest != tile.source.digest:
-            known = executor.run(
-                lambda session: find_location(session, tile, partial(tile.decode_in_parts, session, xy_only=True)),
-                meter,
-                decoding_demand(tile.source),
-            )
-    return replace(known, stamp=stamp)
+        if known is not None and known.digest == tile.source.digest:
+            return replace(known, stamp=tile.stamp)
+        return executor.run(
+            lambda session: find_location(session, tile, partial(tile.decode_in_parts, session, xy_only=True)),
+            meter,
+            decoding_demand(tile.source),
+        )
 
 
 def cut_strips(
-    executor: Executor, meter: Meter, path: str, location: Location, neighbours: dict[int, Footprint]
-) -> dict[int, Strip]:
-    """The tile's part of each neighbour's halo."""
-    with InputTile.opened(executor, meter, path, location.digest, location.stamp) as tile:
-        return executor.run(
-            lambda session: select_strips(session, tile, location, neighbours), meter, decoding_demand(tile.source)
-        )
+    executor: Executor, meter: Meter, path: str, location: Location, neighbours: dict[int, Footprint], keep: bool
+) -> Cut:
+    """The tile's part of each neighbour's halo, and its true location if the given one is only claimed.
+
+    `keep` says that the tile is to be enriched soon.
+    """
+    with InputTile.opened(executor, meter, path, location.digest or None, location.stamp) as tile:
+        keep = keep and tile.source.is_in_memory
+
+        def cut(session: Session) -> Cut:
+            if location.digest and not (keep and session.can_keep(len(tile))):
+                return cut_from_border(session, tile, location, neighbours)
+            return locate_and_cut(session, tile, location.footprint, neighbours, keep)
+
+        return executor.run(cut, meter, decoding_demand(tile.source, cutting_bytes(tile.recipe)))

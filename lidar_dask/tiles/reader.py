@@ -30,6 +30,7 @@ class InputTile:
     codec: Codec
     recipe: Recipe
     most_rows: int  # to decode at once, if it need not be decoded whole
+    stamp: str = ""  # of the file before it was read, if it was `opened`
 
     @classmethod
     def read(cls, executor: Executor, meter: Meter, path: str, digest: str | None) -> "InputTile":
@@ -48,9 +49,11 @@ class InputTile:
             if is_huge(read_head(file), executor.settings.huge_points):
                 with meter.stage("read"):
                     source = stream_source(file, digest, stamp)
-                yield cls._of(executor, source, min(executor.settings.part_points, memory.STREAMED_ROWS))
+                most_rows = min(executor.settings.part_points, memory.STREAMED_ROWS)
+                yield replace(cls._of(executor, source, most_rows), stamp=file.stamp)
                 return
-        yield cls.read(executor, meter, path, digest)
+            present = file.stamp
+        yield replace(cls.read(executor, meter, path, digest), stamp=present)
 
     @classmethod
     def _of(cls, executor: Executor, source: Source, most_rows: int) -> "InputTile":
@@ -75,6 +78,11 @@ class InputTile:
         return slice(0, len(self.source.chunks))
 
     @property
+    def points_key(self) -> tuple[str, bytes]:
+        """All that its decoded points depend on, for `Session.keep`."""
+        return self.source.digest, self.recipe.tag_table().tobytes()
+
+    @property
     def notes(self) -> list[str]:
         header = self.source.header
         return [*header.notes, *self.crs.notes, *copc.notes(header, self.source.hierarchy)]
@@ -85,25 +93,32 @@ class InputTile:
         placement.check()
         return placement
 
-    def decode_in_parts(self, session: Session, xy_only: bool = False) -> Iterator[tuple[slice, Points]]:
-        """Runs of chunks with their points, in as few parts as memory allows."""
-        for part in self.source.chunks.batches(min(self.most_rows, memory.decoding_rows(session, self.source))):
+    def decode_in_parts(
+        self, session: Session, xy_only: bool = False, row_bytes: int = 0
+    ) -> Iterator[tuple[slice, Points]]:
+        """Runs of chunks with their points, in as few parts as leave the caller `row_bytes` for each point."""
+        rows = min(self.most_rows, memory.decoding_rows(session, self.source, row_bytes))
+        for part in self.source.chunks.batches(rows):
             yield part, self.codec.decode(session, self.source, part, self.recipe, xy_only)
 
-    def decode_chunks(self, session: Session, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Points]]:
+    def decode_chunks(
+        self, session: Session, wanted: np.ndarray, row_bytes: int = 0
+    ) -> Iterator[tuple[np.ndarray, Points]]:
         """The chunks that the mask selects, some at a time: their numbers, and their points."""
         numbers, counts = np.flatnonzero(wanted), self.source.chunks.counts[wanted]
         groups = np.split(numbers, np.flatnonzero(np.diff((np.cumsum(counts) - 1) // self.most_rows)) + 1)
         for group in filter(len, groups):
             with session.meter.stage("read"):
                 subset = replace(self, source=self.source.only(np.isin(np.arange(len(wanted)), group)))
-            for part, points in subset.decode_in_parts(session):
+            for part, points in subset.decode_in_parts(session, row_bytes=row_bytes):
                 yield group[part], points
 
     def decode(self, session: Session, holder: Session) -> Points:
         """All points, decoded by `session` and held by `holder`: the same session, or else the host's."""
         if holder is session:
-            points = self.codec.decode(session, self.source, self.all_chunks, self.recipe)
+            points = session.take(self.points_key)
+            if points is None:
+                points = self.codec.decode(session, self.source, self.all_chunks, self.recipe)
         else:
             parts = (part for _, part in self.decode_in_parts(session))
             points = Points.joined(np, [Points(session.to_host(p.xyz), session.to_host(p.tags)) for p in parts])

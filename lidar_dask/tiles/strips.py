@@ -1,16 +1,19 @@
 """Border strips: the points of a tile that can change its neighbours' features."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from ..compute.memory import cutting_bytes
 from ..compute.rasterize import tag_extremes
 from ..engines.base import Points, Session
 from ..spec.grid import Frame
 from ..spec.recipe import EXTREME, GROUND
 from .footprints import Footprint, covered_share, grown, widened
-from .location import Location
+from .location import Location, find_location
 from .reader import InputTile
 
 # Where tiles overlap, as scans of one site do, a strip for each neighbour would hold the tile many times over.
@@ -37,23 +40,84 @@ class Strip:
         return self.points.xyz.nbytes + self.points.tags.nbytes
 
 
-def select_strips(
-    session: Session, tile: InputTile, location: Location, neighbours: dict[int, Footprint]
-) -> dict[int, Strip]:
-    """For each neighbour, given its footprint, at least the tile's points that can change its features."""
-    groups = _sharing_groups(location.footprint, neighbours, tile.recipe.halo_reach)
-    boxes = {group: reach_boxes(tile, [box for number in group for box in neighbours[number]]) for group in groups}
-    wanted = np.ones(len(tile.source.chunks), bool)
+class Cut(NamedTuple):
+    """What one reading of a tile gives."""
+
+    strips: dict[int, Strip]  # by neighbour
+    location: Location
+    is_kept: bool = False  # whether the engine still has the decoded tile
+
+    @property
+    def nbytes(self) -> int:
+        return sum({id(strip): strip.nbytes for strip in self.strips.values()}.values())  # some are shared
+
+
+def cut_from_border(session: Session, tile: InputTile, location: Location, neighbours: dict[int, Footprint]) -> Cut:
+    """Decodes only the chunks that come near a neighbour."""
+    cutter, wanted = _Cutter(session, tile, location.footprint, neighbours), np.ones(len(tile.source.chunks), bool)
     if location.chunks:
-        wanted = location.chunks_meeting(np.vstack(list(boxes.values()))[:, :4], tile.frame)
-    found: dict[tuple[int, ...], list[Points]] = defaultdict(list)
-    for _, points in tile.decode_chunks(session, wanted):
-        if tile.recipe.raster_reach > tile.recipe.reach and len(points):
-            tag_extremes(session, points, tile.frame)
-        for group in groups:
-            found[group].append(session.select(points, boxes[group]))
-    strips = {group: Strip.of(tile.frame, Points.joined(np, parts)) for group, parts in found.items()}
-    return {number: strip for group, strip in strips.items() for number in group}
+        wanted = location.chunks_meeting(cutter.reach, tile.frame)
+    for _, points in tile.decode_chunks(session, wanted, cutting_bytes(tile.recipe)):
+        cutter.add(points)
+    return Cut(cutter.strips(), location)
+
+
+def locate_and_cut(
+    session: Session, tile: InputTile, claimed: Footprint, neighbours: dict[int, Footprint], keep: bool
+) -> Cut:
+    """Decodes the whole tile, once for both. With `keep`, the engine may hold its points until it is enriched."""
+    strips: dict[int, Strip] = {}
+    whole: list[Points] = []
+
+    def decode_and_cut() -> Iterator[tuple[slice, Points]]:
+        cutter = _Cutter(session, tile, claimed, neighbours)
+        whole.clear()
+        for part, points in tile.decode_in_parts(session, row_bytes=cutting_bytes(tile.recipe)):
+            starts = tile.source.chunks.starts[part.start : part.stop + 1]
+            cutter.add_chunks(points, starts - starts[0])
+            whole.extend([points] if keep and part == tile.all_chunks else [])
+            yield part, points
+        strips.update(cutter.strips())
+
+    location = find_location(session, tile, decode_and_cut)
+    return Cut(strips, location, bool(whole) and session.keep(tile.points_key, whole[0]))
+
+
+class _Cutter:
+    """Gathers for each neighbour, given its footprint, at least the tile's points that can change its features."""
+
+    def __init__(self, session: Session, tile: InputTile, own: Footprint, neighbours: dict[int, Footprint]) -> None:
+        self._session, self._frame = session, tile.frame
+        self._tags_extremes = tile.recipe.raster_reach > tile.recipe.reach
+        self._boxes = {
+            group: reach_boxes(tile, [box for number in group for box in neighbours[number]])
+            for group in _sharing_groups(own, neighbours, tile.recipe.halo_reach)
+        }
+        self.reach = np.vstack([np.empty((0, 5), np.int64), *self._boxes.values()])[:, :4]
+        self._found: dict[tuple[int, ...], list[Points]] = defaultdict(list)
+
+    def add(self, points: Points) -> None:
+        """It may change their tags."""
+        if self._tags_extremes and len(points):
+            tag_extremes(self._session, points, self._frame)
+        for group, boxes in self._boxes.items():
+            self._found[group].append(self._session.select(points, boxes))
+
+    def add_chunks(self, points: Points, starts: np.ndarray) -> None:
+        """Leaves the points as they are. Extremes are slow to find, so that is done in a copy of the near chunks."""
+        if not self._tags_extremes:
+            return self.add(points)
+        own = self._session.chunk_boxes(points.xyz, starts)[:, None]
+        meet = (own[..., :2] <= self.reach[:, 2:]) & (own[..., 2:] >= self.reach[:, :2])
+        is_near = np.any(meet[..., 0] & meet[..., 1], axis=1)
+        runs = starts[np.flatnonzero(np.diff(is_near, prepend=False, append=False))].reshape(-1, 2).tolist()
+        if runs:
+            xp = self._session.xp
+            self.add(Points(*(xp.concatenate([array[a:b] for a, b in runs]) for array in (points.xyz, points.tags))))
+
+    def strips(self) -> dict[int, Strip]:
+        strips = {group: Strip.of(self._frame, Points.joined(np, parts)) for group, parts in self._found.items()}
+        return {number: strip for group, strip in strips.items() for number in group}
 
 
 def _sharing_groups(footprint: Footprint, neighbours: dict[int, Footprint], reach: float) -> list[tuple[int, ...]]:

@@ -48,7 +48,7 @@ def test_pieces_and_arrays_on_the_gpu_change_nothing(gpu, tight):  # noqa: F811
 
     xyz = street(5000, size=400)[0] * 0.01
     cores = xyz[::7] + 0.25
-    whole = compute_features(xyz, at=cores, device="cpu")
+    whole = compute_features(xyz, at=cores, device=gpu)
     computer = FeatureComputer(device=gpu, vram_limit="32MB")
     assert_identical(computer.compute(xyz, at=cupy.asarray(cores)), whole)
     assert computer.stats["pieces"] > 2

@@ -1,10 +1,8 @@
 """The GPU engine: gives each call its own streams and a share of the memory."""
 
 import queue
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 
 import cupy as cp
 import numpy as np
@@ -14,31 +12,16 @@ from ...spec.settings import Settings
 from ..base import Demand, Engine, Session
 from ..host_codec import HostCodec
 from .codec import GpuCodec
+from .device import device
 from .kernels import Kernel
-from .memory import Allocator, Budget, LimitingAllocator, limited_pool, rmm_pool_size, usable_bytes
+from .memory import Allocator, Budget, LimitingAllocator, limited_pool, rmm_pool_size
 from .session import GpuSession
 from .timing import record
-from .transfer import BufferPool, StreamSet
+from .transfer import StreamSet
 
 PLANNED_SHARE = 0.9  # of a reservation; the rest is for rounding and small arrays
 SMALL_ARRAY_BYTES = 1 << 24  # added to every reservation
-TILES_COMPUTING = 3  # the encoder alone leaves most of the GPU idle
 CudaErrors = (cp.cuda.runtime.CUDARuntimeError, cp.cuda.driver.CUDADriverError)
-
-
-class Device:
-    """What all of a process's engines on one GPU share."""
-
-    def __init__(self, number: int) -> None:
-        properties = cp.cuda.runtime.getDeviceProperties(number)
-        self.name = properties["name"].decode()
-        self.budget = Budget(usable_bytes)
-        self.buffers = BufferPool()
-        self.turns = threading.Semaphore(TILES_COMPUTING)
-        self.idle_streams: dict[int, queue.LifoQueue[StreamSet]] = {streams: queue.LifoQueue() for streams in (1, 2, 3)}
-
-
-device = cache(Device)
 
 
 def why_no_gpu() -> str | None:
@@ -74,7 +57,7 @@ class GpuEngine(Engine):
         self._device = device(self.number)
         self.description = self._device.name
         limit = settings.vram_limit
-        self._budget = Budget(lambda: limit) if limit else None
+        self._budget = Budget(lambda: limit, self._device.kept.drop) if limit else None
         self._allocator: Allocator | None = None  # the caller's, unless set
         if rmm_pool_size():
             from rmm.allocators.cupy import rmm_cupy_allocator
@@ -100,9 +83,8 @@ class GpuEngine(Engine):
             stack.enter_context(
                 cp.cuda.using_allocator(LimitingAllocator(self._allocator or cp.cuda.get_allocator(), granted, meter))
             )
-            session = GpuSession(
-                meter, int(granted * PLANNED_SHARE), streams, self._device.buffers, self._device.turns, settings
-            )
+            budgets = [budget for budget in (self._budget, self._device.budget) if budget]
+            session = GpuSession(meter, int(granted * PLANNED_SHARE), streams, self._device, budgets, settings)
             try:
                 yield session
             finally:

@@ -14,6 +14,7 @@ from ...machine.metrics import Meter
 
 Allocator = Callable[[int], Any]
 SMALL_BYTES = 1 << 20
+MOST_LENT = 1 / 3
 
 
 def rmm_pool_size() -> int | None:
@@ -39,13 +40,22 @@ def limited_pool(limit: int) -> Allocator:
 
 
 class Budget:
-    """Memory that sessions reserve before they start, first come, first served."""
+    """Memory that sessions reserve before they start, first come, first served. What they can spare is lent out."""
 
-    def __init__(self, measure: Callable[[], int]) -> None:
-        self._measure = measure
+    def __init__(self, measure: Callable[[], int], recall_loans: Callable[[], None]) -> None:
+        self._measure, self._recall_loans = measure, recall_loans
         self._changed = threading.Condition()
         self._queue: deque[object] = deque()
         self._total = self._reserved = 0
+        self._loans: dict[object, int] = {}  # single operations on it need no lock
+
+    @property
+    def _lent(self) -> int:
+        return sum(list(self._loans.values()))
+
+    @property
+    def _free(self) -> int:
+        return self._total - self._lent - self._reserved
 
     @contextmanager
     def reserve(self, least: int, most: int, sharers: int) -> Iterator[int]:
@@ -53,12 +63,13 @@ class Budget:
         with self._changed:
             self._queue.append(ticket)
             try:
-                self._changed.wait_for(
-                    lambda: self._queue[0] is ticket and (not self._reserved or self._total - self._reserved >= least)
-                )
+                self._changed.wait_for(lambda: self._queue[0] is ticket and (not self._reserved or self._free >= least))
                 if not self._reserved:
                     self._total = self._measure()
-                granted = min(max(least, min(most, self._total // sharers)), self._total - self._reserved)
+                if self._free < least:
+                    self._recall_loans()
+                    self._total = self._measure()
+                granted = min(max(least, min(most, (self._total - self._lent) // sharers)), self._free)
                 self._reserved += granted
             finally:
                 self._queue.remove(ticket)
@@ -69,6 +80,20 @@ class Budget:
             with self._changed:
                 self._reserved -= granted
                 self._changed.notify_all()
+
+    def can_lend(self, size: int, needed: int) -> bool:
+        """Whether sessions would still have the memory that they need in all, and most of what there is."""
+        return self._lent + size <= min(self._total - needed, self._total * MOST_LENT)
+
+    @contextmanager
+    def loan(self, size: int) -> Iterator[None]:
+        """Of memory that a running session has reserved, and now leaves behind."""
+        ticket = object()
+        self._loans[ticket] = size
+        try:
+            yield
+        finally:
+            del self._loans[ticket]
 
 
 class LimitingAllocator:

@@ -1,8 +1,7 @@
 """One call's work on the GPU: its own streams, its share of the memory, its timings."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
-from threading import Semaphore
 
 import cupy as cp
 import numpy as np
@@ -14,11 +13,13 @@ from ...spec.recipe import Recipe
 from ...spec.settings import Settings
 from ..base import CELL_TABLE_SIDE, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
 from ..packed_forest import check_rows, packed
+from .device import Device
 from .kernels import WARP, Kernel
+from .memory import Budget
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, predict_constants
 from .timing import Stopwatch, record
-from .transfer import BLOCK_BYTES, BufferPool, StreamSet, Transfers
+from .transfer import BLOCK_BYTES, StreamSet, Transfers
 
 C_TYPES = {"float64": "double", "float32": "float", "int32": "int", "int64": "i64"}
 INSPECTING_THREADS = 1 << 17
@@ -37,20 +38,41 @@ class GpuSession(Session):
     splits = True
 
     def __init__(
-        self, meter: Meter, memory: int, streams: StreamSet, buffers: BufferPool, turns: Semaphore, settings: Settings
+        self, meter: Meter, memory: int, streams: StreamSet, device: Device, budgets: list[Budget], settings: Settings
     ) -> None:
         self.meter, self.memory = meter, memory
-        self._stream, self._turns, self._settings = streams.compute, turns, settings
+        self._stream, self._device, self._settings = streams.compute, device, settings
+        self._budgets, self._sharers = budgets, settings.tiles_in_flight or 1
         self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
         self.stopwatch = Stopwatch(streams.compute)
-        self.transfers = Transfers(streams, buffers, self.stopwatch, meter)
+        self.transfers = Transfers(streams, device.buffers, self.stopwatch, meter)
         self._forests: dict[Forest, list[Array]] = {}
 
     def stage(self, name: str) -> AbstractContextManager[None]:
         return self.stopwatch.span(name, self._stream)
 
     def turn(self) -> AbstractContextManager[bool]:
-        return self._turns
+        return self._device.turns
+
+    def many_small_steps(self) -> AbstractContextManager[bool]:
+        return self._device.small_steps
+
+    def can_keep(self, count: int) -> bool:
+        return self._device.kept.has_room(count, self._budgets, self._sharers)
+
+    def keep(self, key: Hashable, points: Points) -> bool:
+        self.wait()
+        return self._device.kept.keep(key, points, self._budgets, self._sharers)
+
+    def take(self, key: Hashable) -> Points | None:
+        kept, loans = self._device.kept.remove(key)
+        if kept is None:
+            return None
+        with loans, self.stage("decode"):
+            points = Points(kept.xyz.copy(), kept.tags.copy())
+            self.wait()  # their memory goes back to the stream that decoded them, which knows nothing of ours
+            del kept
+        return points
 
     def upload(self, array: Array) -> Array:
         return array if isinstance(array, cp.ndarray) else self.transfers.upload(array)

@@ -1,0 +1,29 @@
+"""What all of a process's engines on one GPU share."""
+
+import queue
+import threading
+from functools import cache
+
+import cupy as cp
+
+from .kept import KeptTiles
+from .memory import Budget, usable_bytes
+from .transfer import BufferPool, StreamSet
+
+TILES_COMPUTING = 3  # the encoder alone leaves most of the GPU idle
+
+
+class Device:
+    def __init__(self, number: int) -> None:
+        properties = cp.cuda.runtime.getDeviceProperties(number)
+        self.name = properties["name"].decode()
+        self.kept = KeptTiles()
+        self.budget = Budget(usable_bytes, self.kept.drop)
+        self.buffers = BufferPool()
+        self.turns = threading.Semaphore(TILES_COMPUTING)
+        # CuPy gives up the GIL several times in each operation. Many threads at that do little but wake each other.
+        self.small_steps = threading.Lock()
+        self.idle_streams: dict[int, queue.LifoQueue[StreamSet]] = {streams: queue.LifoQueue() for streams in (1, 2, 3)}
+
+
+device = cache(Device)

@@ -1,0 +1,45 @@
+"""A sweep over local tiles that nobody has located yet, so that each is read once before it is enriched.
+
+One task locates a tile and cuts its strips, around the boxes that its neighbours' headers claim. A tile whose
+points belie its header, or show it a neighbour that the headers did not, is left to the job's final layout.
+"""
+
+from ..planning.guess import Guess
+from ..planning.layout import Layout
+from ..planning.plan import Plan
+from ..planning.waves import part_of
+from ..tiles.footprints import Footprint, grown, lies_within
+from ..tiles.location import Location
+from .copies import Input
+from .schedule import Sweep
+
+ROUNDED_BOUNDS = 0.05  # metres by which a sound header's box may fall short of its points
+
+
+class GuessedSweep(Sweep):
+    def __init__(self, plan: Plan, guess: Guess) -> None:
+        """Whoever runs it must add each location that it yields to those that `guess` has found."""
+        self._guess, guessed = guess, guess.layout
+        locations = {
+            number: location if guess.has_found(number) else Location("", location.footprint)
+            for number, location in guessed.locations.items()
+        }
+        awaited = {
+            number: [*neighbours, *(other for other in (number, *guess.near[number]) if not guess.has_found(other))]
+            for number, neighbours in guessed.neighbours.items()
+        }
+        layout = Layout(locations, guessed.tasks, guessed.neighbours)
+        super().__init__(plan, layout, lambda number: Input(plan.tiles[number].path), awaited)
+
+    def _halo_footprint(self, number: int) -> Footprint:
+        return grown(super()._halo_footprint(number), 0 if self._layout.locations[number].digest else ROUNDED_BOUNDS)
+
+    def _confirm(self, numbers: list[int]) -> Layout:
+        layout = self._guess.lay_out(numbers)
+        as_guessed = [
+            number
+            for number, task in layout.tasks.items()
+            if set(layout.neighbours[number]) <= set(self._layout.neighbours[number])
+            and lies_within(task.halo_footprint, self._halo_footprint(number))
+        ]
+        return part_of(layout, as_guessed)
