@@ -10,8 +10,9 @@ import numpy as np
 from .. import text
 from .._version import VERSION
 from ..compute.classifier import read_model_file
-from ..errors import OutputError, RequestError
-from ..models.file import pack_model, unpack_model
+from ..errors import OutputError, RequestError, TileError
+from ..formats.provenance import PARQUET_MAGIC
+from ..models.file import HEADER, pack_model, unpack_model
 from ..models.forest import Forest
 from ..reporting.scores import Scores, classes_of
 from ..spec.purposes import Class, Classifying
@@ -24,6 +25,7 @@ from .classes import checked
 RECIPE_OPTIONS = ("features", "k", "radius")
 NEVER_INPUTS = ("x", "y", "z", "classification")  # a model would learn its sites by heart, or read its answers
 MOST_SHOWN = 10
+POINT_CLOUD_STARTS = (b"LASF", PARQUET_MAGIC)
 
 
 @dataclass(frozen=True)
@@ -134,9 +136,25 @@ def model_purpose(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Class
 def check_writable(path: str, overwrite: bool) -> None:
     if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
         raise RequestError(f"{path} cannot be a model's file. Name a file in a folder that exists.")
+    if os.path.exists(path) and _start_of(path)[0].startswith(POINT_CLOUD_STARTS):
+        raise RequestError(f"{path} is a point cloud, which a model never replaces. Give the model a name of its own.")
     if os.path.lexists(path) and not overwrite:
         raise RequestError(f"{path} exists. Add --overwrite to replace it, or choose another name.")
-    store_for(path).free_bytes(os.path.dirname(path))
+    if not os.access(os.path.dirname(path), os.W_OK | os.X_OK):
+        raise RequestError(f"{path} cannot be written. Change its folder's permissions, or choose another folder.")
+
+
+def _start_of(path: str) -> tuple[bytes, int]:
+    """As many bytes as a model's header has, and the file's size."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise RequestError(f"{path} is not a regular file, so it cannot be a model. Name a model's file.")
+    try:
+        with store_for(path).open(path) as file:
+            return file.read(0, HEADER.size), file.size
+    except TileError as error:
+        raise RequestError(f"The model {path} cannot be read. {error}") from None
+    except OSError as error:
+        raise RequestError(f"The model {path} cannot be read: {error.strerror}. Check the path.") from None
 
 
 def save_model(path: str, description: Description, forest: Forest) -> Model:

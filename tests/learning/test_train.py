@@ -130,6 +130,13 @@ def test_a_file_is_not_replaced_unasked(labelled, model):
         train(labelled, model.path)
 
 
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_model_never_replaces_a_tile(labelled, tmp_path, overwrite):
+    """As `train --model labelled/*.laz` asks it to."""
+    with pytest.raises(RequestError, match=r"a\.laz is a point cloud"):
+        train(labelled, write_street(tmp_path / "a.laz", count=100), overwrite=overwrite)
+
+
 def estimator(library):
     module = pytest.importorskip(library)
     if library == "sklearn.ensemble":
