@@ -12,7 +12,7 @@ from .._version import VERSION
 from ..compute.classifier import read_model_file
 from ..errors import OutputError, RequestError, TileError
 from ..formats.provenance import PARQUET_MAGIC
-from ..models.file import HEADER, pack_model, unpack_model
+from ..models.file import HEADER, pack_model, read_header, unpack_model
 from ..models.forest import Forest
 from ..reporting.scores import Scores, classes_of
 from ..spec.purposes import Class, Classifying
@@ -76,6 +76,7 @@ class Model:
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         """It runs no code from the file, and refuses one that is damaged."""
         path = local_file(path, "A model")
+        read_header(*_start_of(path), path)
         data, digest = read_model_file(path)
         stored, forest = unpack_model(data, path)
         try:

@@ -19,6 +19,7 @@ from .forest import ARRAY_TYPES, Forest, Link
 MAGIC = b"lidar-dask model"
 VERSION = 1
 MAX_DESCRIPTION_BYTES = 1 << 22
+MAX_FILE_BYTES = 1 << 30  # more than the largest forest takes
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 HEADER = struct.Struct(f"<{len(MAGIC)}s9I")
 
@@ -77,13 +78,31 @@ def pack_model(description: dict[str, Any], forest: Forest) -> bytes:
 
 def unpack_model(data: bytes, name: str) -> tuple[dict[str, Any], Forest]:
     """`name` is the file's, for errors."""
-    name = printable(name)
-    _check_kind(data, name)
+    header = read_header(data, len(data), name)
     try:
-        header = _checked_header(data)
+        if hashlib.sha256(memoryview(data)[:-CHECKSUM_BYTES]).digest() != data[-CHECKSUM_BYTES:]:
+            raise RequestError("Its checksum is wrong.")
         return _description(data, header), _forest(data, header)
     except RequestError as error:
-        raise RequestError(f"{name} is a damaged model. {error} Copy it again, or train it again.") from None
+        raise damaged_model(name, str(error)) from None
+
+
+def read_header(start: bytes, size: int, name: str) -> Header:
+    """From a file's first bytes and its size, so that a wrong file need not be read to be refused."""
+    _check_kind(start, printable(name))
+    if len(start) < HEADER.size:
+        raise damaged_model(name, f"It ends after {len(start)} bytes.")
+    header = Header(*HEADER.unpack_from(start))
+    if size != header.file_bytes():
+        raise damaged_model(name, f"It has {size:,} bytes, and its header calls for {header.file_bytes():,}.")
+    too_large = header.description_bytes > MAX_DESCRIPTION_BYTES or size > MAX_FILE_BYTES
+    if header.version != VERSION or header.link not in set(Link) or too_large:
+        raise damaged_model(name, "Its header is absurd.")
+    return header
+
+
+def damaged_model(name: str, cause: str) -> RequestError:
+    return RequestError(printable(f"{name} is a damaged model. {cause} Copy it again, or train it again."))
 
 
 def _check_kind(data: bytes, name: str) -> None:
@@ -99,19 +118,6 @@ def _check_kind(data: bytes, name: str) -> None:
             f"{name} is a model of version {version}, and this lidar-dask reads version {VERSION}. "
             "Upgrade lidar-dask, or train the model again."
         )
-
-
-def _checked_header(data: bytes) -> Header:
-    if len(data) < HEADER.size:
-        raise RequestError(f"It ends after {len(data)} bytes.")
-    header = Header(*HEADER.unpack_from(data))
-    if len(data) != header.file_bytes():
-        raise RequestError(f"It has {len(data):,} bytes, and its header calls for {header.file_bytes():,}.")
-    if hashlib.sha256(memoryview(data)[:-CHECKSUM_BYTES]).digest() != data[-CHECKSUM_BYTES:]:
-        raise RequestError("Its checksum is wrong.")
-    if header.version != VERSION or header.link not in set(Link) or header.description_bytes > MAX_DESCRIPTION_BYTES:
-        raise RequestError("Its header is absurd.")
-    return header
 
 
 def _description(data: bytes, header: Header) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`train`, `sample`, and models that people bring."""
 
 import importlib.machinery
+import os
 import sys
 import types
 
@@ -220,3 +221,15 @@ def test_an_absurd_description_is_refused(model, tmp_path, change):
     (tmp_path / "m").write_bytes(pack_model(description | change, forest))
     with pytest.raises(RequestError, match="is a damaged model"):
         Model.load(tmp_path / "m")
+
+
+def test_a_wrong_file_is_refused_without_being_read(model, tmp_path):
+    for start, words in ((b"LASF", "it is a point cloud"), (model.path.read_bytes(), "header calls for")):
+        (tmp_path / "huge").write_bytes(start)
+        os.truncate(tmp_path / "huge", 1 << 36)  # it takes no room on the disk
+        with pytest.raises(RequestError, match=words):
+            Model.load(tmp_path / "huge")
+    (tmp_path / "huge").unlink()
+    for path, words in ((tmp_path, "Name a model's file"), (model.path / "m", "Not a directory")):
+        with pytest.raises(RequestError, match=words):
+            Model.load(path)
