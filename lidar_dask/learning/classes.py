@@ -1,6 +1,7 @@
 """Which classes a model learns: those that the user lists, or else the common ones."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -36,7 +37,7 @@ def checked(classes: list[Class]) -> tuple[Class, ...]:
         raise RequestError("A model tells classes apart. Give two or more, such as 1,2.")
     if not all(type(code) is int and 0 <= code < CLASS_CODES for code in codes + members):
         raise RequestError(f"Classes go from 0 to {CLASS_CODES - 1}. Give other numbers.")
-    if twice := [code for own in (codes, members) for code in own if own.count(code) > 1]:
+    if twice := [code for own in (codes, members) for code, times in Counter(own).items() if times > 1]:
         raise RequestError(f"Class {twice[0]} is listed twice. List it once.")
     return tuple(sorted(classes))
 

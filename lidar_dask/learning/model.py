@@ -1,69 +1,29 @@
 """A trained model, as its user holds it. docs/formats.md describes the file."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+import textwrap
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from .. import text
-from .._version import VERSION
 from ..compute.classifier import read_model_file
 from ..errors import OutputError, RequestError, TileError
 from ..formats.provenance import PARQUET_MAGIC
-from ..models.file import HEADER, pack_model, read_header, unpack_model
+from ..models.file import HEADER, damaged_model, pack_model, read_header, unpack_model
 from ..models.forest import Forest
-from ..reporting.scores import Scores, classes_of
-from ..spec.purposes import Class, Classifying
+from ..reporting.scores import Scores
+from ..spec.purposes import Classifying
 from ..spec.recipe import Recipe
-from ..spec.settings import Settings
 from ..spec.url import local_file
 from ..storage import store_for
-from .classes import checked
+from .description import Description
 
-RECIPE_OPTIONS = ("features", "k", "radius")
-NEVER_INPUTS = ("x", "y", "z", "classification")  # a model would learn its sites by heart, or read its answers
 MOST_SHOWN = 10
+LONGEST_CAUSE = 300  # characters: a cause may quote the file
 POINT_CLOUD_STARTS = (b"LASF", PARQUET_MAGIC)
-
-
-@dataclass(frozen=True)
-class Description:
-    """All of a model but its trees."""
-
-    recipe: dict[str, Any]  # RECIPE_OPTIONS
-    inputs: tuple[str, ...]
-    fields: tuple[str, ...]
-    classes: tuple[Class, ...]
-    density: float
-    confusion: list[list[int]] | None = None  # of points that it did not learn from
-    scored_on: str = ""
-    importance: dict[str, float] | None = None
-    software: str = f"lidar-dask {VERSION}"
-
-    @classmethod
-    def of(cls, stored: dict[str, Any], forest: Forest) -> Self:
-        """Raises one of several errors unless it is sound, and belongs to this forest."""
-        own = cls(**stored)
-        own = replace(own, inputs=tuple(own.inputs), fields=tuple(own.fields), classes=classes_of(stored["classes"]))
-        columns = {column.name for column in own.computing().columns}
-        if checked(list(own.classes)) != own.classes or len(own.classes) != forest.classes:
-            raise ValueError("its classes are not those of its trees")
-        if len(own.inputs) != forest.inputs or not set(own.inputs) <= columns | set(own.fields):
-            raise ValueError("its inputs are not those of its trees")
-        if not all(isinstance(name, str) and name not in NEVER_INPUTS for name in own.fields) or not own.density > 0:
-            raise ValueError("its fields or its density are absurd")
-        if own.confusion is not None:
-            counts = np.array(own.confusion, np.int64).reshape(forest.classes, forest.classes)
-            if counts.min() < 0 or not counts.any():
-                raise ValueError("its scores are absurd")
-        if not all(isinstance(share, float) for share in (own.importance or {}).values()):
-            raise ValueError("its importances are absurd")
-        return own
-
-    def computing(self) -> Recipe:
-        return Settings.of({name: self.recipe[name] or None for name in RECIPE_OPTIONS}).recipe()
 
 
 class Model:
@@ -81,8 +41,8 @@ class Model:
         stored, forest = unpack_model(data, path)
         try:
             return cls(path, digest, Description.of(stored, forest))
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
-            raise RequestError(f"{path} is a damaged model ({error}). Copy it again, or train it again.") from None
+        except ValueError as error:
+            raise damaged_model(path, textwrap.shorten(str(error), LONGEST_CAUSE)) from None
 
     @property
     def path(self) -> Path:
@@ -159,6 +119,11 @@ def _start_of(path: str) -> tuple[bytes, int]:
 
 
 def save_model(path: str, description: Description, forest: Forest) -> Model:
+    """What could not be loaded is not written, so it replaces no sound model."""
+    try:
+        Description.of(asdict(description), forest)
+    except ValueError as error:
+        raise RequestError(f"The model cannot be saved as {path}. {error} Check the samples' table.") from None
     try:
         with store_for(path).create(path) as file:
             file.write(0, [pack_model(asdict(description), forest)])

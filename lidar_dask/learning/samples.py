@@ -22,8 +22,9 @@ from ..spec.url import local_file
 from ..tiles.footprints import area
 from . import assess
 from .classes import check_present, common_classes
+from .description import Description
 from .holdout import hold_out
-from .model import Description, Model, check_writable, save_model
+from .model import Model, check_writable, save_model
 
 
 class Samples:

@@ -24,7 +24,8 @@ from ..spec.settings import Settings, given_options
 from ..spec.url import local_file
 from . import fit
 from .classes import parse_classes
-from .model import NEVER_INPUTS, Model, check_writable, save_model
+from .description import NEVER_INPUTS
+from .model import Model, check_writable, save_model
 from .samples import Samples, description_of, gather, scored
 
 FEWEST_SAMPLES = 100

@@ -212,15 +212,23 @@ def test_cumls_forest(labelled, client, tmp_path, monkeypatch):
         {"density": "high"},
         {"confusion": [[1]]},
         {"importance": [1]},
-        {"unknown": 1},
+        {"unknown" * 1000: 1},
+        {"classes": [{"code": code, "members": [code] * 30_000} for code in (2, 5, 6)]},
+        {"classes": [{"code": code, "members": []} for code in (2, 5, 6)]},
+        {"fields": ["number_of_returns", "planarity"]},
+        {"density": 10**400},
+        {"confusion": [["1", "2", "3"]] * 3},
+        {"confusion": [[2**62] * 3] * 3},
+        {"importance": {"planarity": 1e308}},
     ],
-    ids=str,
+    ids=lambda change: str(change)[:60],
 )
 def test_an_absurd_description_is_refused(model, tmp_path, change):
     description, forest = unpack_model(model.path.read_bytes(), "m")
     (tmp_path / "m").write_bytes(pack_model(description | change, forest))
-    with pytest.raises(RequestError, match="is a damaged model"):
+    with pytest.raises(RequestError, match="is a damaged model") as refusal:
         Model.load(tmp_path / "m")
+    assert len(str(refusal.value)) < 1000
 
 
 def test_a_wrong_file_is_refused_without_being_read(model, tmp_path):

@@ -1,0 +1,74 @@
+"""What a model's file says beside its trees, and whether that is sound."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+from .._version import VERSION
+from ..models.forest import Forest
+from ..reporting.scores import classes_of
+from ..spec.purposes import Class
+from ..spec.recipe import Recipe
+from ..spec.settings import Settings
+from .classes import checked
+
+RECIPE_OPTIONS = ("features", "k", "radius")
+NEVER_INPUTS = ("x", "y", "z", "classification")  # a model would learn its sites by heart, or read its answers
+MAX_DENSITY = 1e15  # points per square metre
+MAX_SCORED_POINTS = 10**16  # a hundred times as many still fit in an int64
+
+
+@dataclass(frozen=True)
+class Description:
+    """All of a model but its trees."""
+
+    recipe: dict[str, Any]  # RECIPE_OPTIONS
+    inputs: tuple[str, ...]
+    fields: tuple[str, ...]
+    classes: tuple[Class, ...]
+    density: float
+    confusion: list[list[int]] | None = None  # of points that it did not learn from
+    scored_on: str = ""
+    importance: dict[str, float] | None = None
+    software: str = f"lidar-dask {VERSION}"
+
+    @classmethod
+    def of(cls, stored: dict[str, Any], forest: Forest) -> Self:
+        """Raises ValueError unless it is sound, and belongs to this forest."""
+        if unknown := stored.keys() - {entry.name for entry in fields(cls)}:
+            raise ValueError(f"Its description has the unknown entry {min(unknown)!r}.")
+        try:
+            own = cls(**stored)
+            own = replace(
+                own, inputs=tuple(own.inputs), fields=tuple(own.fields), classes=classes_of(stored["classes"])
+            )
+            own._check(forest)
+            own._check_scores()
+        except (TypeError, KeyError, AttributeError):
+            raise ValueError("Its description lacks an entry, or has one of the wrong type.") from None
+        return own
+
+    def computing(self) -> Recipe:
+        return Settings.of({name: self.recipe[name] or None for name in RECIPE_OPTIONS}).recipe()
+
+    def _check(self, forest: Forest) -> None:
+        if len(self.classes) != forest.classes or checked(list(self.classes)) != self.classes:
+            raise ValueError("Its classes are not those of its trees.")
+        if not all(own.members for own in self.classes):
+            raise ValueError("One of its classes has no labels.")
+        columns, inputs = {column.name for column in self.computing().columns}, set(self.inputs)
+        if len(self.inputs) != forest.inputs or inputs - columns != set(self.fields):
+            raise ValueError("Its inputs are not those of its trees, its recipe and its fields.")
+        if not all(isinstance(name, str) and name not in NEVER_INPUTS for name in self.fields):
+            raise ValueError("Its fields are absurd.")
+        if not 0 < self.density <= MAX_DENSITY:
+            raise ValueError("Its density is absurd.")
+
+    def _check_scores(self) -> None:
+        if self.confusion is not None:
+            counts = [count for row in self.confusion for count in row]
+            is_square = list(map(len, self.confusion)) == [len(self.classes)] * len(self.classes)
+            are_counts = all(type(count) is int and count >= 0 for count in counts)
+            if not (is_square and are_counts and 0 < sum(counts) <= MAX_SCORED_POINTS):
+                raise ValueError("Its scores are absurd.")
+        if not all(isinstance(share, float) and 0 <= share <= 1 for share in (self.importance or {}).values()):
+            raise ValueError("Its importances are absurd.")
