@@ -1,6 +1,7 @@
 """The labelled points that a model is fitted to, as a table."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,6 +26,8 @@ from .classes import check_present, common_classes
 from .description import Description
 from .holdout import hold_out
 from .model import Model, check_writable, save_model
+
+MADE_UP_NAME = re.compile(r"(Column_|f)?[0-9]+")  # as LightGBM and XGBoost call the columns of an array
 
 
 class Samples:
@@ -67,7 +70,7 @@ class Samples:
         they are not all of `Samples.inputs`. `score_on` has rows of the table that it did not learn from.
         """
         check_writable(path := local_file(path, "A model"), overwrite)
-        forest, names = forest_of(estimator), tuple(inputs or _own_names(estimator, self.inputs))
+        forest, names = forest_of(estimator), self._names_read_by(estimator, inputs)
         if unknown := [name for name in names if name not in self.inputs]:
             raise RequestError(f"A model cannot read {text.some(unknown)}. Fit it to columns of `Samples.inputs` only.")
         if len(names) != forest.inputs:
@@ -80,9 +83,22 @@ class Samples:
                 "with rows of every class."
             )
         description = _reading_only(self._description, names)
-        if score_on is not None and len(score_on):
+        if score_on is not None:
+            _check_rows(score_on, names, len(codes))
             description = replace(scored(description, forest, score_on), scored_on="samples that its maker chose")
         return save_model(path, description, forest)
+
+    def _names_read_by(self, estimator: Any, inputs: Sequence[str] | None) -> tuple[str, ...]:
+        own = _own_names(estimator)
+        if inputs is None:
+            return own or tuple(self.inputs)
+        names = (inputs,) if isinstance(inputs, str) else tuple(map(str, inputs))
+        if names != own and set(own) & set(self._table.columns):
+            raise RequestError(
+                f"The estimator was fitted to {', '.join(own)}, and `inputs` has {', '.join(names)}. "
+                "Leave `inputs` out."
+            )
+        return names
 
     def __str__(self) -> str:
         counts = self._table.groupby("label")["weight"].agg(["size", "sum"])
@@ -97,11 +113,21 @@ class Samples:
         return f"<Samples: {len(self._table):,} rows, {len(self.inputs)} inputs, classes {list(self.classes)}>"
 
 
-def _own_names(estimator: Any, offered: list[str]) -> list[str]:
-    """Those that the estimator was fitted with. Where there were none, libraries have none or make some up."""
+def _own_names(estimator: Any) -> tuple[str, ...]:
+    """Of the columns that the estimator was fitted to. There are none if it was fitted to an array."""
     kept = (getattr(estimator, name, None) for name in ("feature_names_in_", "feature_names", "feature_name"))
-    names = next((list(own() if callable(own) else own) for own in kept if own is not None), [])
-    return names if set(names) & set(offered) else offered
+    names = next((tuple(map(str, own() if callable(own) else own)) for own in kept if own is not None), ())
+    return () if all(map(MADE_UP_NAME.fullmatch, names)) else names
+
+
+def _check_rows(rows: Any, inputs: tuple[str, ...], classes: int) -> None:
+    cure = 'Give rows of `Samples.table` with all their columns, such as table[table["held_out"]].'
+    if not isinstance(rows, pd.DataFrame) or not len(rows):
+        raise RequestError(f"score_on is not a table with rows. {cure}")
+    if lacking := [name for name in ("label", "weight", *inputs) if name not in rows]:
+        raise RequestError(f"score_on lacks {text.some(lacking)}. {cure}")
+    if rows["label"].dtype.kind not in "iu" or not rows["label"].between(0, classes - 1).all():
+        raise RequestError(f"The labels of score_on do not go from 0 to {classes - 1}. {cure}")
 
 
 def _reading_only(description: Description, names: tuple[str, ...]) -> Description:

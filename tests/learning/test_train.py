@@ -174,6 +174,34 @@ def test_classifiers_that_cannot_be_wrapped(samples, tmp_path):
             samples.wrap(own, tmp_path / "m")
 
 
+def test_wrap_never_feeds_a_classifier_other_columns(samples, tmp_path):
+    (own, _), table, path = estimator("sklearn.ensemble"), samples.table[::10], tmp_path / "m"
+    own.fit(table[["x", "y", "z", "weight", "held_out"]], table["label"])  # as many as there are inputs
+    with pytest.raises(RequestError, match="cannot read x, y, z"):
+        samples.wrap(own, path)
+    own.fit(table[samples.inputs], table["label"])
+    with pytest.raises(RequestError, match="was fitted to planarity"):
+        samples.wrap(own, path, inputs=samples.inputs[::-1])
+    own = estimator("lightgbm")[0].fit(table[samples.inputs].to_numpy(), table["label"])
+    assert samples.wrap(own, path).inputs == samples.inputs
+    assert samples.wrap(own, path, inputs=table[samples.inputs].columns, overwrite=True).inputs == samples.inputs
+
+
+def test_wrong_rows_to_score_on_leave_the_old_model(samples, tmp_path):
+    (own, _), table = estimator("sklearn.ensemble"), samples.table[::10]
+    before = samples.wrap(own.fit(table[samples.inputs], table["label"]), tmp_path / "m").path.read_bytes()
+    for rows, words in (
+        (table["held_out"], "not a table with rows"),
+        (table[:0], "not a table with rows"),
+        (table[samples.inputs], "lacks label, weight"),
+        (table.assign(label=table["classification"]), "from 0 to 2"),
+        (table.assign(weight=0), "cannot be saved"),
+    ):
+        with pytest.raises(RequestError, match=words):
+            samples.wrap(own, tmp_path / "m", score_on=rows, overwrite=True)
+    assert (tmp_path / "m").read_bytes() == before
+
+
 def test_cumls_forest(labelled, client, tmp_path, monkeypatch):
     """With scikit-learn's in its place, which takes no NaN either."""
     ensemble, treelite = pytest.importorskip("sklearn.ensemble"), pytest.importorskip("treelite")
