@@ -47,7 +47,10 @@ class Scores:
             rows.append([str(own), f"{self.iou[own]:.1f}" if own in self.iou else "", *(f"{n:,}" for n in counts)])
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         table = ["  ".join(["", row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
-        return [*table, f"  Mean IoU {self.mean_iou:.1f}, accuracy {self.accuracy:.1f}%."]
+        table.append(f"  Mean IoU {self.mean_iou:.1f}, accuracy {self.accuracy:.1f}%.")
+        if unscored := [str(own) for own in self.classes if own not in self.iou]:
+            table.append(f"  The mean leaves out {', '.join(unscored)}: no scored point has such a label.")
+        return table
 
 
 def classes_of(entries: list[dict[str, Any]]) -> tuple[Class, ...]:

@@ -13,6 +13,7 @@ from lidar_dask import Model, RequestError, classify_points, compute_features, s
 from lidar_dask.learning.classes import common_classes, parse_classes
 from lidar_dask.learning.holdout import hold_out
 from lidar_dask.models.file import pack_model, unpack_model
+from lidar_dask.reporting.scores import Scores
 from lidar_dask.spec.purposes import Class
 
 from ..clouds import street, write_las
@@ -56,6 +57,18 @@ def test_whole_tiles_or_squares_are_held_out(tile_count):
     groups = tiles if tile_count > 1 else xy // 100 @ [10, 1]
     assert not set(groups[held]) & set(groups[~held]) and 0.15 < held.mean() < 0.25 and 2 not in labels[held]
     assert words.startswith("2 of 10 tiles" if tile_count > 1 else "5 of 25 100 m squares")
+
+
+def test_squares_are_held_out_where_each_class_has_a_file_of_its_own():
+    rng = np.random.default_rng(0)
+    xy, labels = rng.uniform(0, 500, (5000, 2)), rng.integers(0, 5, 5000)
+    held, words = hold_out(labels, xy, labels, 0)
+    assert "100 m squares" in words and set(labels[held]) == set(labels[~held]) == set(range(5))
+
+
+def test_a_class_without_a_score_is_named():
+    scores = Scores(parse_classes("2,6,9"), np.array([[9, 1, 0], [1, 9, 0], [0, 0, 0]]))
+    assert "The mean leaves out 9 water" in scores.lines()[-1]
 
 
 @pytest.fixture(scope="module")
