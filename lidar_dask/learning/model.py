@@ -88,6 +88,17 @@ class Model:
         return f"<Model {text.printable(self.path.name)}: classes {', '.join(map(str, self.classes))}>"
 
 
+def current_model(given: object, path: str) -> Model:
+    """The model at `path`. If that came from a `Model`, the file must still be the one that it was loaded from."""
+    model = Model.load(path)
+    if isinstance(given, Model) and given._digest != model._digest:
+        raise RequestError(
+            f"{path} has been replaced since this Model was loaded from it. "
+            "Load it again with Model.load, or give each model a file of its own."
+        )
+    return model
+
+
 def model_purpose(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Classifying]:
     """What a job has to compute for it, and what it then does."""
     own = model._description

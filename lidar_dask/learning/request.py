@@ -9,7 +9,7 @@ from ..errors import RequestError
 from ..spec.features import IS_GROUND
 from ..spec.purposes import CONFIDENCE, NOT_FOR_CLASSIFY, Classifying
 from ..spec.settings import Settings, given_options
-from .model import Model, model_purpose
+from .model import current_model, model_purpose
 
 DEFAULT_OUTPUT = "classified"
 
@@ -25,7 +25,7 @@ def classifying_settings(options: Mapping[str, Any], config: str | os.PathLike[s
         inputs: tuple[str, ...] = (IS_GROUND.name,)
         purpose = Classifying(written=written)
     else:
-        model = Model.load(settings.model)
+        model = current_model(options.get("model"), settings.model)
         recipe, purpose = model_purpose(model, written)
         if (settings.k or settings.radius) and settings.recipe().scales != recipe.scales:
             raise RequestError("Features are computed in the model's own neighbourhoods. Leave out k and radius.")

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lidar_dask import RequestError, classify_points, compute_features, submit, train
+from lidar_dask import Model, RequestError, classify_points, compute_features, submit, train
 from lidar_dask.bench.octree import write_copc
 from lidar_dask.cli import main
+from lidar_dask.models.file import pack_model, unpack_model
 
 from ..clouds import make_las, street, write_las
 from ..engines.test_codec import assert_same_queries
@@ -168,6 +169,14 @@ def test_resuming_goes_by_the_models_content(classified, model, run, tmp_path):
     for other in (lambda: classified(source), lambda: classified(source, model=model, into="c"), lambda: run(source)):
         with pytest.raises(RequestError, match="made with other settings"):
             other()
+
+
+def test_a_model_whose_file_was_replaced_is_refused(model, tmp_path):
+    first = Model.load(shutil.copy(model, tmp_path / "m"))
+    description, forest = unpack_model(model.path.read_bytes(), "m")
+    first.path.write_bytes(pack_model(description | {"density": 1.0}, forest))
+    with pytest.raises(RequestError, match="has been replaced since"):
+        classify_points(np.zeros((5, 3)), first, {"number_of_returns": np.ones(5)})
 
 
 def test_a_survey_of_another_density_gets_a_warning(classified, model, tmp_path):
