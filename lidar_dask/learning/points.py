@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -42,6 +43,7 @@ def classify_points(
         raise RequestError(f"There is no option {unknown[0]!r} for arrays. Choose from {', '.join(ARRAY_OPTIONS)}.")
     settings = replace(classifying_settings({**options, "model": model}, config), into=None, tiles_in_flight=None)
     assert isinstance(settings.purpose, Classifying)
+    _check_named(fields)
     recipe, labels, withheld = settings.recipe(), _field(fields, "classification"), _field(fields, "withheld")
     ignoring = settings.ignore_withheld or has_mask(xyz, labels)
     executor = Executor(replace(settings, ignore_withheld=ignoring), gpu_of(xyz))
@@ -52,6 +54,8 @@ def classify_points(
     with on_device_of(xyz):
         given = Input.checked(recipe, xyz, labels, withheld, None, returns)
         own = {name: per_point(given.xyz, adopt(_needed(fields, name)), name, "") for name in settings.purpose.fields}
+        if wrong := [name for name, values in own.items() if values.dtype.kind not in "biuf"]:
+            raise RequestError(f"{wrong[0]} must hold numbers, not {own[wrong[0]].dtype}.")
         for name, values in (("classification", labels), ("withheld", withheld)):
             zeros = module_of(given.xyz).zeros(len(given.xyz), np.uint8)
             values = zeros if values is None else per_point(given.xyz, values, name, "")
@@ -63,6 +67,16 @@ def classify_points(
     for doubt in dict.fromkeys(doubts):
         warnings.warn(doubt, stacklevel=2)
     return delivered
+
+
+def _check_named(fields: Any) -> None:
+    """One bare column would pass for fields that lack a classification, and no point would keep its class."""
+    is_bare_array = hasattr(fields, "dtype") and not getattr(fields.dtype, "names", None)
+    if is_bare_array or isinstance(fields, Sequence) or not (fields is None or hasattr(fields, "__getitem__")):
+        raise RequestError(
+            f"fields must give columns by name, which this {type(fields).__name__} does not. "
+            "Pass laspy's data, a data frame, or a dict such as {'classification': classes}."
+        )
 
 
 def _field(fields: Any, name: str) -> Any:

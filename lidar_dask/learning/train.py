@@ -116,7 +116,7 @@ def draw_samples(
     chosen = None if draw.classes is None else parse_classes(draw.classes)
     per_class = fit.SAMPLES_PER_CLASS if draw.per_class is None else draw.per_class
     for name, value, least in (("seed", draw.seed, 0), ("per_class", per_class, FEWEST_SAMPLES)):
-        if not isinstance(value, int | np.integer) or not least <= value < 2**31:
+        if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value < 2**31:
             raise RequestError(f"{name} cannot be {value!r}: give a whole number from {least} to {2**31 - 1}.")
     settings = _sampling_settings(given, int(draw.seed))
     try:

@@ -214,6 +214,16 @@ def test_wrong_requests(classified, labelled, options, words):
         classified(labelled, **options)
 
 
+def test_fields_that_are_not_named_numbers(model):
+    xyz, column = np.zeros((5, 3)), np.ones(5, np.uint8)
+    for fields in (column, pd.Series(column), list(column), 3):
+        with pytest.raises(RequestError, match="must give columns by name"):
+            classify_points(xyz, None, fields)
+    plain = pd.DataFrame({"number_of_returns": column, "classification": 7 * column})
+    for fields in (plain, plain.to_records()):
+        assert (classify_points(xyz, model, fields, device="cpu")["classification"] == 7).all()
+
+
 def test_options_of_one_command_in_another(classified, labelled, model):
     with pytest.raises(RequestError, match="option of `classify`"):
         submit(labelled, model=model)

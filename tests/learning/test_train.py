@@ -125,6 +125,7 @@ def test_the_commands(labelled, tmp_path):
         ({"fields": "red"}, "needs red"),
         ({"ignore_classes": 7}, "Leave ignore_classes out"),
         ({"seed": -1}, "seed cannot be"),
+        ({"seed": True}, "seed cannot be"),
         ({"learner": "svm"}, "choose from lightgbm, cuml"),
     ],
 )
