@@ -20,14 +20,17 @@ from .formats.extra_bytes import Schema, read_dimensions
 from .formats.fields import own_fields
 from .formats.provenance import read_existing
 from .formats.records import points_per_call, read_records
-from .formats.source import read_outline, read_source
+from .formats.source import read_outline
+from .formats.streamed import stream_source
 from .spec.features import FEATURES
-from .spec.purposes import Class
+from .spec.purposes import VEGETATION, Class
+from .storage import store_for
 
 SUFFIXES = (".las", ".laz", ".parquet")
 MAX_PIXELS = 1100  # along the longer side
 POINTS_PER_PIXEL = 3
 KEPT_PER_PART = 4 * MAX_PIXELS**2
+POINTS_PER_READ = 1 << 20
 NO_POINTS = "#e6e6e6"
 CLASS_COLOURS = {
     0: "#b0b0b0",
@@ -112,8 +115,9 @@ def draw(paths: Sequence[str], feature: str | None) -> Figure:
     )
     axes = figure.subplots()
     extent = columns.min() * pixel, (columns.max() + 1) * pixel, rows.min() * pixel, (rows.max() + 1) * pixel
-    if feature in ("classification", _how_made(paths).get("into")):
-        _show_classes(axes, image, extent)
+    made = _how_made(paths)
+    if feature in ("classification", made.get("into")):
+        _show_classes(axes, image, extent, "model" in made and feature == (made.get("into") or "classification"))
     else:
         _show_values(axes, image, extent, feature)
     subject = os.path.basename(files[0]) if len(files) == 1 else text.counted(len(files), "tile")
@@ -131,12 +135,15 @@ def _show_values(axes: Axes, image: np.ndarray, extent: Extent, feature: str) ->
     axes.figure.colorbar(shown).set_label(feature + (f" ({unit})" if unit else ""), parse_math=False)
 
 
-def _show_classes(axes: Axes, image: np.ndarray, extent: Extent) -> None:
+def _show_classes(axes: Axes, image: np.ndarray, extent: Extent, are_predicted: bool) -> None:
+    """A model with only one class of vegetation gives it to plants of every height."""
+    codes = np.unique(image[np.isfinite(image)]).astype(int).tolist()
+    merged = VEGETATION if are_predicted and len(VEGETATION.intersection(codes)) == 1 else set()
     picture, keys, spare = np.full((*image.shape, 3), to_rgb(NO_POINTS)), [], cycle(SPARE_COLOURS)
-    for code in np.unique(image[np.isfinite(image)]).astype(int).tolist():
+    for code in codes:
         colour = CLASS_COLOURS.get(code) or next(spare)
         picture[image == code] = to_rgb(colour)
-        keys.append(Patch(color=colour, label=str(Class(code, (code,)))))
+        keys.append(Patch(color=colour, label=str(Class(code, tuple(merged) if code in merged else (code,)))))
     axes.imshow(picture, origin="lower", extent=extent, interpolation="nearest")
     axes.legend(handles=keys, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, borderaxespad=0)
 
@@ -165,12 +172,14 @@ def _read(path: str, feature: str) -> Iterator[np.ndarray]:
     if path.lower().endswith(".parquet"):
         file = pq.ParquetFile(path)
         check(file.schema_arrow.names)
-        for batch in file.iter_batches(1 << 20, columns=list(dict.fromkeys(wanted))):
+        for batch in file.iter_batches(POINTS_PER_READ, columns=list(dict.fromkeys(wanted))):
             yield np.array([batch[name].to_numpy(zero_copy_only=False) for name in wanted], float)
         return
-    source = read_source(path)
-    schema = Schema.of(source.header, ())
-    check(list(own_fields(source.header, schema)))
-    for part in source.chunks.batches(max(points_per_call(), 1 << 20)):
-        fields = own_fields(source.header, schema, read_records(source, part))
-        yield np.array([np.ma.filled(fields[name].astype(float), np.nan) for name in wanted])
+    with store_for(path).open(path) as tile:
+        source = stream_source(tile, None, "")
+        source.layers  # noqa: B018  (a file whose layers are damaged is refused here)
+        schema = Schema.of(source.header, ())
+        check(list(own_fields(source.header, schema)))
+        for part in source.chunks.batches(max(points_per_call(), POINTS_PER_READ)):
+            fields = own_fields(source.header, schema, read_records(source, part))
+            yield np.array([np.ma.filled(fields[name].astype(float), np.nan) for name in wanted])

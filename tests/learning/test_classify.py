@@ -13,6 +13,7 @@ from lidar_dask import Model, RequestError, classify_points, compute_features, s
 from lidar_dask.bench.octree import write_copc
 from lidar_dask.cli import main
 from lidar_dask.models.file import pack_model, unpack_model
+from lidar_dask.plot import draw
 
 from ..clouds import make_las, street, write_las
 from ..engines.test_codec import assert_same_queries
@@ -240,3 +241,15 @@ def test_a_picture_of_the_classes(classified, labelled, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["plot", "out"]) == 0 and matplotlib.image.imread("out_guess.png").std() > 0.1
     assert json.loads((tmp_path / "out" / "_report.json").read_text())["tiles"][0]["class_points"]["2"] > 1000
+
+
+def test_a_picture_names_merged_vegetation_and_reads_a_file_in_pieces(classified, model, tmp_path, monkeypatch):
+    def legend(figure):
+        return [entry.get_text() for entry in figure.axes[0].get_legend().get_texts()]
+
+    source = rechunk(write_street(tmp_path / "a.laz", 5), [1000] * 3)
+    report = classified(source, model=model)
+    monkeypatch.setattr("lidar_dask.plot.points_per_call", lambda: 1000)
+    monkeypatch.setattr("lidar_dask.plot.POINTS_PER_READ", 1000)
+    assert "5 vegetation" in legend(figure := report.plot()) and "3,000 points" in figure.axes[0].get_title()
+    assert "5 high vegetation" in legend(draw([str(source)], None))
