@@ -3,6 +3,7 @@
 import os
 import tempfile
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -18,7 +19,8 @@ from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, s
 from ..models.forest import Forest
 from ..models.from_treelite import forest_of
 from ..planning.plan import Plan, make_plan
-from ..reporting.report import Report
+from ..reporting.records import name_of
+from ..reporting.report import MOST_SHOWN, Report
 from ..spec.purposes import LEARNERS, NOT_FOR_TRAIN, Sampling
 from ..spec.settings import Settings, given_options
 from ..spec.url import local_file
@@ -96,7 +98,18 @@ def _run(client: Client | None, planner: Callable[[], Plan]) -> Report:
         raise
     if failed := [f"{os.path.basename(tile['input'])}: {tile['error']}" for tile in report.failed]:
         warnings.warn(f"{text.counted(len(failed), 'tile')} gave no samples. {text.some(failed)}", stacklevel=4)
+    for note in _notes(report)[:MOST_SHOWN]:
+        warnings.warn(text.printable(note), stacklevel=4)
     return report
+
+
+def _notes(report: Report) -> list[str]:
+    """The caller never sees the report, and a note such as "metres are assumed" may explain a poor model."""
+    noted = defaultdict(list)
+    for tile in report.tiles:
+        for note in tile["notes"]:
+            noted[note].append(name_of(tile))
+    return [*report.to_dict()["notes"], *(f"Note on {text.tiles(names)}: {note}" for note, names in noted.items())]
 
 
 def checked_request(model: str | os.PathLike[str], learner: str, given: Mapping[str, Any]) -> str:

@@ -135,6 +135,14 @@ def test_wrong_requests(labelled, client, tmp_path, options, words):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_notes_of_the_sampling_reach_a_python_caller(client, tmp_path):
+    las = laspy.read(path := write_street(tmp_path / "a.laz", count=500))
+    las.header.vlrs.clear()
+    las.write(path)
+    with pytest.warns(UserWarning, match=r"a\.laz: No usable CRS"):
+        sample(path, folder=tmp_path, client=client, **SMALL)
+
+
 def test_tiles_without_labels(client, tmp_path):
     with pytest.raises(RequestError, match="too few labels"):
         train(write_las(tmp_path / "a.laz", street(500)[0]), tmp_path / "m", client=client, **SMALL)
