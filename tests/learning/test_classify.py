@@ -23,6 +23,7 @@ from ..tiles.test_seams import assert_tiles_equal
 from .conftest import SMALL, write_street
 
 CLASS_LAYER = 2
+pytestmark = pytest.mark.filterwarnings("ignore:.*No usable CRS")
 
 
 def assert_only_classes_differ(source, output, model=None, **options):

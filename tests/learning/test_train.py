@@ -20,6 +20,8 @@ from ..clouds import street, write_las
 from ..processes import cli
 from .conftest import SMALL, write_street
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*No usable CRS")
+
 
 @pytest.mark.parametrize(
     "given", ["2,5=3+4+5,6", " 6; 5 = 5 + 3+4, 2,", [2, "5=3+4+5", 6], {2: 2, 5: [3, 4, 5], 6: (6,)}]
@@ -136,9 +138,7 @@ def test_wrong_requests(labelled, client, tmp_path, options, words):
 
 
 def test_the_notes_of_the_sampling_reach_a_python_caller(client, tmp_path):
-    las = laspy.read(path := write_street(tmp_path / "a.laz", count=500))
-    las.header.vlrs.clear()
-    las.write(path)
+    path = write_street(tmp_path / "a.laz", count=500)
     with pytest.warns(UserWarning, match=r"a\.laz: No usable CRS"):
         sample(path, folder=tmp_path, client=client, **SMALL)
 
