@@ -1,67 +1,29 @@
 """A trained model, as its user holds it. docs/formats.md describes the file."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+import textwrap
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from .. import text
-from .._version import VERSION
 from ..compute.classifier import read_model_file
-from ..errors import OutputError, RequestError
-from ..models.file import pack_model, unpack_model
+from ..errors import OutputError, RequestError, TileError
+from ..formats.provenance import PARQUET_MAGIC
+from ..models.file import HEADER, damaged_model, pack_model, read_header, unpack_model
 from ..models.forest import Forest
-from ..reporting.scores import Scores, classes_of
-from ..spec.purposes import Class, Classifying
+from ..reporting.scores import Scores
+from ..spec.purposes import Classifying
 from ..spec.recipe import Recipe
-from ..spec.settings import Settings
 from ..spec.url import local_file
 from ..storage import store_for
-from .classes import checked
+from .description import Description
 
-RECIPE_OPTIONS = ("features", "k", "radius")
-NEVER_INPUTS = ("x", "y", "z", "classification")  # a model would learn its sites by heart, or read its answers
 MOST_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class Description:
-    """All of a model but its trees."""
-
-    recipe: dict[str, Any]  # RECIPE_OPTIONS
-    inputs: tuple[str, ...]
-    fields: tuple[str, ...]
-    classes: tuple[Class, ...]
-    density: float
-    confusion: list[list[int]] | None = None  # of points that it did not learn from
-    scored_on: str = ""
-    importance: dict[str, float] | None = None
-    software: str = f"lidar-dask {VERSION}"
-
-    @classmethod
-    def of(cls, stored: dict[str, Any], forest: Forest) -> Self:
-        """Raises one of several errors unless it is sound, and belongs to this forest."""
-        own = cls(**stored)
-        own = replace(own, inputs=tuple(own.inputs), fields=tuple(own.fields), classes=classes_of(stored["classes"]))
-        columns = {column.name for column in own.computing().columns}
-        if checked(list(own.classes)) != own.classes or len(own.classes) != forest.classes:
-            raise ValueError("its classes are not those of its trees")
-        if len(own.inputs) != forest.inputs or not set(own.inputs) <= columns | set(own.fields):
-            raise ValueError("its inputs are not those of its trees")
-        if not all(isinstance(name, str) and name not in NEVER_INPUTS for name in own.fields) or not own.density > 0:
-            raise ValueError("its fields or its density are absurd")
-        if own.confusion is not None:
-            counts = np.array(own.confusion, np.int64).reshape(forest.classes, forest.classes)
-            if counts.min() < 0 or not counts.any():
-                raise ValueError("its scores are absurd")
-        if not all(isinstance(share, float) for share in (own.importance or {}).values()):
-            raise ValueError("its importances are absurd")
-        return own
-
-    def computing(self) -> Recipe:
-        return Settings.of({name: self.recipe[name] or None for name in RECIPE_OPTIONS}).recipe()
+LONGEST_CAUSE = 300  # characters: a cause may quote the file
+POINT_CLOUD_STARTS = (b"LASF", PARQUET_MAGIC)
 
 
 class Model:
@@ -74,12 +36,13 @@ class Model:
     def load(cls, path: str | os.PathLike[str]) -> "Model":
         """It runs no code from the file, and refuses one that is damaged."""
         path = local_file(path, "A model")
+        read_header(*_start_of(path), path)
         data, digest = read_model_file(path)
         stored, forest = unpack_model(data, path)
         try:
             return cls(path, digest, Description.of(stored, forest))
-        except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
-            raise RequestError(f"{path} is a damaged model ({error}). Copy it again, or train it again.") from None
+        except ValueError as error:
+            raise damaged_model(path, textwrap.shorten(str(error), LONGEST_CAUSE)) from None
 
     @property
     def path(self) -> Path:
@@ -125,6 +88,17 @@ class Model:
         return f"<Model {text.printable(self.path.name)}: classes {', '.join(map(str, self.classes))}>"
 
 
+def current_model(given: object, path: str) -> Model:
+    """The model at `path`. If that came from a `Model`, the file must still be the one that it was loaded from."""
+    model = Model.load(path)
+    if isinstance(given, Model) and given._digest != model._digest:
+        raise RequestError(
+            f"{path} has been replaced since this Model was loaded from it. "
+            "Load it again with Model.load, or give each model a file of its own."
+        )
+    return model
+
+
 def model_purpose(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Classifying]:
     """What a job has to compute for it, and what it then does."""
     own = model._description
@@ -134,12 +108,33 @@ def model_purpose(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Class
 def check_writable(path: str, overwrite: bool) -> None:
     if os.path.isdir(path) or not os.path.isdir(os.path.dirname(path)):
         raise RequestError(f"{path} cannot be a model's file. Name a file in a folder that exists.")
+    if os.path.exists(path) and _start_of(path)[0].startswith(POINT_CLOUD_STARTS):
+        raise RequestError(f"{path} is a point cloud, which a model never replaces. Give the model a name of its own.")
     if os.path.lexists(path) and not overwrite:
         raise RequestError(f"{path} exists. Add --overwrite to replace it, or choose another name.")
-    store_for(path).free_bytes(os.path.dirname(path))
+    if not os.access(os.path.dirname(path), os.W_OK | os.X_OK):
+        raise RequestError(f"{path} cannot be written. Change its folder's permissions, or choose another folder.")
+
+
+def _start_of(path: str) -> tuple[bytes, int]:
+    """As many bytes as a model's header has, and the file's size."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise RequestError(f"{path} is not a regular file, so it cannot be a model. Name a model's file.")
+    try:
+        with store_for(path).open(path) as file:
+            return file.read(0, HEADER.size), file.size
+    except TileError as error:
+        raise RequestError(f"The model {path} cannot be read. {error}") from None
+    except OSError as error:
+        raise RequestError(f"The model {path} cannot be read: {error.strerror}. Check the path.") from None
 
 
 def save_model(path: str, description: Description, forest: Forest) -> Model:
+    """What could not be loaded is not written, so it replaces no sound model."""
+    try:
+        Description.of(asdict(description), forest)
+    except ValueError as error:
+        raise RequestError(f"The model cannot be saved as {path}. {error} Check the samples' table.") from None
     try:
         with store_for(path).create(path) as file:
             file.write(0, [pack_model(asdict(description), forest)])

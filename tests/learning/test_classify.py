@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lidar_dask import RequestError, classify_points, compute_features, submit, train
+from lidar_dask import Model, RequestError, classify_points, compute_features, submit, train
 from lidar_dask.bench.octree import write_copc
 from lidar_dask.cli import main
+from lidar_dask.models.file import pack_model, unpack_model
+from lidar_dask.plot import draw
 
 from ..clouds import make_las, street, write_las
 from ..engines.test_codec import assert_same_queries
@@ -21,6 +23,7 @@ from ..tiles.test_seams import assert_tiles_equal
 from .conftest import SMALL, write_street
 
 CLASS_LAYER = 2
+pytestmark = pytest.mark.filterwarnings("ignore:.*No usable CRS")
 
 
 def assert_only_classes_differ(source, output, model=None, **options):
@@ -170,6 +173,14 @@ def test_resuming_goes_by_the_models_content(classified, model, run, tmp_path):
             other()
 
 
+def test_a_model_whose_file_was_replaced_is_refused(model, tmp_path):
+    first = Model.load(shutil.copy(model, tmp_path / "m"))
+    description, forest = unpack_model(model.path.read_bytes(), "m")
+    first.path.write_bytes(pack_model(description | {"density": 1.0}, forest))
+    with pytest.raises(RequestError, match="has been replaced since"):
+        classify_points(np.zeros((5, 3)), first, {"number_of_returns": np.ones(5)})
+
+
 def test_a_survey_of_another_density_gets_a_warning(classified, model, tmp_path):
     assert "density" not in str(classified(write_street(tmp_path / "a.laz", 5), model=model))
     assert "more than 3 times lower" in str(classified(write_street(tmp_path / "b.laz", 5, 500), model=model))
@@ -205,6 +216,16 @@ def test_wrong_requests(classified, labelled, options, words):
         classified(labelled, **options)
 
 
+def test_fields_that_are_not_named_numbers(model):
+    xyz, column = np.zeros((5, 3)), np.ones(5, np.uint8)
+    for fields in (column, pd.Series(column), list(column), 3):
+        with pytest.raises(RequestError, match="must give columns by name"):
+            classify_points(xyz, None, fields)
+    plain = pd.DataFrame({"number_of_returns": column, "classification": 7 * column})
+    for fields in (plain, plain.to_records()):
+        assert (classify_points(xyz, model, fields, device="cpu")["classification"] == 7).all()
+
+
 def test_options_of_one_command_in_another(classified, labelled, model):
     with pytest.raises(RequestError, match="option of `classify`"):
         submit(labelled, model=model)
@@ -221,3 +242,15 @@ def test_a_picture_of_the_classes(classified, labelled, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["plot", "out"]) == 0 and matplotlib.image.imread("out_guess.png").std() > 0.1
     assert json.loads((tmp_path / "out" / "_report.json").read_text())["tiles"][0]["class_points"]["2"] > 1000
+
+
+def test_a_picture_names_merged_vegetation_and_reads_a_file_in_pieces(classified, model, tmp_path, monkeypatch):
+    def legend(figure):
+        return [entry.get_text() for entry in figure.axes[0].get_legend().get_texts()]
+
+    source = rechunk(write_street(tmp_path / "a.laz", 5), [1000] * 3)
+    report = classified(source, model=model)
+    monkeypatch.setattr("lidar_dask.plot.points_per_call", lambda: 1000)
+    monkeypatch.setattr("lidar_dask.plot.POINTS_PER_READ", 1000)
+    assert "5 vegetation" in legend(figure := report.plot()) and "3,000 points" in figure.axes[0].get_title()
+    assert "5 high vegetation" in legend(draw([str(source)], None))

@@ -1,6 +1,7 @@
 """`train`, `sample`, and models that people bring."""
 
 import importlib.machinery
+import os
 import sys
 import types
 
@@ -12,11 +13,14 @@ from lidar_dask import Model, RequestError, classify_points, compute_features, s
 from lidar_dask.learning.classes import common_classes, parse_classes
 from lidar_dask.learning.holdout import hold_out
 from lidar_dask.models.file import pack_model, unpack_model
+from lidar_dask.reporting.scores import Scores
 from lidar_dask.spec.purposes import Class
 
 from ..clouds import street, write_las
 from ..processes import cli
 from .conftest import SMALL, write_street
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*No usable CRS")
 
 
 @pytest.mark.parametrize(
@@ -55,6 +59,18 @@ def test_whole_tiles_or_squares_are_held_out(tile_count):
     groups = tiles if tile_count > 1 else xy // 100 @ [10, 1]
     assert not set(groups[held]) & set(groups[~held]) and 0.15 < held.mean() < 0.25 and 2 not in labels[held]
     assert words.startswith("2 of 10 tiles" if tile_count > 1 else "5 of 25 100 m squares")
+
+
+def test_squares_are_held_out_where_each_class_has_a_file_of_its_own():
+    rng = np.random.default_rng(0)
+    xy, labels = rng.uniform(0, 500, (5000, 2)), rng.integers(0, 5, 5000)
+    held, words = hold_out(labels, xy, labels, 0)
+    assert "100 m squares" in words and set(labels[held]) == set(labels[~held]) == set(range(5))
+
+
+def test_a_class_without_a_score_is_named():
+    scores = Scores(parse_classes("2,6,9"), np.array([[9, 1, 0], [1, 9, 0], [0, 0, 0]]))
+    assert "The mean leaves out 9 water" in scores.lines()[-1]
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +127,7 @@ def test_the_commands(labelled, tmp_path):
         ({"fields": "red"}, "needs red"),
         ({"ignore_classes": 7}, "Leave ignore_classes out"),
         ({"seed": -1}, "seed cannot be"),
+        ({"seed": True}, "seed cannot be"),
         ({"learner": "svm"}, "choose from lightgbm, cuml"),
     ],
 )
@@ -118,6 +135,12 @@ def test_wrong_requests(labelled, client, tmp_path, options, words):
     with pytest.raises(RequestError, match=words):
         train(labelled, tmp_path / "m", client=client, **SMALL | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_notes_of_the_sampling_reach_a_python_caller(client, tmp_path):
+    path = write_street(tmp_path / "a.laz", count=500)
+    with pytest.warns(UserWarning, match=r"a\.laz: No usable CRS"):
+        sample(path, folder=tmp_path, client=client, **SMALL)
 
 
 def test_tiles_without_labels(client, tmp_path):
@@ -128,6 +151,13 @@ def test_tiles_without_labels(client, tmp_path):
 def test_a_file_is_not_replaced_unasked(labelled, model):
     with pytest.raises(RequestError, match=r"exists\. Add --overwrite"):
         train(labelled, model.path)
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_model_never_replaces_a_tile(labelled, tmp_path, overwrite):
+    """As `train --model labelled/*.laz` asks it to."""
+    with pytest.raises(RequestError, match=r"a\.laz is a point cloud"):
+        train(labelled, write_street(tmp_path / "a.laz", count=100), overwrite=overwrite)
 
 
 def estimator(library):
@@ -164,6 +194,34 @@ def test_classifiers_that_cannot_be_wrapped(samples, tmp_path):
         own.fit(inputs[: len(rows)], rows["classification"])
         with pytest.raises(RequestError, match=words):
             samples.wrap(own, tmp_path / "m")
+
+
+def test_wrap_never_feeds_a_classifier_other_columns(samples, tmp_path):
+    (own, _), table, path = estimator("sklearn.ensemble"), samples.table[::10], tmp_path / "m"
+    own.fit(table[["x", "y", "z", "weight", "held_out"]], table["label"])  # as many as there are inputs
+    with pytest.raises(RequestError, match="cannot read x, y, z"):
+        samples.wrap(own, path)
+    own.fit(table[samples.inputs], table["label"])
+    with pytest.raises(RequestError, match="was fitted to planarity"):
+        samples.wrap(own, path, inputs=samples.inputs[::-1])
+    own = estimator("lightgbm")[0].fit(table[samples.inputs].to_numpy(), table["label"])
+    assert samples.wrap(own, path).inputs == samples.inputs
+    assert samples.wrap(own, path, inputs=table[samples.inputs].columns, overwrite=True).inputs == samples.inputs
+
+
+def test_wrong_rows_to_score_on_leave_the_old_model(samples, tmp_path):
+    (own, _), table = estimator("sklearn.ensemble"), samples.table[::10]
+    before = samples.wrap(own.fit(table[samples.inputs], table["label"]), tmp_path / "m").path.read_bytes()
+    for rows, words in (
+        (table["held_out"], "not a table with rows"),
+        (table[:0], "not a table with rows"),
+        (table[samples.inputs], "lacks label, weight"),
+        (table.assign(label=table["classification"]), "from 0 to 2"),
+        (table.assign(weight=0), "cannot be saved"),
+    ):
+        with pytest.raises(RequestError, match=words):
+            samples.wrap(own, tmp_path / "m", score_on=rows, overwrite=True)
+    assert (tmp_path / "m").read_bytes() == before
 
 
 def test_cumls_forest(labelled, client, tmp_path, monkeypatch):
@@ -204,12 +262,32 @@ def test_cumls_forest(labelled, client, tmp_path, monkeypatch):
         {"density": "high"},
         {"confusion": [[1]]},
         {"importance": [1]},
-        {"unknown": 1},
+        {"unknown" * 1000: 1},
+        {"classes": [{"code": code, "members": [code] * 30_000} for code in (2, 5, 6)]},
+        {"classes": [{"code": code, "members": []} for code in (2, 5, 6)]},
+        {"fields": ["number_of_returns", "planarity"]},
+        {"density": 10**400},
+        {"confusion": [["1", "2", "3"]] * 3},
+        {"confusion": [[2**62] * 3] * 3},
+        {"importance": {"planarity": 1e308}},
     ],
-    ids=str,
+    ids=lambda change: str(change)[:60],
 )
 def test_an_absurd_description_is_refused(model, tmp_path, change):
     description, forest = unpack_model(model.path.read_bytes(), "m")
     (tmp_path / "m").write_bytes(pack_model(description | change, forest))
-    with pytest.raises(RequestError, match="is a damaged model"):
+    with pytest.raises(RequestError, match="is a damaged model") as refusal:
         Model.load(tmp_path / "m")
+    assert len(str(refusal.value)) < 1000
+
+
+def test_a_wrong_file_is_refused_without_being_read(model, tmp_path):
+    for start, words in ((b"LASF", "it is a point cloud"), (model.path.read_bytes(), "header calls for")):
+        (tmp_path / "huge").write_bytes(start)
+        os.truncate(tmp_path / "huge", 1 << 36)  # it takes no room on the disk
+        with pytest.raises(RequestError, match=words):
+            Model.load(tmp_path / "huge")
+    (tmp_path / "huge").unlink()
+    for path, words in ((tmp_path, "Name a model's file"), (model.path / "m", "Not a directory")):
+        with pytest.raises(RequestError, match=words):
+            Model.load(path)
