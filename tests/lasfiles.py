@@ -133,6 +133,9 @@ def rechunk(path, counts, variable=True, cut=0):
     return path
 
 
+AT_BOUNDS = 179  # in the header: the highest x, the lowest x, and so for y and z
+
+
 def patch(path, offset, layout, *values):
     data = bytearray(path.read_bytes())
     struct.pack_into(layout, data, offset, *values)

@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 
 from .clouds import street, write_las
+from .lasfiles import AT_BOUNDS, patch
 
 COMMAND = [sys.executable, "-m", "lidar_dask"]
 
@@ -73,6 +74,11 @@ def row_of_tiles(folder, count=6, points=3000):
         write_las(folder / f"t{i:02}.laz", street(points, seed=i)[0] + np.array([3000 * i, 0, 0]), seed=i)
         for i in range(count)
     ]
+
+
+def without_bounds(tiles):
+    """Their headers no longer say where they lie, so a job has to locate them before all else."""
+    return [patch(tile, AT_BOUNDS, "<6d", *[0] * 6) for tile in tiles]
 
 
 def contents(folder):

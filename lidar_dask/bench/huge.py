@@ -4,19 +4,23 @@ import filecmp
 import tempfile
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import laspy
 
 from .. import text
-from ..cluster.launch import start_cluster
+from ..cluster.launch import Client, start_cluster
 from ..jobs.submit import submit
+from ..machine import devices
 from . import peers
 from .common import Bench, check_succeeded, line
 from .files import block_of
+from .nodes import nodes
 
 ACROSS, ALONG = 5, 2  # tiles
+SHARED_POOLS = 0.8  # of a GPU's free memory, for the workers that share it
 
 
 def huge(bench: Bench) -> Iterator[str]:
@@ -36,9 +40,21 @@ def huge(bench: Bench) -> Iterator[str]:
         yield f"      the two outputs are {'identical' if same else 'DIFFERENT'}"
 
 
+@contextmanager
+def _cluster(bench: Bench, workers: int) -> Iterator[Client]:
+    """If there are too few GPUs, the workers share the first."""
+    if bench.engine == "cpu" or len(devices.machine().gpus) >= workers:
+        with start_cluster(device=bench.engine, workers=workers, dashboard_address="127.0.0.1:0") as client:
+            yield client
+    else:
+        limit = f"{int(SHARED_POOLS * devices.machine().gpus[0].free / workers / 1e6)}MB"
+        with nodes(bench.folder, workers, 1, "--device", "gpu", "--vram-limit", limit) as (client, _):
+            yield client
+
+
 def _run(bench: Bench, paths: list[Path], output: Path, workers: int, **options: Any) -> tuple[float, int]:
     """Seconds, and the highest peak of a worker's host memory."""
-    with start_cluster(device=bench.engine, workers=workers, dashboard_address="127.0.0.1:0") as client:
+    with _cluster(bench, workers) as client:
         start = time.perf_counter()
         report = submit(paths, output, client=client, **options).wait()
         check_succeeded(report)

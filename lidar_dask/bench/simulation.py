@@ -1,20 +1,14 @@
 """Many workers. The cluster, the schedule and the transfers of strips are real; the work on a tile is a sleep."""
 
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
-from ..cluster.launch import Client, connect
 from ..compute.executor import Executor
 from ..errors import ClusterError, TileError
 from ..jobs.submit import start
@@ -27,6 +21,7 @@ from ..tiles.location import Location
 from ..tiles.strips import Cut
 from ..tiles.task import TileResult, TileTask
 from .common import Bench, line
+from .nodes import nodes
 
 SURVEY = (64, 40)  # tiles
 NODES, WORKERS_PER_NODE = 8, 8
@@ -81,39 +76,6 @@ class Sleepers:
         return TileResult(0, 0, "none", "none", [])
 
 
-@contextmanager
-def nodes(folder: str) -> Iterator[tuple[Client, psutil.Process]]:
-    """A `lidar-dask cluster`, and a `lidar-dask worker` for each further node. Yields the scheduler's process too."""
-    file, processes = Path(folder, "cluster.json"), []
-    options = [*f"--device cpu --workers {WORKERS_PER_NODE} --tiles-in-flight 1 --cluster".split(), str(file)]
-    with ExitStack() as stack:
-
-        def launch(*command: str) -> None:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "lidar_dask", *command, *options], stdout=subprocess.DEVNULL
-            )
-            processes.append(stack.enter_context(process))
-
-        def pause() -> None:
-            if any(process.poll() is not None for process in processes):
-                raise ClusterError("The simulation's cluster did not start. It needs about 16 cores and 16 GB.")
-            time.sleep(0.2)
-
-        try:
-            launch("cluster", "--dashboard-address", "0")
-            while not file.exists():
-                pause()
-            for _ in range(NODES - 1):
-                launch("worker")
-            with connect(file) as client:
-                while len(client.nthreads()) < NODES * WORKERS_PER_NODE:
-                    pause()
-                yield client, psutil.Process(processes[0].pid)
-        finally:
-            for process in reversed(processes):
-                process.terminate()
-
-
 def _warm_up() -> None:
     """Imports the engine, which a worker would otherwise do in its first task."""
     Executor(Settings(device="cpu"))
@@ -122,7 +84,11 @@ def _warm_up() -> None:
 def simulate(bench: Bench) -> Iterator[str]:
     """Simulation: workers of one thread that sleep for the measured times, under the real schedule"""
     workers, asleep = NODES * WORKERS_PER_NODE, STRIP_SECONDS + ENRICH_SECONDS
-    with tempfile.TemporaryDirectory() as folder, nodes(folder) as (client, scheduler):
+    options = "--device", "cpu", "--tiles-in-flight", "1"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        nodes(folder, NODES, WORKERS_PER_NODE, *options) as (client, scheduler),
+    ):
         for haste in (1, HASTE):
             plan, _ = survey(SURVEY, folder)
             client.run(Sleepers(haste).install)

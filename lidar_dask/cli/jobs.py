@@ -62,7 +62,7 @@ def run(
         job.cancel()
     report, status = follow(job.driver, verbose)
     print(report)
-    if report.to_dict()["stopped"]:
+    if report.to_dict()["stopped"] and not isinstance(settings.purpose, Sampling):  # samples are not kept
         more = ", with --resume" if settings.overwrite and not settings.resume else ""
         print(f"To resume, run the same command again{more}.")
     return report, TRY_AGAIN if early and report.to_dict()["stopped"] else status

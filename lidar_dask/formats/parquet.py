@@ -35,6 +35,8 @@ EVERY_FORMATS_FIELDS = (
     *("classification", "synthetic", "key_point", "withheld", "user_data", "point_source_id"),
 )
 VALUES_AT_ONCE = 1 << 14
+WIDENING_BYTES = 3.5  # that a value can grow by: a byte is stored as four, or a dictionary gives it an index
+PAGE_OVERHEAD, COLUMN_BYTES = 1.02, 1 << 12  # for LZ4's worst case and pages' headers; for a column's descriptions
 MAX_RECORD_BYTES = 1 << 23  # readers refuse a large footer, in which Arrow stores the metadata twice
 
 
@@ -131,15 +133,22 @@ class ParquetWriter:
         return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())
 
     def _as_file(self, table: pa.Table) -> tuple[memoryview, parquet_footer.Struct]:
-        stream = pa.BufferOutputStream()
+        room = host.recycled_bytes(_most_bytes(table))  # a buffer that grows would be copied, into fresh pages
+        stream = pa.FixedSizeBufferWriter(pa.py_buffer(room))
         pq.write_table(table, stream, ROW_GROUP, write_page_index=False, **self._options)
-        return parquet_footer.split(memoryview(stream.getvalue()).cast("B"))
+        return parquet_footer.split(room[: stream.tell()].data)
 
     def _write_next(self) -> None:
         pages, footer = self._encoding.popleft().result()
         with self._meter.stage("write"):
             self._groups += parquet_footer.moved_groups(footer, self._end)
             self._end = self._file.write(self._end, [pages])
+
+
+def _most_bytes(table: pa.Table) -> int:
+    """Of a file of this table, if nothing compresses. Its footer has the schema twice, once in base64."""
+    values = table.nbytes + len(table) * len(table.schema) * WIDENING_BYTES
+    return int(values * PAGE_OVERHEAD) + 3 * table.schema.serialize().size + COLUMN_BYTES * len(table.schema)
 
 
 def _encodings(table: pa.Schema, fields: list[str]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ def check_point_format(name: str, header: Header, settings: Settings) -> None:
     if lacking := [field for field in purpose.fields if field not in fields]:
         raise RequestError(
             f"The model needs {', '.join(lacking)}, and {its_format}, which lacks that. "
-            "Train a model without it, or leave such tiles out."
+            f"Train a model without it, or leave such tiles out. The format has {', '.join(fields)}."
         )
     if not isinstance(purpose, Classifying):
         return

@@ -199,6 +199,10 @@ def _option(default: Any, parse: Parser, metavar: str, text: str) -> Any:
 _CLASSES = _several(_whole(0, 255), 0, 256)
 
 
+def _kept_classes(value: Any) -> tuple[int, ...]:
+    return () if str(value).strip().lower() == "none" else _CLASSES(value)
+
+
 @dataclass(frozen=True)
 class Settings:
     output: str = _option("enriched", _path, "DIR", "folder for the outputs, local or s3:// (default: enriched)")
@@ -236,7 +240,7 @@ class Settings:
     )
     model: str | None = _option(None, _path, "FILE", "from `lidar-dask train` (default: only find the ground)")
     keep_classes: tuple[int, ...] = _option(
-        NOISE_CLASSES, _CLASSES, "N,N", "points of these classes keep them (default: the noise classes 7,18,65,66)"
+        NOISE_CLASSES, _kept_classes, "N,N", "points of these classes keep them (default: the noise classes 7,18,65,66)"
     )
     into: str | None = _option(
         None, _dimension_name, "NAME", "write the classes to this extra dimension, and keep the classification"

@@ -35,7 +35,7 @@ def test_doctor_gives_each_gpus_fault_or_plan():
         "BAD GPU 3: H100, 24.0 GB of 24.0 GB free: ",
         "BAD GPU 4: H100: MIG is on, and it has no slice",
         "ok  Plan: 2 workers",
-        f"    {piece}: a pool of 8.0 GB, 4 cores, 8.0 GB of host memory, 2 tiles in flight",
+        f"    {piece}: a pool of 8.0 GB, 4 cores, 8.0 GB of host memory, 5 tiles in flight",
         "    GPU 1: left out. the driver does not report on it",
         "    GPU 2: left out. Only 100.0 MB of GPU memory is free",
         "    GPU 3: a pool of 19.9 GB, 4 cores, 8.0 GB of host memory, 5 tiles in flight",

@@ -53,7 +53,7 @@ def test_a_worker_keeps_to_its_socket_only_if_a_full_share_is_there(monkeypatch,
 def test_each_card_has_a_pool_of_its_own_size(monkeypatch):
     imagine(monkeypatch, [card(), card(8, name="RTX 3070"), card(free=30)], range(48), 96 * GB)
     assert shares() == [(uuid_of(n), pool_on(free), 16, [], 32 * GB) for n, free in enumerate((80, 8, 30))]
-    assert [own.tiles_in_flight for own in plan().shares] == [16, 2, 8]
+    assert [own.tiles_in_flight for own in plan().shares] == [16, 12, 16]
     assert plan().describe() == "GPU engine, 3 workers on H100 and RTX 3070, with pools of 6.3 GB to 67.5 GB"
     assert shares(vram_limit="16GB") == [(uuid_of(n), 16 * GB, 24, [], 48 * GB) for n in (0, 2)]
     assert "Left out: GPU 1 (RTX 3070): Only 7.4 GB of GPU memory is free" in plan(vram_limit="16GB").describe()

@@ -108,13 +108,16 @@ def test_use_stays_flat_over_hundreds_of_tiles(tmp_path):
 
     from lidar_dask.machine.metrics import Meter
     from lidar_dask.tiles import pipeline
+    from lidar_dask.tiles.location import Location
 
-    own = FeatureComputer(device="gpu")._executor
+    own, box = FeatureComputer(device="gpu")._executor, [[0, 0, 30, 30]]
     paths = [write_las(tmp_path / f"{n}.laz", *street(n)) for n in (20_000, 31_000, 12_000)]
 
     def use_after(tiles):
         for number in range(tiles):
-            pipeline.enrich(own, Meter(), TileTask(str(paths[number % 3]), "a", str(tmp_path / "out"), "laz", {}), [])
+            path, format = str(paths[number % 3]), ("laz", "las")[number % 2]
+            assert pipeline.cut_strips(own, Meter(), path, Location("", box), {0: box}, True).is_kept
+            pipeline.enrich(own, Meter(), TileTask(path, "a", str(tmp_path / "out"), format, {}), [])
         pool = cupy.get_default_memory_pool()
         return (
             pool.used_bytes(),
@@ -123,7 +126,7 @@ def test_use_stays_flat_over_hundreds_of_tiles(tmp_path):
             psutil.Process().memory_info().rss,
         )
 
-    before, after = use_after(15), use_after(200)
+    before, after = use_after(18), use_after(204)
     assert after[:3] == before[:3] and after[3] < before[3] + 30e6
 
 

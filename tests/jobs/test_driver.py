@@ -3,13 +3,14 @@
 import signal
 import threading
 import time
+from unittest.mock import Mock
 
 import pytest
 
 from lidar_dask import ClusterError, Report, connect, submit
 from lidar_dask.cluster import compat, scheduler_plugin
 from lidar_dask.errors import TileError
-from lidar_dask.jobs import driver
+from lidar_dask.jobs import driver, halo_exchange
 from lidar_dask.tiles import pipeline
 
 from ..processes import SLOWLY, contents, logged, meddling, row_of_tiles, serving, started, until
@@ -40,13 +41,15 @@ def test_a_job_that_gets_no_cluster_says_so_in_its_log(tmp_path):
 def test_a_tile_that_is_done_and_then_fails_to_give_strips(client, tmp_path, monkeypatch):
     tiles = row_of_tiles(tmp_path / "in", 2, 30)
 
-    def cut_strips(executor, meter, path, *rest, real=pipeline.cut_strips):
-        if path == str(tiles[0]):
-            until(lambda: job.progress()["done"])
-            raise TileError("It cannot be cut.")
-        return real(executor, meter, path, *rest)
+    def fetch(worker, holders, number, real=halo_exchange.fetch):
+        """The second tile finds its strips lost, and cannot cut them again."""
+        if number == 0:
+            return real(worker, holders, number)
+        until(lambda: job.progress()["done"])
+        monkeypatch.setattr(pipeline, "cut_strips", Mock(side_effect=TileError("It cannot be cut.")))
+        return {}
 
-    monkeypatch.setattr(pipeline, "cut_strips", cut_strips)
+    monkeypatch.setattr(halo_exchange, "fetch", fetch)
     job = submit(tiles, tmp_path / "out", client=client, device="cpu")
     assert [tile["status"] for tile in job.wait(60).tiles] == ["failed", "done"]
     assert job.progress()["points_done"] == scheduler_plugin.status(client).jobs[job.id].progress.points_done == 30

@@ -1,6 +1,7 @@
 """Faults, with real processes."""
 
 import os
+import shutil
 import signal
 import time
 
@@ -11,7 +12,18 @@ from lidar_dask import Report, connect, submit
 from lidar_dask.planning import location_cache
 from lidar_dask.reporting.folder import FolderStatus
 
-from ..processes import SLOWLY, cli, contents, group_of, logged, meddling, row_of_tiles, serving, started, until
+from ..processes import (
+    SLOWLY,
+    cli,
+    contents,
+    group_of,
+    logged,
+    meddling,
+    row_of_tiles,
+    serving,
+    started,
+    until,
+)
 
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
 
@@ -49,6 +61,10 @@ if (task, name) == ("enrich", "t03.laz") and not (here / "died").exists():
 
 @pytest.mark.parametrize("tasks", [("enrich",), ("cut_strips", "enrich"), ("locate",)])
 def test_a_tile_that_always_kills_its_worker(job, tmp_path, tasks):
+    if "locate" in tasks:  # it is a step of its own for a tile that has been seen before, and touched since
+        (tmp_path / "out").mkdir()
+        shutil.copy(tmp_path / "calm" / location_cache.FILE_NAME, tmp_path / "out")
+        (tmp_path / "in" / "t03.laz").touch()
     result = cli(*job[0], env=meddling(tmp_path / "meddle", f"if name == 't03.laz' and task in {tasks}: {KILL}"))
     report = Report.load(tmp_path / "out")
     assert result.returncode == 1 and "Failed: t03.laz: It killed its worker" in result.text

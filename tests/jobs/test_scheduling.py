@@ -19,7 +19,7 @@ from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
 
 from ..clouds import street, write_las
-from ..processes import contents, row_of_tiles, until
+from ..processes import contents, row_of_tiles, until, without_bounds
 
 
 def test_strips_are_released_as_the_job_moves_on(client, tmp_path):
@@ -107,7 +107,7 @@ def test_a_fault_in_a_batch_fails_only_its_tile(run, tmp_path, monkeypatch):
 
     monkeypatch.setattr(pipeline, "locate", locate)
     monkeypatch.setattr(schedule, "THREADS_PER_LOCATED", 1)
-    report = run(row_of_tiles(tmp_path / "in", 16, 30))
+    report = run(without_bounds(row_of_tiles(tmp_path / "in", 16, 30)))
     assert calls["t00.laz"] == 2, "it should have shared a task with the faulty tile"
     assert len(report.outputs) == 15 and "Unexpected ZeroDivisionError" in report.failed[0]["error"]
 

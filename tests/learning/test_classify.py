@@ -233,6 +233,13 @@ def test_options_of_one_command_in_another(classified, labelled, model):
         classified(labelled, model=model, k=30)
 
 
+def test_a_class_column_alone_in_several_chunks(classified, tmp_path):
+    source = rechunk(write_las(tmp_path / "a.laz", *street(2000), point_format=6), [900, 1100])
+    column = laspy.read(classified(source, into="c", keep_classes="none").outputs[0])["c"]
+    plain = classified(source, keep_classes="none", overwrite=True).outputs[0]
+    assert np.array_equal(column, laspy.read(plain).classification) and {1, 2} <= set(column)
+
+
 def test_a_picture_of_the_classes(classified, labelled, tmp_path, monkeypatch):
     report = classified(labelled / "0.laz", into="guess")
     assert [entry.get_text() for entry in report.plot().axes[0].get_legend().get_texts()][:2] == [

@@ -14,11 +14,10 @@ from lidar_dask.storage import local, store_for
 from lidar_dask.tiles import reader
 
 from ..clouds import street, write_las
-from ..lasfiles import Raw, patch
+from ..lasfiles import AT_BOUNDS, Raw, patch
 from ..processes import contents, row_of_tiles
 
 X, Y = 700_000, 6_600_000  # where a row of tiles begins; each is 30 m wide
-AT_BOUNDS = 179
 
 
 def names(*paths, **options):

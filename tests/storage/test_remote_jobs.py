@@ -24,11 +24,10 @@ from lidar_dask.spec.url import Url
 from lidar_dask.storage import scratch, store_for
 
 from ..clouds import street, write_las
-from ..lasfiles import Raw, patch
+from ..lasfiles import AT_BOUNDS, Raw, patch
 from ..processes import contents, logged, row_of_tiles, until
 
 QUICK = {"features": "planarity", "k": 5}
-AT_BOUNDS = 179
 
 
 def statuses(report):
