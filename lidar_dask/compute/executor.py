@@ -33,7 +33,10 @@ class Executor:
         self.engine = _engine(kind, settings, gpu)
 
     def run(self, work: Callable[[Session], Result], meter: Meter, demand: Demand) -> Result:
-        """Calls `work`, and again with half the memory to plan with each time that it runs out."""
+        """Calls `work`, and again each time that it runs out of memory, planning with half as much of what it gets.
+
+        Those attempts ask for twice as much. If the pool was only in fragments, the same plan then has room.
+        """
         for attempt in range(RETRIES + 1):
             try:
                 with self.engine.session(meter, demand) as session:
@@ -42,6 +45,7 @@ class Executor:
             except MemoryError as error:
                 if attempt == RETRIES:
                     raise
+                demand = demand if attempt else Demand(2 * demand.least, 2 * demand.most)
                 meter.notes.append(f"Out of memory ({str(error).strip()}); retried with smaller pieces.")
         raise AssertionError("The last attempt returns or raises.")
 

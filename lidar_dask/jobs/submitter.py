@@ -25,6 +25,7 @@ POLL_SECONDS = 0.25
 FETCH_SECONDS = 3
 RESTART_SECONDS = 120  # for which a cluster of our own may have no worker
 TASKS_PER_THREAD = 3
+URGENCY = 10_000  # how many earlier tasks an urgent one may pass
 KILLED = (
     "It killed its worker, also when run alone; most likely the machine ran out of memory. "
     "Give the job more memory or fewer --workers, or cut the tile with --part-size."
@@ -130,7 +131,9 @@ class Submitter:
             key = task_key(task.kind, self._job, self._submitted, task.calls)
             call = delayed(partial(_call, task.calls, task.receipt), name=str(task.kind), traverse=False)
             place = {"workers": [task.worker], "allow_other_workers": True} if task.worker else {}
-            with annotate(priority=int(task.is_urgent), **place):
+            with annotate(
+                priority=URGENCY * task.is_urgent - self._submitted, **place
+            ):  # Dask's own order is arbitrary
                 lazy.append(call(dask_key_name=key))
         return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
 

@@ -1,7 +1,6 @@
 """Faults, with real processes."""
 
 import os
-import shutil
 import signal
 import time
 
@@ -10,7 +9,10 @@ import pytest
 
 from lidar_dask import Report, connect, submit
 from lidar_dask.planning import location_cache
+from lidar_dask.planning.plan import make_plan
 from lidar_dask.reporting.folder import FolderStatus
+from lidar_dask.spec.settings import Settings
+from lidar_dask.tiles.location import Location
 
 from ..processes import (
     SLOWLY,
@@ -59,12 +61,12 @@ if (task, name) == ("enrich", "t03.laz") and not (here / "died").exists():
     assert f"Worker {lost['worker']} was lost" in result.text and "Done:" not in result.text
 
 
-@pytest.mark.parametrize("tasks", [("enrich",), ("cut_strips", "enrich"), ("locate",)])
+@pytest.mark.parametrize("tasks", [("enrich",), ("cut_strips",), ("locate",)])
 def test_a_tile_that_always_kills_its_worker(job, tmp_path, tasks):
     if "locate" in tasks:  # it is a step of its own for a tile that has been seen before, and touched since
         (tmp_path / "out").mkdir()
-        shutil.copy(tmp_path / "calm" / location_cache.FILE_NAME, tmp_path / "out")
-        (tmp_path / "in" / "t03.laz").touch()
+        plan = make_plan([tmp_path / "in"], Settings(output=str(tmp_path / "out")))
+        location_cache.LocationCache(plan).save({3: Location("old", [plan.tiles[3].claimed_box], stamp="old")}, True)
     result = cli(*job[0], env=meddling(tmp_path / "meddle", f"if name == 't03.laz' and task in {tasks}: {KILL}"))
     report = Report.load(tmp_path / "out")
     assert result.returncode == 1 and "Failed: t03.laz: It killed its worker" in result.text

@@ -26,4 +26,9 @@ class Device:
         self.idle_streams: dict[int, queue.LifoQueue[StreamSet]] = {streams: queue.LifoQueue() for streams in (1, 2, 3)}
 
 
-device = cache(Device)
+_devices, _first_use = cache(Device), threading.Lock()
+
+
+def device(number: int) -> Device:
+    with _first_use:  # a worker's threads all begin at once
+        return _devices(number)
