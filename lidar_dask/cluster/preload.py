@@ -53,25 +53,17 @@ def _open_cuda_context() -> None:
 def _prepare_gpu(share: Share) -> None:
     """Gives CuPy a pool of RMM's, and runs a kernel: a worker that cannot must not join, and then fail every tile."""
     try:
-        from dask_cuda.plugins import RMMSetup
-
+        from ..engines.gpu.device import device
         from ..engines.gpu.engine import self_test
+        from ..engines.gpu.memory import use_rmm_pool
 
-        RMMSetup(
-            initial_pool_size=share.pool,
-            maximum_pool_size=share.pool,
-            managed_memory=False,
-            async_alloc=False,
-            release_threshold=None,
-            log_directory=None,
-            track_allocations=True,  # for the dashboard and `status`
-            external_lib_list=["cupy"],
-        ).setup()
+        use_rmm_pool(share.pool)
         found = self_test()
     except Exception as error:  # noqa: BLE001  (CUDA's libraries raise many kinds, and some cannot be sent to the nanny)
         raise ClusterError(f"{share.gpu} cannot run a kernel: {type(error).__name__}: {error}") from None
     if not found["pool"]:
         raise ClusterError(f"{share.gpu} has no RMM pool")
+    threading.Thread(target=device(0).buffers.pin_ahead, name="lidar-dask-pin", daemon=True).start()  # while it joins
 
 
 def _unless_cuda(unraisable: Any) -> None:

@@ -6,7 +6,7 @@ and the index with one batch of results. Its need is the largest of the three.
 
 from dataclasses import dataclass
 
-from ..engines.base import Demand, Session
+from ..engines.base import POINT_BYTES, Demand, Session
 from ..formats.source import Source
 from ..machine import host
 from ..spec.features import Needs
@@ -16,7 +16,7 @@ from ..spec.recipe import Recipe
 VALUE_BYTES = 4  # a float32 feature, or a row number
 
 # Bytes for each point of a cloud. "Wide" coordinates take 64 bits instead of 32.
-POINT_BYTES, WIDE_POINT_BYTES = 13, 25  # three coordinates and a tag
+WIDE_POINT_BYTES = 25  # in place of POINT_BYTES
 CONVERSION_BYTES = 12  # 32-bit coordinates, which a wide cloud may hold beside their widened copy
 TREE_BYTES, WIDE_TREE_BYTES = 18, 35  # a search tree: its sorted copy of the point, and a share of its boxes
 SORT_BYTES = 44  # while the index is built: keys and order, and the sort's copies of both

@@ -21,6 +21,7 @@ from ..spec.recipe import IGNORED, NOISE, Recipe
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
 Consumer = Callable[[int, np.ndarray], None]
 CELL_TABLE_SIDE = 256
+POINT_BYTES = 13  # three 32-bit coordinates and a tag
 CORE = IGNORED | NOISE  # no decoder sets both. A core point gets features, and is in no neighbourhood, even its own
 
 
@@ -164,8 +165,11 @@ class Session(ABC):
         """The XY box of each run of points, on the host. The last entry of `starts` is where the last run ends."""
 
     @abstractmethod
-    def select(self, points: Points, boxes: np.ndarray) -> Points:
-        """The points in any box, on the host, less the ignored. A box is x0, y0, x1, y1 and the tag bits needed."""
+    def select(self, points: Points, box_sets: Sequence[np.ndarray]) -> list[Points]:
+        """For each set, the points in any of its boxes, on the host, less the ignored.
+
+        A box is x0, y0, x1, y1 and the tag bits needed.
+        """
 
     @abstractmethod
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search: ...

@@ -33,7 +33,7 @@ def gather(session: Session, tile: InputTile, box: np.ndarray, chunks: np.ndarra
         points.tags[inside] = IGNORED  # so that they are not selected a second time
         if tile.recipe.raster_reach > tile.recipe.reach:
             tag_extremes(session, points, tile.frame)
-        others.append(session.select(points, around))
+        others += session.select(points, [around])
     return Gathered(Points.joined(np, own + others), np.concatenate(rows))
 
 

@@ -53,7 +53,7 @@ class Halo:
         frame = self._tile.frame
 
         def select_own(boxes: Footprint) -> Strip:
-            return Strip.of(frame, session.select(own, np.insert(widened(boxes, 0, frame), 4, 0, 1)))
+            return Strip.of(frame, *session.select(own, [np.insert(widened(boxes, 0, frame), 4, 0, 1)]))
 
         if self._tile.recipe.buffered:
             strips, ground_differs = copies.without_copies(footprint, select_own, self._strips)

@@ -97,11 +97,12 @@ class CountUndefined(Stage):
         shapes = (f for f in features if f.needs == Needs.NEIGHBOURHOOD and f.name not in ALWAYS_DEFINED)
         self._shape = next(map(features.index, shapes), None)
         self._height = next((names.index(name) for name in (*HEIGHTS, "roof_score") if name in names), None)
-        self._undefined: dict[int, Any] = {column: 0 for column in (self._shape, self._height) if column is not None}
+        # Each batch's count stays on the engine, so that nothing waits for it.
+        self._undefined = {column: list[Array]() for column in (self._shape, self._height) if column is not None}
 
     def apply(self, batch: Batch) -> None:
-        for column in self._undefined:
-            self._undefined[column] += self._xp.count_nonzero(self._xp.isnan(batch.values[:, column]))
+        for column, counts in self._undefined.items():
+            counts.append(self._xp.count_nonzero(self._xp.isnan(batch.values[:, column])))
 
     def notes(self) -> list[str]:
         notes = []
@@ -121,4 +122,4 @@ class CountUndefined(Stage):
 
     def _share(self, column: int) -> float:
         ignored = self._tags.count(IGNORED)
-        return (int(self._undefined[column]) - ignored) / max(self._tags.points - ignored, 1)
+        return (sum(map(int, self._undefined[column])) - ignored) / max(self._tags.points - ignored, 1)

@@ -100,8 +100,8 @@ class _Cutter:
         """It may change their tags."""
         if self._tags_extremes and len(points):
             tag_extremes(self._session, points, self._frame)
-        for group, boxes in self._boxes.items():
-            self._found[group].append(self._session.select(points, boxes))
+        for group, found in zip(self._boxes, self._session.select(points, list(self._boxes.values())), strict=True):
+            self._found[group].append(found)
 
     def add_chunks(self, points: Points, starts: np.ndarray) -> None:
         """Leaves the points as they are. Extremes are slow to find, so that is done in a copy of the near chunks."""

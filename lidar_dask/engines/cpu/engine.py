@@ -64,8 +64,8 @@ class CpuSession(Session):
             [pick.reduceat(xyz[:, axis], starts[:-1]) for pick in (np.minimum, np.maximum) for axis in (0, 1)]
         )
 
-    def select(self, points: Points, boxes: np.ndarray) -> Points:
-        return passes.select(points, boxes)
+    def select(self, points: Points, box_sets: Sequence[np.ndarray]) -> list[Points]:
+        return host.parallel(lambda boxes: passes.select(points, boxes), box_sets)
 
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:
         return CpuSearch(points, metric, recipe, lists, self.meter)

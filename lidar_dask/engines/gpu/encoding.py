@@ -81,7 +81,8 @@ def _encode_bytes(session: Session, rows: Array, stride: int, width: int, tags: 
     """A layer for each of the first `width` bytes of rows that lie `stride` bytes apart."""
     room, places = _make_room(starts, [SYMBOL_BYTES] * width)
     blocks = len(places) * -(-width // WARP)
-    other_channels = session.to_host((tags & np.uint8(CHANNEL_BITS)).max().reshape(1))[0]
+    # Not `&`: CuPy's first operator with a scalar imports SciPy, which a command on one tile would wait for.
+    other_channels = session.to_host(cp.bitwise_and(tags, np.uint8(CHANNEL_BITS)).max().reshape(1))[0]
     tables = cp.empty(blocks * 3 * BYTE_TABLE_WORDS, np.uint32) if other_channels else None
     sizes, kernel = cp.empty(places.shape, np.uint32), Kernel("encode", "encode")
     arguments = rows, stride, width, tags, session.upload(starts.astype(np.int64)), tables, room, session.upload(places)

@@ -10,10 +10,9 @@ from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from ..base import Points
+from ..base import POINT_BYTES, Points
 from .memory import Budget
 
-POINT_BYTES = 13
 WORKING_BYTES = 100  # for each point of each tile in flight. Only memory beyond that is spare
 FORGOTTEN_SECONDS = 60  # after which a tile gives way: its job has ended, or another worker has enriched it
 

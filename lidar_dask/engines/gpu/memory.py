@@ -17,6 +17,16 @@ SMALL_BYTES = 1 << 20
 MOST_LENT = 1 / 3
 
 
+def use_rmm_pool(size: int) -> None:
+    """For all of this process's CuPy arrays. What is in use is tracked, for the dashboard and `status`."""
+    import rmm
+    from rmm.allocators.cupy import rmm_cupy_allocator
+
+    rmm.reinitialize(pool_allocator=True, managed_memory=False, initial_pool_size=size, maximum_pool_size=size)
+    rmm.mr.set_current_device_resource(rmm.mr.TrackingResourceAdaptor(rmm.mr.get_current_device_resource()))
+    cp.cuda.set_allocator(rmm_cupy_allocator)
+
+
 def rmm_pool_size() -> int | None:
     """The size of the RMM pool that this process has set up, if it has one."""
     rmm = sys.modules.get("rmm")

@@ -11,7 +11,7 @@ from ...models.forest import Forest
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ...spec.settings import Settings
-from ..base import CELL_TABLE_SIDE, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
+from ..base import CELL_TABLE_SIDE, POINT_BYTES, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
 from ..packed_forest import check_rows, packed
 from .device import Device
 from .kernels import WARP, Kernel
@@ -122,15 +122,24 @@ class GpuSession(Session):
         _pass("bound_chunks")(len(boxes) * WARP, xyz, self.upload(starts), boxes, block=WARP)
         return self.to_host(boxes)
 
-    def select(self, points: Points, boxes: np.ndarray) -> Points:
-        arguments = points.xyz, points.tags, np.int64(len(points)), self.upload(boxes), len(boxes)
-        kernel, counts = _pass("select_points"), cp.zeros(2, np.uint32)
-        kernel(len(points), *arguments, None, counts[:1])
-        selected = cp.empty((int(self.to_host(counts)[0]), 4), np.int32)
-        if len(selected):
-            kernel(len(points), *arguments, selected, counts[1:])
-        found = self.to_host(selected)
-        return Points(np.ascontiguousarray(found[:, :3]), found[:, 3].astype(np.uint8))
+    def select(self, points: Points, box_sets: Sequence[np.ndarray]) -> list[Points]:
+        if not box_sets:
+            return []
+        first_boxes, kernel = self.upload(np.cumsum([0, *map(len, box_sets)])), _pass("select_points")
+        arguments = len(points), points.xyz, points.tags, np.int64(len(points)), self.upload(np.vstack(box_sets))
+        cursors = cp.zeros(len(box_sets), np.uint32)
+        kernel(*arguments, first_boxes, len(box_sets), cursors, None, None)
+        counts, found = self.to_host(cursors).astype(np.int64), list[Points]()
+        # Sets may overlap, so they are gathered about a cloud's worth at a time.
+        for run in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(counts.cumsum() // (len(points) + 1))) + 1):
+            ends = counts[run].cumsum()
+            room, at_tags = cp.empty(ends[-1] * POINT_BYTES, np.uint8), ends[-1] * (POINT_BYTES - 1)
+            if len(room):
+                cursors = self.upload((ends - counts[run]).astype(np.uint32))
+                kernel(*arguments, first_boxes[run[0] :], len(run), cursors, room, room[at_tags:])
+            xyz, tags = np.split(self.to_host(room), [at_tags])
+            found += map(Points, np.split(xyz.view(np.int32).reshape(-1, 3), ends[:-1]), np.split(tags, ends[:-1]))
+        return found
 
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:
         return GpuSearch(self, points, metric, recipe, lists, (self._settings.chunk_size, self._settings.batch_size))

@@ -8,7 +8,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import cupy as cp
@@ -20,7 +20,7 @@ from ..base import Consumer
 from .timing import Stopwatch, record
 
 BLOCK_BYTES = 1 << 24
-MAX_BLOCKS = 32
+FIRST_BLOCKS, MAX_BLOCKS = 5, 32
 SMALL_BYTES = 1 << 16  # not worth a pinned buffer
 
 
@@ -44,6 +44,12 @@ class BufferPool:
                 yield buffer
             finally:
                 self._idle.put(buffer)
+
+    def pin_ahead(self) -> None:
+        """As many as one tile uses."""
+        with ExitStack() as held:
+            for _ in range(FIRST_BLOCKS):
+                held.enter_context(self.buffer())
 
 
 class StreamSet:

@@ -7,7 +7,9 @@ from . import mr
 __version__ = "stand-in"
 
 
-def reinitialize(*, pool_allocator, managed_memory, initial_pool_size, maximum_pool_size, logging, log_file_name):
+def reinitialize(
+    *, pool_allocator, managed_memory, initial_pool_size, maximum_pool_size, logging=False, log_file_name=None
+):
     assert pool_allocator and not managed_memory and initial_pool_size == maximum_pool_size
     assert initial_pool_size % 256 == 0
     if initial_pool_size > nvml_stand_in.visible_device()["free"]:

@@ -75,23 +75,27 @@ extern "C" __global__ void bound_chunks(const int* xyz, const i64* starts, int* 
     if (lane_id() == 0) box[0] = x0, box[1] = y0, box[2] = x1, box[3] = y1;
 }
 
-// Appends each point that lies in a box and has that box's tag bits, as x, y, z, tag, in no set order.
-// With no room given it only counts them.
-extern "C" __global__ void select_points(const int* xyz, const u8* tags, i64 count, const i64* boxes, int box_count,
-                                         int* selected, u32* selected_count) {
+// For each set of boxes, puts the points that lie in one of them, and have its tag bits, at that set's cursor, in no
+// set order. Set s has the boxes from first_boxes[s] up to the next set's. With no room given it only moves the cursors.
+extern "C" __global__ void select_points(const int* xyz, const u8* tags, i64 count, const i64* boxes,
+                                         const i64* first_boxes, int sets, u32* cursors, int* selected_xyz,
+                                         u8* selected_tags) {
     i64 row = min(thread_id(), count - 1);
     int x = xyz[3 * row], y = xyz[3 * row + 1], tag = tags[row];
-    bool inside = false;
-    for (const i64* box = boxes; box < boxes + 5 * box_count; box += 5)
-        inside |= x >= box[0] && y >= box[1] && x <= box[2] && y <= box[3] && (tag & box[4]) == box[4];
-    inside &= thread_id() < count && !(tag & IGNORED);
-    u32 lanes = __ballot_sync(ALL_LANES, inside), start = 0;
-    if (!lanes) return;
-    if (lane_id() == 0) start = atomicAdd(selected_count, (u32)__popc(lanes));
-    start = from_lane(start, 0);
-    if (!inside || !selected) return;
-    int* out = selected + 4 * (i64)(start + __popc(lanes & ((1u << lane_id()) - 1)));
-    out[0] = x, out[1] = y, out[2] = xyz[3 * row + 2], out[3] = tag;
+    for (int set = 0; set < sets; set++) {
+        bool inside = false;
+        for (const i64* box = boxes + 5 * first_boxes[set]; box < boxes + 5 * first_boxes[set + 1]; box += 5)
+            inside |= x >= box[0] && y >= box[1] && x <= box[2] && y <= box[3] && (tag & box[4]) == box[4];
+        inside &= thread_id() < count && !(tag & IGNORED);
+        u32 lanes = __ballot_sync(ALL_LANES, inside), start = 0;
+        if (!lanes) continue;
+        if (lane_id() == 0) start = atomicAdd(cursors + set, (u32)__popc(lanes));
+        i64 place = from_lane(start, 0) + __popc(lanes & ((1u << lane_id()) - 1));
+        if (inside && selected_xyz) {
+            int* out = selected_xyz + 3 * place;
+            out[0] = x, out[1] = y, out[2] = xyz[3 * row + 2], selected_tags[place] = tag;
+        }
+    }
 }
 
 INLINE u16 to_half(float value) {
