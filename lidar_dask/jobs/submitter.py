@@ -3,8 +3,8 @@
 import queue
 import time
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -25,6 +25,7 @@ POLL_SECONDS = 0.25
 FETCH_SECONDS = 3
 RESTART_SECONDS = 120  # for which a cluster of our own may have no worker
 TASKS_PER_THREAD = 3
+PLACED_PER_THREAD = 1.5  # tasks that may ask for one worker; more would wait there while others are idle
 URGENCY = 10_000  # how many earlier tasks an urgent one may pass
 KILLED = (
     "It killed its worker, also when run alone; most likely the machine ran out of memory. "
@@ -74,6 +75,7 @@ class Submitter:
     def __init__(self, client: Client, job: str, supervisor: Supervisor) -> None:
         self._client, self._job, self._supervisor = client, job, supervisor
         self._submitted = self.threads = 0
+        self._threads_of: dict[str, int] = {}
         self._held_up: set[compat.Key] = set()  # tasks whose results could not be fetched at first
         self._counted_threads, self._had_workers = 0.0, time.monotonic()
 
@@ -96,7 +98,7 @@ class Submitter:
                     self._withdraw(running, in_hand)
                     waits = False
                 elif not waits and not isolating:
-                    batch, alone = self._fill(next_task, len(running)), False
+                    batch, alone = self._fill(next_task, running.values()), False
                 elif not waits and not running:
                     batch, alone = [suspects.popleft()], True
                     self._supervisor.note_retry(next(iter(batch[0].calls)), SUSPECT)
@@ -117,11 +119,16 @@ class Submitter:
             if running and self._client.status == "running":
                 self._client.cancel(list(running))
 
-    def _fill(self, next_task: Callable[[], Task | None], running: int) -> list[Task]:
-        room, batch = TASKS_PER_THREAD * self.threads + 1 - running, list[Task]()
+    def _fill(self, next_task: Callable[[], Task | None], running: Collection[Task]) -> list[Task]:
+        room, batch = TASKS_PER_THREAD * self.threads + 1 - len(running), list[Task]()
         if room > self.threads // 4:  # each submission has a cost of its own
+            placed = Counter(task.worker for task in running)
             while len(batch) < room and (task := next_task()):
-                batch.append(task)
+                has_room = task.worker and placed[task.worker] < PLACED_PER_THREAD * self._threads_of.get(
+                    task.worker, 0
+                )
+                batch.append(task if has_room else replace(task, worker=None))
+                placed[batch[-1].worker] += 1
         return batch
 
     def _submit(self, batch: list[Task]) -> list[Future]:
@@ -186,7 +193,8 @@ class Submitter:
             raise ClusterLostError(CLUSTER_GONE)
         now = time.monotonic()
         if now - self._counted_threads > 1:
-            self.threads, self._counted_threads = sum(patiently(self._client, self._client.nthreads).values()), now
+            self._threads_of, self._counted_threads = patiently(self._client, self._client.nthreads), now
+            self.threads = sum(self._threads_of.values())
         if self.threads:
             self._had_workers = now
         elif isinstance(self._client, OwningClient) and now - self._had_workers > RESTART_SECONDS:

@@ -14,7 +14,7 @@ from ..base import POINT_BYTES, Points
 from .memory import Budget
 
 WORKING_BYTES = 100  # for each point of each tile in flight. Only memory beyond that is spare
-FORGOTTEN_SECONDS = 60  # after which a tile gives way: its job has ended, or another worker has enriched it
+FORGOTTEN_SECONDS = 30  # after which a tile gives way: its job has ended, or another worker has enriched it
 
 
 class _Entry(NamedTuple):
