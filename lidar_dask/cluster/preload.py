@@ -18,6 +18,8 @@ from . import compat
 from .sizing import Share
 
 GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for these options
+LARGEST_REUSED = 1 << 25  # bytes; the most that it allows
 
 
 class PreparedWorker(Worker):
@@ -30,6 +32,7 @@ class PreparedWorker(Worker):
             threading.Thread(target=_open_cuda_context, name="lidar-dask-cuda", daemon=True).start()
         importlib.import_module("..tiles.pipeline", __package__)  # now, and not during the first tile
         if share.gpu:
+            _keep_freed_memory()
             _prepare_gpu(share)
         else:
             importlib.import_module("..engines.cpu.engine", __package__)
@@ -40,6 +43,16 @@ class PreparedWorker(Worker):
         compat.stop_watching_unreadable_gpu()
         super().__init__(**options)
         atexit.register(os._exit, 0)  # once the worker has closed, nobody need wait while Python frees every object
+
+
+def _keep_freed_memory() -> None:
+    """Dask has glibc return all but the smallest arrays to the system at once, and each new one is faulted in again.
+
+    That is slow, above all in a virtual machine, and much of it is done with the GIL held.
+    """
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED)
+    libc.mallopt(M_TRIM_THRESHOLD, 2 * LARGEST_REUSED)
 
 
 def _open_cuda_context() -> None:

@@ -91,6 +91,11 @@ class Workload:
         index = self.points * self._indexed_bytes() if session.splits and self.fits(session) else 0
         return max(1, min(self.most_rows, session.batch_limit, (session.memory - index) // self._batch_bytes()))
 
+    def coordinate_bytes(self, session: Session) -> int:
+        """What is planned for the coordinates, which a tile no longer holds once it is indexed."""
+        is_indexed = self.source is not None and self.fits(session)
+        return self.points * ((WIDE_POINT_BYTES + CONVERSION_BYTES if self.wide else POINT_BYTES) - 1) * is_indexed
+
     def _need(self, batch_rows: int) -> int:
         building = self.points * (self._held_bytes() + SORT_BYTES)
         if self.recipe.uses_rasters:

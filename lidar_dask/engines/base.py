@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import RequestError
+from ..formats.class_layer import ClassLayer
 from ..formats.records import Field
 from ..formats.source import Source
 from ..machine.metrics import Meter
@@ -120,6 +121,9 @@ class Session(ABC):
         """Surrounds hundreds of quick array operations, which an engine may do better for one tile at a time."""
         return nullcontext()
 
+    def give_back(self, size: int) -> None:  # noqa: B027  (an engine that reserves nothing has nothing to do)
+        """Lets other sessions have so many bytes of the `memory`, which this one will not use any more."""
+
     def can_keep(self, count: int) -> bool:
         """Whether the engine has spare memory now for this many decoded points."""
         return False
@@ -195,8 +199,8 @@ class RecordCodec(ABC):
     name: str  # where it runs, for the report: "gpu" or "host"
 
     @abstractmethod
-    def read(self, session: Session, source: Source, chunks: slice) -> Array:
-        """The records of some chunks."""
+    def read(self, session: Session, source: Source, chunks: slice, fields: Sequence[Field] | None = None) -> Array:
+        """The records of some chunks. If some standard `fields` are given, only those and the returns need be right."""
 
     @abstractmethod
     def pack(self, session: Session, records: Array, kept: np.ndarray, features: Array) -> Array:
@@ -207,6 +211,10 @@ class RecordCodec(ABC):
         self, session: Session, records: Array, point_format: int, starts: np.ndarray
     ) -> tuple[list[int], Array]:
         """LAZ chunks that begin at `starts` (whose last entry is the end): their sizes, and their bytes end to end."""
+
+    @abstractmethod
+    def class_layers(self, session: Session, records: Array, point_format: int, starts: np.ndarray) -> list[ClassLayer]:
+        """Of those chunks, in formats 6 to 10, only the layer of classes."""
 
     @abstractmethod
     def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..formats import class_layer
 from ..formats.records import Field, check_count, compress_chunk, read_points, read_records, with_records
 from ..formats.source import Source
 from ..machine import host
@@ -16,7 +17,9 @@ PACKED_ROWS = 1 << 14  # for a thread at a time, so that they stay in its cache
 class HostRecords(RecordCodec):
     name = "host"
 
-    def read(self, session: Session, source: Source, chunks: slice) -> np.ndarray:
+    def read(
+        self, session: Session, source: Source, chunks: slice, fields: Sequence[Field] | None = None
+    ) -> np.ndarray:
         with session.meter.stage("decode"):
             return read_records(source, chunks)
 
@@ -42,6 +45,12 @@ class HostRecords(RecordCodec):
         with session.meter.stage("encode"):
             chunks = host.parallel(lambda part: compress_chunk(part, point_format), np.split(records, starts[1:-1]))
             return list(map(len, chunks)), np.concatenate(chunks)
+
+    def class_layers(
+        self, session: Session, records: np.ndarray, point_format: int, starts: np.ndarray
+    ) -> list[class_layer.ClassLayer]:
+        blank = class_layer.blank_records(records)
+        return class_layer.class_layers(*self.compress(session, blank, class_layer.POINT_FORMAT, starts))
 
     def columns(
         self, session: Session, records: np.ndarray, fields: Sequence[Field], features: Array

@@ -5,8 +5,7 @@ it from records that are blank but for these, and has next to nothing to do for 
 """
 
 from collections.abc import Sequence
-from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +24,8 @@ class ClassLayer(NamedTuple):
     data: memoryview  # empty if all have that class
 
 
-def blank_records(xp: ModuleType, records: Any) -> Any:
-    blank = xp.zeros((len(records), BASE_LENGTHS[POINT_FORMAT]), np.uint8)
+def blank_records(records: np.ndarray) -> np.ndarray:
+    blank = np.zeros((len(records), BASE_LENGTHS[POINT_FORMAT]), np.uint8)
     blank[:, DECIDING_BYTES] = records[:, DECIDING_BYTES]
     return blank
 

@@ -7,7 +7,7 @@ import base64
 import json
 import threading
 from collections import deque
-from concurrent.futures import Future, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ from .records import standard_fields
 from .source import Source
 
 ROW_GROUP = 1_000_000
+ENCODERS_PER_CORE = 1.5  # each spends a third of its time waiting, for the GIL and for page faults
 DICTIONARY_COLUMNS = ("x", "y", "z", "intensity")  # their values recur, but not in runs
 # These and the features are declared never to be null, which spares a third of the work of writing them.
 EVERY_FORMATS_FIELDS = (
@@ -48,9 +49,10 @@ class Part(NamedTuple):
 
 
 @cache
-def _encoding_turns() -> threading.Semaphore:
-    """Bounds the row groups that all of a process's tiles hold in memory."""
-    return threading.Semaphore(host.cores())
+def _encoders() -> tuple[ThreadPoolExecutor, threading.Semaphore]:
+    """Their threads, and turns, which bound the row groups that all of a process's tiles hold in memory."""
+    threads = int(ENCODERS_PER_CORE * host.cores())
+    return ThreadPoolExecutor(threads, "lidar-dask-parquet"), threading.Semaphore(threads)
 
 
 class ParquetWriter:
@@ -100,9 +102,10 @@ class ParquetWriter:
         if self._added % ROW_GROUP and self._added < self._header.count:
             return
         parts, self._parts = self._parts, []
-        _encoding_turns().acquire()
-        self._encoding.append(host.threads().submit(self._encode, parts))
-        self._encoding[-1].add_done_callback(lambda _: _encoding_turns().release())
+        threads, turns = _encoders()
+        turns.acquire()
+        self._encoding.append(threads.submit(self._encode, parts))
+        self._encoding[-1].add_done_callback(lambda _: turns.release())
         while self._encoding and (self._encoding[0].done() or len(self._encoding) > host.cores()):
             self._write_next()
 
@@ -127,10 +130,8 @@ class ParquetWriter:
         features = part.columns[len(self._names) :]
         values |= {column.name: own for column, own in zip(self._schema.columns, features, strict=True)}
         count = len(part.columns[-1])
-        arrays = [
-            pa.array(values[f.name]).cast(f.type) if f.name in values else pa.nulls(count, f.type) for f in self._table
-        ]
-        return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())
+        arrays = [pa.array(values[f.name]) if f.name in values else pa.nulls(count, f.type) for f in self._table]
+        return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())  # which casts those that differ
 
     def _as_file(self, table: pa.Table) -> tuple[memoryview, parquet_footer.Struct]:
         room = host.recycled_bytes(_most_bytes(table))  # a buffer that grows would be copied, into fresh pages

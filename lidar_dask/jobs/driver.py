@@ -3,10 +3,11 @@
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 
 from distributed import Client
 
@@ -17,8 +18,7 @@ from ..planning.area import area_notes
 from ..planning.guess import Guess, makes_the_same
 from ..planning.layout import Layout, lay_out
 from ..planning.plan import Plan
-from ..planning.waves import Wave, part_of, waves_for, waves_of
-from ..reporting.events import Step
+from ..planning.waves import Wave, part_of, waves_of
 from ..reporting.log import LogWriter
 from ..reporting.records import Status
 from ..reporting.report import Report, save_report
@@ -27,7 +27,6 @@ from ..storage import store_for
 from ..storage.excerpts import save_excerpts
 from ..tiles.footprints import Footprint, main_box
 from ..tiles.task import TileResult, TileTask
-from .copies import Input
 from .downloads import Downloads
 from .guessed_sweep import GuessedSweep
 from .locations import Locations
@@ -172,16 +171,15 @@ class Driver:
         plan, locations = self._plan, self._locations
         self._locate(submitter, locations.to_locate_first())
         locations.ask_for_outside()
-        if self.state.stop_reason or not (locations.unlocated or plan.has_remote_tiles):
+        if self.state.stop_reason or not locations.unlocated:
             return
         guess = Guess(plan, locations.presumed(), locations.found, locations.cache.digests)
         if guess.layout.tasks:
             self._is_guessing = True
             self.state.start_running({number: [] for number in guess.kept})
-            if plan.has_remote_tiles:
-                self._run_waves(submitter, waves_of(plan, guess.near, guess.footprints), guess.lay_out)
-            else:
-                self._record(GuessedSweep(plan, guess).run(submitter))
+            self._sweep(
+                submitter, partial(GuessedSweep, plan, guess, self._downloads.input), guess.near, guess.footprints
+            )
 
     def _locate_the_rest(self, submitter: Submitter) -> None:
         locations = self._locations
@@ -196,13 +194,15 @@ class Driver:
     def _locate(self, submitter: Submitter, numbers: list[int]) -> None:
         locations = self._locations
         self.state.count_located(locations.located, locations.to_locate)
+        known = {number: locations.unlocated[number] for number in numbers}
         if not self._plan.has_remote_tiles:
-            self._record(locate_tiles(submitter, self._plan, {n: locations.unlocated[n] for n in numbers}))
+            self._record(locate_tiles(submitter, self._plan, known))
         elif numbers:
-            self._run_waves(submitter, [Wave([], [n]) for n in numbers], lambda tiles: Layout({}), keep_copies=True)
+            waves, no_sweep = [Wave([], [number]) for number in numbers], partial(self._sweep_of, Layout({}))
+            self._record(Waves(self._plan, self._downloads, waves, known, no_sweep).run(submitter, keep_copies=True))
 
     def _enrich(self, submitter: Submitter) -> None:
-        plan, state, layout = self._plan, self.state, self._final_layout()
+        state, layout = self.state, self._final_layout()
         self._record_layout(layout)
         to_do = [
             number
@@ -214,10 +214,8 @@ class Driver:
             state.reopen(number)
         self._is_guessing = False
         state.start_running(layout.kept)
-        if plan.has_remote_tiles:
-            self._run_waves(submitter, waves_for(plan, layout, to_do), lambda tiles: part_of(layout, tiles))
-        else:
-            self._record(Sweep(plan, part_of(layout, to_do), lambda n: Input(plan.tiles[n].path)).run(submitter))
+        footprints = {n: layout.locations[n].footprint if n in layout.locations else [] for n in to_do}
+        self._sweep(submitter, partial(self._sweep_of, layout), {n: layout.neighbours[n] for n in to_do}, footprints)
 
     def _final_layout(self) -> Layout:
         plan, locations = self._plan, self._locations
@@ -228,26 +226,33 @@ class Driver:
             layout = lay_out(plan, locations.found, locations.cache.digests)
         return layout
 
-    def _run_waves(
+    def _sweep_of(self, layout: Layout, numbers: list[int]) -> Sweep:
+        return Sweep(self._plan, part_of(layout, numbers), self._downloads.input)
+
+    def _sweep(
         self,
         submitter: Submitter,
-        waves: list[Wave],
-        layout_of: Callable[[list[int]], Layout],
-        keep_copies: bool = False,
+        sweep_of: Callable[[list[int]], Sweep],
+        near: dict[int, list[int]],
+        footprints: Mapping[int, Footprint] | Sequence[Footprint],
     ) -> None:
-        runner = Waves(self._plan, self._downloads, waves, self._locations.unlocated, layout_of)
-        self._record(runner.run(submitter, keep_copies))
+        """`near` has the tiles to enrich, each with the others that it needs."""
+        if self._plan.has_remote_tiles:
+            waves = waves_of(self._plan, near, footprints)
+            self._record(Waves(self._plan, self._downloads, waves, {}, sweep_of).run(submitter))
+        else:
+            self._record(sweep_of(list(near)).run(submitter))
 
     # Recording what happened
 
     def _record(self, results: Iterable[Result]) -> None:
-        for step, number, outcome, task in results:
+        for number, outcome, task in results:
             if task is not None:
                 self._provisional |= {number: task} if self._is_guessing else {}
                 self._record_output(number, task, outcome)
-            elif step == Step.LOCATE:
+            elif number in self._locations.unlocated:
                 self._record_location(number, outcome)
-            else:
+            elif not outcome.error:  # else the tiles that needed its strips tell of that
                 self._add_cost(number, outcome)
             self._locations.save_in_time()
 

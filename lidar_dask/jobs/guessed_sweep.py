@@ -1,8 +1,10 @@
-"""A sweep over local tiles that nobody has located yet, so that each is read once before it is enriched.
+"""A sweep over tiles that nobody has located yet, so that each is read once before it is enriched.
 
 One task locates a tile and cuts its strips, around the boxes that its neighbours' headers claim. A tile whose
 points belie its header, or show it a neighbour that the headers did not, is left to the job's final layout.
 """
+
+from collections.abc import Callable
 
 from ..planning.guess import Guess
 from ..planning.layout import Layout
@@ -17,22 +19,20 @@ ROUNDED_BOUNDS = 0.05  # metres by which a sound header's box may fall short of 
 
 
 class GuessedSweep(Sweep):
-    def __init__(self, plan: Plan, guess: Guess) -> None:
+    def __init__(self, plan: Plan, guess: Guess, input_of: Callable[[int], Input], numbers: list[int]) -> None:
         """Whoever runs it must add each location that it yields to those that `guess` has found."""
-        self._guess, guessed = guess, guess.layout
-        locations = {
-            number: location if guess.has_found(number) else Location("", location.footprint)
-            for number, location in guessed.locations.items()
-        }
+        self._guess, layout = guess, part_of(guess.layout, numbers)
         awaited = {
-            number: [*neighbours, *(other for other in (number, *guess.near[number]) if not guess.has_found(other))]
-            for number, neighbours in guessed.neighbours.items()
+            number: [*neighbours, *(other for other in (number, *guess.near[number]) if other not in guess.found)]
+            for number, neighbours in layout.neighbours.items()
         }
-        layout = Layout(locations, guessed.tasks, guessed.neighbours)
-        super().__init__(plan, layout, lambda number: Input(plan.tiles[number].path), awaited)
+        super().__init__(plan, layout, input_of, awaited)
+
+    def _location(self, number: int) -> Location:
+        return self._guess.found.get(number) or Location("", self._guess.footprints[number])
 
     def _halo_footprint(self, number: int) -> Footprint:
-        return grown(super()._halo_footprint(number), 0 if self._layout.locations[number].digest else ROUNDED_BOUNDS)
+        return grown(super()._halo_footprint(number), ROUNDED_BOUNDS)
 
     def _confirm(self, numbers: list[int]) -> Layout:
         layout = self._guess.lay_out(numbers)

@@ -69,8 +69,10 @@ class Locations:
     def to_locate_first(self) -> list[int]:
         """The unlocated tiles that a job does not begin with on a guess."""
         numbers, tiles = set(self._without_a_guess()), self._plan.tiles
-        if not self._plan.has_remote_tiles:  # to read a local one twice costs less than a poor guess
-            numbers |= overlapping_claims(self._plan)
+        numbers |= (
+            overlapping_claims(self._plan, self.unlocated.keys() - numbers) if self._plan.settings.halo else set()
+        )
+        if not self._plan.has_remote_tiles:  # it may well be unchanged, which its digest shows with no decoding
             numbers |= {number for number, known in self.unlocated.items() if known or tiles[number].existing}
         return [number for number in self.unlocated if number in numbers]
 

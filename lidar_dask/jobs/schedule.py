@@ -28,13 +28,13 @@ from .submitter import Submitter, Task
 
 # Locating is so quick that on a large cluster a task for each tile would swamp the scheduler.
 THREADS_PER_LOCATED, MOST_LOCATED = 8, 8
+FEWEST_CUTS_AT_ONCE = 4
 
 
 class Result(NamedTuple):
-    step: Step  # LOCATE, with the location as the value; CUT_STRIPS, for its cost alone; or ENRICH
     number: int
     outcome: Outcome
-    task: TileTask | None = None  # of a tile that was enriched
+    task: TileTask | None = None  # of a tile that was enriched. Else it was only read, and the value is its location
 
 
 def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | None]) -> Iterator[Result]:
@@ -49,7 +49,7 @@ def locate_tiles(submitter: Submitter, plan: Plan, known: dict[int, Location | N
         return Task(Step.LOCATE, dict(calls)) if calls else None
 
     for _, number, outcome in submitter.run(next_task):
-        yield Result(Step.LOCATE, number, outcome)
+        yield Result(number, outcome)
 
 
 class Sweep:
@@ -82,7 +82,7 @@ class Sweep:
         self._ready = [number for number, count in self._readings_awaited.items() if not count]
         self._to_enrich = deque[int]()
         self._tasks: dict[int, tuple[TileTask, list[int]]] = {}  # of those and the running ones, with their neighbours
-        self._locations = dict(layout.locations)
+        self._cutting = 0
         self._held: dict[int, Future] = {}
         self._kept_on: dict[int, str | None] = {}
         self._failed: dict[int, Outcome] = {}
@@ -95,7 +95,7 @@ class Sweep:
 
     def run(self, submitter: Submitter) -> Iterator[Result]:
         try:
-            for task, number, outcome in submitter.run(self.next_task):
+            for task, number, outcome in submitter.run(lambda: self.next_task(submitter.threads)):
                 if result := self.take(task.kind, number, outcome):
                     yield result
         finally:
@@ -107,30 +107,41 @@ class Sweep:
         """The tasks and neighbours of tiles that await nothing more. One that has no task there is passed over."""
         return self._layout
 
+    def _location(self, number: int) -> Location:
+        return self._layout.locations[number]
+
     def _halo_footprint(self, number: int) -> Footprint:
         return self._layout.tasks[number].halo_footprint
 
     # Giving out tasks
 
-    def next_task(self) -> Task | None:
-        if self._ready and not self._to_enrich:
-            self._admit_ready_tiles()
+    def next_task(self, threads: int, is_here: Callable[[int], bool] = lambda number: True) -> Task | None:
+        """`is_here` says whether a tile can be read yet.
+
+        At most half of the cluster's threads cut strips. If all began with that, all would then write at once.
+        """
+        if not self._to_enrich and (ready := list(filter(is_here, self._ready))):
+            self._ready = [number for number in self._ready if not is_here(number)]
+            self._admit(ready)
         if task := self._next_of_huge_tiles():
             return task
         if self._to_enrich:
             number = self._to_enrich.popleft()
             call = partial(tasks.enrich, self._plan.settings, *self._arguments(number))
-            return Task(Step.ENRICH, {number: call}, worker=self._kept_on.get(number), is_urgent=True)
-        if self._uncut and not self._huge_and_ready:
-            number = self._uncut.popleft()
-            footprints = {receiver: self._halo_footprint(receiver) for receiver in self._receivers.get(number, ())}
-            arguments = self._input_of(number), self._locations[number], footprints, number in self._layout.tasks
-            call = partial(tasks.cut_strips, self._plan.settings, *arguments)
-            return Task(Step.CUT_STRIPS, {number: call}, receipt=without_strips)
-        return None
+            return Task(Step.ENRICH, {number: call}, worker=self._kept_on.pop(number, None), is_urgent=True)
+        if self._huge_and_ready or self._cutting >= max(FEWEST_CUTS_AT_ONCE, threads // 2):
+            return None
+        return next(map(self._cut, filter(is_here, self._uncut)), None)
 
-    def _admit_ready_tiles(self) -> None:
-        ready, self._ready = self._ready, []
+    def _cut(self, number: int) -> Task:
+        self._uncut.remove(number)
+        self._cutting += 1
+        footprints = {receiver: self._halo_footprint(receiver) for receiver in self._receivers.get(number, ())}
+        arguments = self._input_of(number), self._location(number), footprints, number in self._layout.tasks
+        call = partial(tasks.cut_strips, self._plan.settings, *arguments)
+        return Task(Step.CUT_STRIPS, {number: call}, receipt=without_strips)
+
+    def _admit(self, ready: list[int]) -> None:
         layout = self._confirm(ready)
         for number in ready:
             if number in layout.tasks:
@@ -152,7 +163,7 @@ class Sweep:
     def _source(self, number: int) -> HeldStrips | Outcome:
         if number in self._failed:
             return self._failed[number]
-        return HeldStrips(self._held[number].key, self._input_of(number), self._locations[number].digest)
+        return HeldStrips(self._held[number].key, self._input_of(number), self._location(number).digest)
 
     # Taking their outcomes
 
@@ -164,11 +175,11 @@ class Sweep:
         if last is None:
             return None
         self._leave(number)
-        return Result(Step.ENRICH, number, last, self._tasks.pop(number)[0])
+        return Result(number, last, self._tasks.pop(number)[0])
 
-    def _take_cut(self, number: int, outcome: Outcome) -> Result | None:
+    def _take_cut(self, number: int, outcome: Outcome) -> Result:
         future, outcome = outcome.held, replace(outcome, held=None)
-        step = Step.CUT_STRIPS if self._locations[number].digest else Step.LOCATE
+        self._cutting -= 1
         for waiting in self._waiting_for.pop(number):
             self._readings_awaited[waiting] -= 1
             self._ready += [] if self._readings_awaited[waiting] else [waiting]
@@ -178,10 +189,9 @@ class Sweep:
             future.release()
         if outcome.error:
             self._failed[number] = outcome
-            return Result(step, number, outcome) if step == Step.LOCATE else None  # else its neighbours tell of it
-        self._locations[number] = outcome.value.location
+            return Result(number, outcome)
         self._kept_on[number] = outcome.worker if outcome.value.is_kept else None
-        return Result(step, number, replace(outcome, value=outcome.value.location))
+        return Result(number, replace(outcome, value=outcome.value.location))
 
     def _leave(self, number: int) -> None:
         self._huge.pop(number, None)

@@ -1,4 +1,4 @@
-"""Takes a job with remote tiles through its waves: downloads ahead, locates, and then cuts strips and enriches.
+"""Takes a job with remote tiles through its waves: downloads ahead, and locates or sweeps what has arrived.
 
 Waves overlap. A later one downloads while an earlier one computes, as far as the scratch limit allows.
 """
@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from ..planning.layout import Layout
 from ..planning.plan import Plan
 from ..planning.waves import Wave
 from ..reporting.events import Step
@@ -23,9 +22,10 @@ from .submitter import TASKS_PER_THREAD, Submitter, Task
 @dataclass(eq=False)
 class _OpenWave:
     wave: Wave
+    sweep: Sweep
     unasked: deque[int]  # of the tiles that it reads, those that may yet need a download
     awaited: set[int] = field(default_factory=set)  # those that are being downloaded or located
-    sweep: Sweep | None = None
+    arrived: set[int] = field(default_factory=set)
 
 
 class Waves:
@@ -35,13 +35,13 @@ class Waves:
         downloads: Downloads,
         waves: list[Wave],
         unlocated: dict[int, Location | None],
-        layout_of: Callable[[list[int]], Layout],
+        sweep_of: Callable[[list[int]], Sweep],
     ) -> None:
         """`unlocated` has the tiles to locate if a wave reads them, with where each was last time. They are taken out.
 
-        `layout_of` is called with a wave's tiles, once the results of locating them have been yielded.
+        `sweep_of` is called with a wave's tiles.
         """
-        self._plan, self._downloads, self._unlocated, self._layout_of = plan, downloads, unlocated, layout_of
+        self._plan, self._downloads, self._unlocated, self._sweep_of = plan, downloads, unlocated, sweep_of
         self._coming, self._open = deque(waves), list[_OpenWave]()
         self._uses: dict[int, deque[int]] = defaultdict(deque)  # the coming waves that read each tile
         for serial, wave in enumerate(waves):
@@ -56,26 +56,26 @@ class Waves:
         self._keeps_copies = keep_copies
         self._downloads.release_all(but=self._uses)
         try:
-            for task, number, outcome in submitter.run(partial(self._next_task, submitter)):
+            for task, number, outcome in submitter.run(lambda: self._next_task(submitter.threads)):
                 if task.kind == Step.DOWNLOAD:
                     self._downloads.ended(number, outcome)
                     self._arrived(number)
                 elif task.kind == Step.LOCATE:
                     self._locating.remove(number)
-                    yield Result(Step.LOCATE, number, outcome)
+                    yield Result(number, outcome)
                     self._arrived(number)
                 elif result := task.owner.sweep.take(task.kind, number, outcome):
                     yield result
         finally:
-            for sweep in filter(None, (own.sweep for own in self._open)):
-                sweep.release_strips()
+            for own in self._open:
+                own.sweep.release_strips()
 
-    def _next_task(self, submitter: Submitter) -> Task | None:
+    def _next_task(self, threads: int) -> Task | None:
         while True:
             # Only so many tasks are out at once, and on a small cluster slow downloads could take all those places.
-            is_crowded = len(self._downloads.running) >= (TASKS_PER_THREAD - 1) * submitter.threads
-            task = (self._locate() or self._work()) if is_crowded else None
-            task = task or self._download(TASKS_PER_THREAD * submitter.threads) or self._locate() or self._work()
+            is_crowded = len(self._downloads.running) >= (TASKS_PER_THREAD - 1) * threads
+            task = (self._locate() or self._work(threads)) if is_crowded else None
+            task = task or self._download(TASKS_PER_THREAD * threads) or self._locate() or self._work(threads)
             if task or not self._close_waves():
                 return task
 
@@ -111,7 +111,7 @@ class Waves:
         self._in_use.update(wave.reads)
         for number in wave.reads:
             self._uses[number].popleft()
-        self._open.append(_OpenWave(wave, deque(wave.reads)))
+        self._open.append(_OpenWave(wave, self._sweep_of(wave.tiles), deque(wave.reads)))
         return self._open[-1]
 
     def _next_use(self, number: int) -> float:
@@ -124,6 +124,7 @@ class Waves:
             self._to_locate.append(number)
         elif number not in self._locating and number not in self._downloads.running:
             for own in self._open:
+                own.arrived |= own.awaited & {number}
                 own.awaited.discard(number)
 
     def _locate(self) -> Task | None:
@@ -135,18 +136,15 @@ class Waves:
 
     # Cutting strips and enriching
 
-    def _work(self) -> Task | None:
+    def _work(self, threads: int) -> Task | None:
         for own in self._open:
-            if own.sweep is None and not own.unasked and not own.awaited:
-                layout = self._layout_of(own.wave.tiles) if own.wave.tiles else Layout({})
-                own.sweep = Sweep(self._plan, layout, self._downloads.input)
-            if task := own.sweep and own.sweep.next_task():
+            if task := own.sweep.next_task(threads, own.arrived.__contains__):
                 return replace(task, owner=own)
         return None
 
     def _close_waves(self) -> bool:
         """Returns whether any wave was finished."""
-        finished = [own for own in self._open if own.sweep and own.sweep.is_finished]
+        finished = [own for own in self._open if own.sweep.is_finished and not own.unasked and not own.awaited]
         for own in finished:
             self._open.remove(own)
             self._in_use -= Counter(own.wave.reads)

@@ -3,7 +3,7 @@
 What is made on a guess is provisional: a tile that is located later may have points where its header claims none.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -25,7 +25,7 @@ STRETCH = 10  # more than any projection stretches a tile's reach
 class Guess:
     def __init__(self, plan: Plan, guessed: Found, found: Found, cached_digests: Mapping[str, str]) -> None:
         """`found` grows as tiles are located. `guessed` also has the others, where they are presumed to be."""
-        self._plan, self._found, self._cached_digests = plan, found, cached_digests
+        self._plan, self.found, self._cached_digests = plan, found, cached_digests
         self._survey = survey = Survey(plan, guessed, cached_digests)
         self.layout, self.footprints = lay_out(plan, guessed, cached_digests), survey.footprints
         self._near = find_adjacency(survey, plan.settings.join_datums).near if plan.settings.halo else {}
@@ -39,9 +39,6 @@ class Guess:
         self._other_outputs = list(plan.other_outputs.items())
         self._their_boxes = np.reshape([main_box(made.footprint) for _, made in self._other_outputs], (-1, 4))
 
-    def has_found(self, number: int) -> bool:
-        return number in self._found
-
     def lay_out(self, wanted: Sequence[int]) -> Layout:
         """As a job of these tiles alone would, with those around them as context."""
         tiles, own = self._plan.tiles, set(wanted)
@@ -51,7 +48,7 @@ class Guess:
             tiles=[tiles[n] if n in own else replace(tiles[n], output=None) for n in numbers],
             other_outputs=self._other_outputs_around(numbers),
         )
-        found = {place: self._found[number] for place, number in enumerate(numbers) if number in self._found}
+        found = {place: self.found[number] for place, number in enumerate(numbers) if number in self.found}
         layout = lay_out(part, found, self._cached_digests)
         return Layout(
             {numbers[place]: location for place, location in layout.locations.items()},
@@ -69,9 +66,11 @@ class Guess:
         return dict(self._other_outputs[at] for at in np.flatnonzero(meet))
 
 
-def overlapping_claims(plan: Plan) -> set[int]:
+def overlapping_claims(plan: Plan, among: Iterable[int]) -> set[int]:
     """The tiles whose headers claim much that others do too, as those of flight lines. A box says little of them."""
-    numbers = np.array([number for number, tile in enumerate(plan.tiles) if tile.claimed_box and tile.points], int)
+    numbers = np.array(
+        [number for number in among if plan.tiles[number].claimed_box and plan.tiles[number].points], int
+    )
     boxes = np.reshape([plan.tiles[number].claimed_box for number in numbers], (-1, 4))
     pairs = borders(boxes[:, None].tolist(), 0)
     shared = (boxes[pairs, 2:].min(axis=1) - boxes[pairs, :2].max(axis=1)).clip(0).prod(axis=1)

@@ -60,11 +60,5 @@ def _runs_of_rows(boxes: np.ndarray, room: float) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(run[order]) | np.diff(band[order])) + 1)
 
 
-def waves_for(plan: Plan, layout: Layout, numbers: Sequence[int]) -> list[Wave]:
-    """For some of the tasks in a layout."""
-    footprints = {n: layout.locations[n].footprint if n in layout.locations else [] for n in numbers}
-    return waves_of(plan, {number: layout.neighbours[number] for number in numbers}, footprints)
-
-
 def part_of(layout: Layout, numbers: Sequence[int]) -> Layout:
     return Layout(layout.locations, {n: layout.tasks[n] for n in numbers}, {n: layout.neighbours[n] for n in numbers})

@@ -34,6 +34,7 @@ from .store import FileStatus
 
 AS_WRITTEN = "%/:=&?~#+!$,;'@()*[]"  # a signature covers a URL's very characters
 PASSING = (408, 425, 500, 502, 503, 504, *range(520, 525))
+RECEIVED_AT_ONCE = 1 << 21
 SETTLING_SECONDS = 2  # dates are in whole seconds
 
 
@@ -75,7 +76,11 @@ class HttpStore(RemoteStore):
     def _request(self, method: str, url: str, headers: dict[str, str]) -> Iterator[aiohttp.ClientResponse]:
         async def send() -> aiohttp.ClientResponse:
             target = URL(quote(url.full if isinstance(url, Url) else url, AS_WRITTEN), encoded=True)
-            return await self._session.request(method, target, headers=headers)
+            response = await self._session.request(method, target, headers=headers)
+            transport: Any = response.connection and response.connection.transport
+            if hasattr(transport, "max_size"):  # asyncio's own limit on a read. Each one takes the GIL from the tiles
+                transport.max_size = RECEIVED_AT_ONCE
+            return response
 
         async def release() -> None:
             response.release()

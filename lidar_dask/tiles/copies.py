@@ -58,7 +58,7 @@ def without_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence
                 rest = np.ones(len(strip.points), bool)
                 rest[second] = False
                 strip = Strip(
-                    strip.frame, Points(strip.points.xyz.compress(rest, 0), strip.points.tags[rest]), strip.box
+                    strip.frame, Points(strip.points.xyz.compress(rest, 0), strip.points.tags[rest]), strip.extremes
                 )
         kept.append(strip)
     return kept[bool(overlaps) :], ground_differs

@@ -13,6 +13,8 @@ from .location import INT32
 from .reader import InputTile
 from .strips import Strip
 
+SURELY_WHOLE = 0.25  # a shift so near a whole number of steps rounds every point as that number does
+
 
 class Halo:
     """The neighbours' points, on a grid that they share with the tile."""
@@ -40,11 +42,10 @@ class Halo:
         own = Points(own.xyz.astype(kind, copy=False), own.tags)
         if not len(self):
             return own
-        xyz = np.concatenate(
-            [_on_grid(strip.points.xyz, strip.frame, self.frame) for strip in self._strips],
-            dtype=kind,
-            casting="unsafe",
-        )
+        xyz, end = np.empty((len(self), 3), kind), 0
+        for strip in self._strips:
+            start, end = end, end + len(strip.points)
+            _put_on_grid(strip, self.frame, xyz[start:end])
         tags = np.concatenate([strip.points.tags for strip in self._strips])
         return Points.joined(session.xp, [own, Points(session.upload(xyz), session.upload(tags))])
 
@@ -64,13 +65,18 @@ class Halo:
             session.meter.notes.append(copies.SHARED)
 
 
-def _on_grid(xyz: np.ndarray, source: Frame, target: Frame) -> np.ndarray:
-    if source == target:
-        return xyz
-    factor, shift = source.conversion(target)
-    return np.rint(xyz * factor + shift)
+def _put_on_grid(strip: Strip, frame: Frame, target: np.ndarray) -> None:
+    """An axis at a time, since NumPy is slow over rows of three."""
+    if strip.frame == frame:
+        target[:] = strip.points.xyz
+        return
+    for source, axis, factor, shift in zip(strip.points.xyz.T, target.T, *strip.frame.conversion(frame), strict=True):
+        if factor == 1 and abs(shift - round(shift)) < SURELY_WHOLE:
+            np.add(source, np.int64(round(shift)), out=axis, casting="unsafe")
+        else:
+            axis[:] = np.rint(source * factor + shift)
 
 
 def _exceeds_32_bits(strip: Strip, frame: Frame) -> bool:
-    extremes = np.array([[pick(axis) for axis in strip.points.xyz.T] for pick in (np.min, np.max)], np.int64)
-    return strip.frame != frame and bool(np.abs(_on_grid(extremes, strip.frame, frame)).max() > INT32.max)
+    factor, shift = strip.frame.conversion(frame)
+    return strip.frame != frame and bool(np.abs(np.rint(strip.extremes * factor + shift)).max() > INT32.max)

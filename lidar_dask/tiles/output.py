@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..compute import memory
+from ..compute.classifier import OWN_FIELDS
 from ..engines.base import RecordCodec, Session
 from ..formats.container import Container
 from ..formats.extra_bytes import Schema
@@ -44,6 +45,12 @@ class Output:
     @property
     def codes_records(self) -> bool:
         return self.record_codec.name != "host" and (self.settings.purpose is not None or not self.is_spliced)
+
+    @property
+    def fields_read(self) -> tuple[str, ...] | None:
+        """Of the input's records. None stands for all their bytes."""
+        purpose = self.settings.purpose
+        return (*OWN_FIELDS, *purpose.fields) if self.is_spliced and isinstance(purpose, Classifying) else None
 
     @property
     def row_bytes(self) -> int:

@@ -74,14 +74,16 @@ def write_output(
     tile, settings = output.tile, executor.settings
 
     def compute(session: Session) -> TileResult:
-        reader, tags = RecordReader(session, tile), CountTags(session, tile.recipe)
+        reader, tags = RecordReader(session, tile, output.fields_read), CountTags(session, tile.recipe)
         first, footprint, halo_points, has_copies = features_of(session, file.folder)
         stages: list[Stage] = [first, tags, CountUndefined(session, tile.recipe, tags)] if first else [tags]
         if first and isinstance(settings.purpose, Classifying):
             stages.append(Classify(session, settings, reader, len(tile) / area(footprint)))
         provenance = task.provenance(tile, footprint, executor.engine.name, has_copies)
         with output.sink(session, reader, file, provenance) as sink:
-            for rows in sink.batches(workload.batch_rows(session)):
+            batches = sink.batches(workload.batch_rows(session))
+            session.give_back(workload.coordinate_bytes(session))
+            for rows in batches:
                 _run_batch(session, Batch(rows, reader.read(rows) if settings.purpose else None), stages, sink)
         placement = tile.placement(footprint)
         meter.notes += [*tile.notes, *placement.notes, *output.schema.notes]

@@ -1,7 +1,7 @@
 """A tile's whole records, batch by batch, and their fields."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from types import ModuleType
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from .reader import InputTile
 class RecordReader:
     """Records stay where their codec keeps them: on the engine or, if it cannot decode them, on the host."""
 
-    def __init__(self, session: Session, tile: InputTile) -> None:
+    def __init__(self, session: Session, tile: InputTile, wanted: Sequence[str] | None = None) -> None:
+        """If only some fields are `wanted`, the others may be left undecoded."""
         self._session, self._source, self.codec = session, tile.source, tile.codec.record_codec(tile.source)
         self._fields = standard_fields(tile.source.header)
+        self._wanted = None if wanted is None else [self._fields[name] for name in wanted]
         self._on_host = self.codec.name == "host"
-        self.xp: ModuleType = np if self._on_host else session.xp
         self._spare: tuple[int, Array] = 0, ()  # the first row and the records of a chunk that spans many batches
 
     def read(self, rows: slice) -> Array:
@@ -25,7 +26,8 @@ class RecordReader:
         if rows.stop > first + len(records):
             starts = self._source.chunks.starts
             chunks = slice(int(starts.searchsorted(rows.start, "right")) - 1, int(starts.searchsorted(rows.stop)))
-            first, records = int(starts[chunks.start]), self.codec.read(self._session, self._source, chunks)
+            first = int(starts[chunks.start])
+            records = self.codec.read(self._session, self._source, chunks, self._wanted)
         covers_next = first + len(records) - rows.stop >= rows.stop - rows.start
         self._spare = (first, records) if covers_next else (0, ())
         return records[rows.start - first : rows.stop - first]

@@ -19,7 +19,7 @@ from .reader import InputTile
 from .records import RecordReader
 from .stages import Batch, Sink
 
-WRITING_THREADS = 3
+WRITING_THREADS = 2  # one writes a block while the other downloads the next
 
 
 def _new_bytes(session: Session, schema: Schema, batch: Batch) -> Array:
@@ -37,7 +37,7 @@ class SplicingSink(Sink):
         self, session: Session, tile: InputTile, reader: RecordReader, schema: Schema, splicer: Splicer
     ) -> None:
         self._session, self._codec, self._splicer = session, tile.codec, splicer
-        self._reader, self._schema = reader, schema
+        self._reader, self._schema, self._point_format = reader, schema, tile.source.header.point_format
         self._chunks, self._starts = tile.source.chunks, tile.source.chunks.starts
 
     def batches(self, most_rows: int) -> list[slice]:
@@ -65,10 +65,8 @@ class SplicingSink(Sink):
         return write
 
     def _classes(self, batch: Batch, starts: np.ndarray) -> list[class_layer.ClassLayer]:
-        session, reader = self._session, self._reader
-        blank = reader.with_classes(class_layer.blank_records(reader.xp, batch.records), batch.classes)
-        sizes, chunks = reader.codec.compress(session, blank, class_layer.POINT_FORMAT, starts)
-        return class_layer.class_layers(sizes, session.to_host(chunks))
+        records = self._reader.with_classes(batch.records, batch.classes)
+        return self._reader.codec.class_layers(self._session, records, self._point_format, starts)
 
 
 class RecordSink(Sink):

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from .reader import InputTile
 # Where tiles overlap, as scans of one site do, a strip for each neighbour would hold the tile many times over.
 # So neighbours that each need a large part of it get one strip between them, once their parts add up to this much.
 LARGE_PART, MOST_PARTS = 0.25, 2.0
+ROWS_SIDE_BY_SIDE = 32  # NumPy finds the extremes of long rows far sooner than of rows of three
 
 
 @dataclass(frozen=True)
@@ -27,13 +29,21 @@ class Strip:
 
     frame: Frame
     points: Points
-    box: np.ndarray  # holds them all, in metres
+    extremes: np.ndarray  # of shape (2, 3): a box that holds them all
 
     @classmethod
     def of(cls, frame: Frame, points: Points) -> "Strip":
-        axes = [points.xyz[:, 0], points.xyz[:, 1]] if len(points) else [np.zeros(1)] * 2
-        corners = np.array([[pick(axis) for axis in axes] for pick in (np.min, np.max)])
-        return cls(frame, points, np.sort(corners * frame.step[:2] + frame.origin[:2], axis=0).ravel())
+        xyz = points.xyz if len(points) else np.zeros((1, 3), np.int32)
+        whole = len(xyz) // ROWS_SIDE_BY_SIDE * ROWS_SIDE_BY_SIDE
+        if whole:
+            wide = xyz[:whole].reshape(-1, 3 * ROWS_SIDE_BY_SIDE)
+            xyz = np.concatenate([wide.min(axis=0), wide.max(axis=0), xyz[whole:].reshape(-1)]).reshape(-1, 3)
+        return cls(frame, points, np.array([xyz.min(axis=0), xyz.max(axis=0)]))
+
+    @cached_property
+    def box(self) -> np.ndarray:
+        """In metres."""
+        return np.sort(self.extremes[:, :2] * self.frame.step[:2] + self.frame.origin[:2], axis=0).ravel()
 
     @property
     def nbytes(self) -> int:

@@ -7,9 +7,6 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from lidar_dask.planning.guess import overlapping_claims
-from lidar_dask.planning.plan import make_plan
-from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
 
 from ..clouds import street, write_las
@@ -90,7 +87,6 @@ def test_tiles_that_claim_one_area_are_located_first(run, tmp_path, steps):
     line = np.arange(300)[:, None] * [30, 30, 0]
     lines = [write_las(tmp_path / "in" / f"{n}.laz", line + np.array([500 * n, 0, 0])) for n in range(3)]
     beside = write_las(tmp_path / "in" / "3.laz", line + np.array([9_900, 0, 0]))
-    assert overlapping_claims(make_plan([*lines, beside], Settings(output=str(tmp_path / "out")))) == {0, 1, 2}
     assert run([*lines, beside]).ok
     assert sorted(name for step, name in steps if step == "locate") == ["0.laz", "1.laz", "2.laz"]
 
@@ -105,9 +101,9 @@ def test_kept_tiles_take_only_spare_memory_and_give_it_back(gpu, monkeypatch):
     with budget.reserve(1, 1, 2):
         assert [tiles.keep(key, points, [budget], 2) for key in "abc"] == [True, True, False]
     with budget.reserve(1, 23_000, 1) as granted:
-        assert granted == 23_000 - 2 * 1300
+        assert granted.size == 23_000 - 2 * 1300
     with budget.reserve(22_000, 23_000, 1) as granted:
-        assert granted == 23_000 and tiles.remove("a")[0] is None
+        assert granted.size == 23_000 and tiles.remove("a")[0] is None
     assert [tiles.keep(key, points, [budget], 2) for key in "abc"] == [True, True, False]
     monkeypatch.setattr(kept, "FORGOTTEN_SECONDS", 0)
     assert tiles.keep("c", points, [budget], 2) and tiles.remove("b")[0] is None

@@ -9,11 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lidar_dask import Model, RequestError, classify_points, compute_features, submit, train
+from lidar_dask import FeatureComputer, Model, RequestError, classify_points, compute_features, submit, train
 from lidar_dask.bench.octree import write_copc
 from lidar_dask.cli import main
+from lidar_dask.engines.base import Demand
+from lidar_dask.formats.records import standard_fields
+from lidar_dask.machine.metrics import Meter
 from lidar_dask.models.file import pack_model, unpack_model
 from lidar_dask.plot import draw
+from lidar_dask.tiles.reader import InputTile
+from lidar_dask.tiles.records import RecordReader
 
 from ..clouds import make_las, street, write_las
 from ..engines.test_codec import assert_same_queries
@@ -231,6 +236,18 @@ def test_options_of_one_command_in_another(classified, labelled, model):
         submit(labelled, model=model)
     with pytest.raises(RequestError, match="model's own neighbourhoods"):
         classified(labelled, model=model, k=30)
+
+
+def test_the_gpu_decodes_just_the_layer_of_each_field(gpu, tmp_path):
+    executor = FeatureComputer(device=gpu)._executor
+    tile = InputTile.read(executor, Meter(), str(write_las(tmp_path / "a.laz", *street(70), point_format=8)), None)
+    las = laspy.read(tmp_path / "a.laz")
+    with executor.engine.session(Meter(), Demand(1 << 26, 1 << 26)) as session:
+        for name in standard_fields(tile.source.header):
+            reader = RecordReader(session, tile, [name])
+            records = reader.read(slice(0, 70))
+            assert np.array_equal(session.to_host(reader.field(records, name)), las[name]), name
+            assert (len(set(session.to_host(reader.field(records, "user_data")))) > 4) == (name == "user_data")
 
 
 def test_a_class_column_alone_in_several_chunks(classified, tmp_path):

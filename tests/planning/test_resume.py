@@ -190,9 +190,10 @@ def test_a_neighbour_found_damaged_only_when_its_strips_are_cut(run, tiles):
 
 def test_an_input_that_changes_during_the_job(run, tiles, monkeypatch):
     def cut_and_change(*arguments, real=pipeline.cut_strips):
-        if arguments[2].endswith("t02.laz"):
+        cut = real(*arguments)
+        if arguments[2].endswith("t03.laz"):
             patch(tiles[3], 26, "4s", b"edit")
-        return real(*arguments)
+        return cut
 
     with monkeypatch.context() as own:
         own.setattr(pipeline, "cut_strips", cut_and_change)

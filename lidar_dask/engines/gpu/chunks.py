@@ -37,7 +37,7 @@ def model_room(rows: int) -> int:
 
 class ChunkKernel:
     def __init__(self, point_format: int, record_length: int, encoding: bool, whole: bool) -> None:
-        """Without `whole`, it decodes to the search's points."""
+        """Without `whole`, it decodes to the search's points, or encodes the classes alone."""
         self._format, self._length, self._stage = point_format, record_length, "encode" if encoding else "decode"
         constants = {"ENCODING": int(encoding), "WHOLE": int(whole)}
         if point_format >= FIRST_LAYERED_FORMAT:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import cupy as cp
 import numpy as np
 
+from ...formats.class_layer import ClassLayer
 from ...formats.records import Field
 from ...formats.source import Source
 from ...machine import host
@@ -44,8 +45,8 @@ def _on_gpu(session: Session) -> GpuSession:
 class GpuRecords(RecordCodec):
     name = "gpu"
 
-    def read(self, session: Session, source: Source, chunks: slice) -> Array:
-        return decoding.decode_records(_on_gpu(session), source, chunks)
+    def read(self, session: Session, source: Source, chunks: slice, fields: Sequence[Field] | None = None) -> Array:
+        return decoding.decode_records(_on_gpu(session), source, chunks, fields)
 
     def pack(self, session: Session, records: Array, kept: np.ndarray, features: Array) -> Array:
         (count, length), feature_bytes = records.shape, features.dtype.itemsize * features.shape[1]
@@ -59,6 +60,9 @@ class GpuRecords(RecordCodec):
         self, session: Session, records: Array, point_format: int, starts: np.ndarray
     ) -> tuple[list[int], Array]:
         return encoding.encode_chunks(_on_gpu(session), records, point_format, starts)
+
+    def class_layers(self, session: Session, records: Array, point_format: int, starts: np.ndarray) -> list[ClassLayer]:
+        return encoding.encode_classes(_on_gpu(session), records, point_format, starts)
 
     def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:
         features, sources = cp.ascontiguousarray(features), [(records, field) for field in fields]

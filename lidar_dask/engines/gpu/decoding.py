@@ -1,12 +1,14 @@
 """Decodes LAZ chunks on the GPU, to the search's points or to whole records."""
 
+from collections.abc import Sequence
+
 import cupy as cp
 import numpy as np
 
 from ...errors import TileError, damaged
 from ...formats import laz
 from ...formats.header import BASE_LENGTHS
-from ...formats.records import SPARE_BYTES
+from ...formats.records import SPARE_BYTES, Field
 from ...formats.source import Source
 from ...machine import host
 from ...spec.recipe import Recipe
@@ -17,6 +19,8 @@ from .session import GpuSession
 
 READ_AHEAD = 16
 CHANNELS = 4
+# By where a field starts in a record of formats 6 to 10. The layers are numbered as in layered.cu.
+LAYER_OF_FIELD = {0: 0, 4: 0, 8: 1, 12: 4, 14: 0, 15: 3, 16: 2, 17: 6, 18: 5, 20: 7, 22: 8, 30: 9, 32: 9, 34: 9, 36: 10}
 MODEL_SHARE = 4  # while a tile's points are decoded, the models may take one part in this many of the memory
 
 
@@ -37,7 +41,7 @@ def decode_points(session: GpuSession, source: Source, chunks: slice, recipe: Re
     return points
 
 
-def decode_records(session: GpuSession, source: Source, chunks: slice) -> Array:
+def decode_records(session: GpuSession, source: Source, chunks: slice, fields: Sequence[Field] | None) -> Array:
     count = int(source.chunks.counts[chunks].sum())
     data, header = _upload(session, source, chunks), source.header
     if source.laszip is None:
@@ -45,8 +49,11 @@ def decode_records(session: GpuSession, source: Source, chunks: slice) -> Array:
     records = cp.empty((count, header.record_length), np.uint8)
     kernel = ChunkKernel(header.point_format, header.record_length, encoding=False, whole=True)
     wanted = [True] * laz.BASE_LAYERS.get(header.point_format, 1)
+    if fields is not None and source.layers:
+        needed = {0, *(LAYER_OF_FIELD[field.start] for field in fields)}
+        wanted = [layer in needed for layer in range(len(wanted))]
     _check(source, chunks, kernel.run(session, data, _table(source, chunks, wanted), model_room(count), records))
-    if source.layers and header.extra_length:
+    if source.layers and header.extra_length and fields is None:
         _decode_extra_layers(session, source, chunks, data, records)
     return records
 

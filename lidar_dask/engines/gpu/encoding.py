@@ -8,7 +8,8 @@ from typing import NamedTuple
 import cupy as cp
 import numpy as np
 
-from ...formats import laz
+from ...formats import class_layer, laz
+from ...formats.class_layer import ClassLayer
 from ...formats.header import BASE_LENGTHS
 from ..base import Array, Session
 from .chunks import BYTE_TABLE_WORDS, CHUNK, FIRST_LAYERED_FORMAT, ChunkKernel, model_room
@@ -59,6 +60,15 @@ def encode_chunks(
     return np.hstack([part.sizes for part in parts]).sum(axis=1).tolist(), _joined(session, parts)
 
 
+def encode_classes(session: GpuSession, records: Array, point_format: int, starts: np.ndarray) -> list[ClassLayer]:
+    worst = [0] * class_layer.LAYER + [LAYER_BYTES[class_layer.LAYER], 0]
+    room, places, sizes = _encode_fields(session, records, point_format, starts, worst, whole=False)
+    layers = Streams(room, places[:, [class_layer.LAYER]], sizes[:, [class_layer.LAYER]])
+    firsts = session.to_host(records[session.upload(starts[:-1])])[:, class_layer.AT_CLASS]
+    data = np.split(session.to_host(_joined(session, [layers])), np.cumsum(layers.sizes)[:-1])
+    return [ClassLayer(int(first), layer.data) for first, layer in zip(firsts, data, strict=True)]
+
+
 def _make_room(starts: np.ndarray, worst: list[int]) -> tuple[Array, np.ndarray]:
     """An array for each chunk's streams, given the most bytes that a point adds to each, and their places in it."""
     rooms = (np.diff(starts)[:, None] * worst + CLOSING_BYTES) // 4 * 4
@@ -66,13 +76,13 @@ def _make_room(starts: np.ndarray, worst: list[int]) -> tuple[Array, np.ndarray]
 
 
 def _encode_fields(
-    session: GpuSession, records: Array, point_format: int, starts: np.ndarray, worst: list[int]
+    session: GpuSession, records: Array, point_format: int, starts: np.ndarray, worst: list[int], whole: bool = True
 ) -> Streams:
     room, places = _make_room(starts, worst)
     table = np.zeros(len(places), CHUNK)
     table["offset"], table["row"], table["count"] = places[:, 0], starts[:-1], np.diff(starts)
     table["start"][:, : len(worst)] = places - places[:, :1]
-    kernel = ChunkKernel(point_format, records.shape[1], encoding=True, whole=True)
+    kernel = ChunkKernel(point_format, records.shape[1], encoding=True, whole=whole)
     table = kernel.run(session, room, table, model_room(len(records)), records)
     return Streams(room, places, table["size"][:, : len(worst)])
 

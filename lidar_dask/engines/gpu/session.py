@@ -15,7 +15,7 @@ from ..base import CELL_TABLE_SIDE, POINT_BYTES, Array, Consumer, Extent, Neighb
 from ..packed_forest import check_rows, packed
 from .device import Device
 from .kernels import WARP, Kernel
-from .memory import Budget
+from .memory import Reservation
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, predict_constants
 from .timing import Stopwatch, record
@@ -38,11 +38,18 @@ class GpuSession(Session):
     splits = True
 
     def __init__(
-        self, meter: Meter, memory: int, streams: StreamSet, device: Device, budgets: list[Budget], settings: Settings
+        self,
+        meter: Meter,
+        memory: int,
+        streams: StreamSet,
+        device: Device,
+        reservations: list[Reservation],
+        settings: Settings,
     ) -> None:
         self.meter, self.memory = meter, memory
         self._stream, self._device, self._settings = streams.compute, device, settings
-        self._budgets, self._sharers = budgets, settings.tiles_in_flight or 1
+        self._reservations, self._sharers = reservations, settings.tiles_in_flight or 1
+        self._budgets = [reservation.budget for reservation in reservations]
         self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
         self.stopwatch = Stopwatch(streams.compute)
         self.transfers = Transfers(streams, device.buffers, self.stopwatch, meter)
@@ -56,6 +63,10 @@ class GpuSession(Session):
 
     def many_small_steps(self) -> AbstractContextManager[bool]:
         return self._device.small_steps
+
+    def give_back(self, size: int) -> None:
+        for reservation in self._reservations:
+            reservation.budget.shrink(reservation, size)
 
     def can_keep(self, count: int) -> bool:
         return self._device.kept.has_room(count, self._budgets, self._sharers)

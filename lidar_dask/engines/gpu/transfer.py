@@ -20,7 +20,7 @@ from ..base import Consumer
 from .timing import Stopwatch, record
 
 BLOCK_BYTES = 1 << 24
-FIRST_BLOCKS, MAX_BLOCKS = 5, 32
+FIRST_BLOCKS, MAX_BLOCKS = 5, 48
 SMALL_BYTES = 1 << 16  # not worth a pinned buffer
 
 

@@ -1,8 +1,8 @@
 // Encodes or decodes the standard fields of LAZ point formats 6 to 10, one warp a chunk.
 //
 // Each field is a layer with a stream of its own, and every scanner channel has its own models and last
-// point. Without WHOLE, only the four layers that the search's points need are decoded. With it, all are
-// but the wave packet. decode.cu and encode.cu do the extra bytes.
+// point. With WHOLE, all are coded but the wave packet. Without it, a decoder takes only the four layers that
+// the search's points need, and an encoder makes only that of the classes. decode.cu and encode.cu do the extra bytes.
 
 #include "chunk.cuh"
 #include "item_contexts.cuh"
@@ -145,6 +145,13 @@ struct LayeredCoder {
         return changes;
     }
 
+    INLINE void code_class(u32 wanted) {
+        ModernRecord::Core& last = core.last;
+        const int context = 2 * (last.classification & 31) + (last.number == 1 && last.returns <= 1);
+        note(CLASS, wanted != last.classification);
+        last.classification = models.symbol(streams[CLASS], first_model() + M_CLASS + context, BYTE_SYMBOLS, wanted);
+    }
+
     INLINE void code_core(const ModernRecord::Core& wanted) {
         ModernRecord::Core& last = core.last;
         const int first = first_model();
@@ -152,11 +159,7 @@ struct LayeredCoder {
         const int z_context = core.coordinates.code_xy(models, streams[XY], first + M_XYZ, slot, last.returns == 1, last.position, wanted.position);
         if (has(Z))
             last.position.z = core.coordinates.code_z(models, streams[Z], first + M_XYZ, z_context, last.number, last.returns, wanted.position.z);
-        if (has(CLASS)) {
-            const int context = 2 * (last.classification & 31) + (last.number == 1 && last.returns <= 1);
-            note(CLASS, wanted.classification != last.classification);
-            last.classification = models.symbol(streams[CLASS], first + M_CLASS + context, BYTE_SYMBOLS, wanted.classification);
-        }
+        if (has(CLASS)) code_class(wanted.classification);
         if (has(FLAGS)) {
             note(FLAGS, wanted.flags != last.flags);
             last.flags = models.symbol(streams[FLAGS], first + M_FLAGS + last.flags, 64, wanted.flags);
@@ -199,6 +202,12 @@ struct LayeredCoder {
 #endif
 
     INLINE ModernRecord code(const ModernRecord& wanted, i64) {
+        if (ENCODING && !WHOLE) {
+            if (any_lane(wanted.channel != channel)) switch_to(warp_max(wanted.channel));
+            core.last.number = wanted.core.number, core.last.returns = wanted.core.returns;
+            code_class(wanted.core.classification);
+            return wanted;
+        }
         const u32 changes = code_opening(wanted);
         code_core(wanted.core);
         ModernRecord found = {core.last, channel};
