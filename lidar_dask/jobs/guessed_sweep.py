@@ -9,13 +9,12 @@ from collections.abc import Callable
 from ..planning.guess import Guess
 from ..planning.layout import Layout
 from ..planning.plan import Plan
+from ..planning.tile import CLAIM_SLACK
 from ..planning.waves import part_of
 from ..tiles.footprints import Footprint, grown, lies_within
 from ..tiles.location import Location
 from .copies import Input
 from .schedule import Sweep
-
-ROUNDED_BOUNDS = 0.05  # metres by which a sound header's box may fall short of its points
 
 
 class GuessedSweep(Sweep):
@@ -32,7 +31,7 @@ class GuessedSweep(Sweep):
         return self._guess.found.get(number) or Location("", self._guess.footprints[number])
 
     def _halo_footprint(self, number: int) -> Footprint:
-        return grown(super()._halo_footprint(number), ROUNDED_BOUNDS)
+        return grown(super()._halo_footprint(number), CLAIM_SLACK)
 
     def _confirm(self, numbers: list[int]) -> Layout:
         layout = self._guess.lay_out(numbers)

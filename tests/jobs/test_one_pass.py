@@ -60,7 +60,7 @@ def test_the_gpu_decodes_a_tile_once(run, tmp_path, gpu, monkeypatch, options):
     assert sum(decoded.values()) == 3 + 3 * 3
 
 
-@pytest.mark.parametrize(("short_by", "cuts"), [(0.01, 1), (12, 2)])
+@pytest.mark.parametrize(("short_by", "cuts"), [(0.5, 1), (12, 2)])
 def test_a_header_that_claims_too_little(run, tmp_path, steps, short_by, cuts):
     tiles = row_of_tiles(tmp_path / "in", 3, 300)
     expected = records(run(tiles, tmp_path / "sound"))

@@ -137,7 +137,7 @@ def test_wrong_headers_give_no_seam(run, web, tmp_path):
     report = run(web.urls(), scratch_limit="100kB", **QUICK)
     run(tiles, tmp_path / "local", **QUICK)
     assert report.ok and contents(tmp_path / "out") == contents(tmp_path / "local")
-    assert [entry["tile"] for entry in logged(tmp_path / "out", "tile_reopened")] == ["t00.laz", "t07.laz"]
+    assert [entry["tile"] for entry in logged(tmp_path / "out", "tile_reopened")] == ["t00.laz"]
     assert FolderStatus.read(str(tmp_path / "out")).progress.done == 8
 
 
