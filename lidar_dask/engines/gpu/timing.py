@@ -38,7 +38,7 @@ class Stopwatch:
             cp.cuda.nvtx.RangePop()
 
     def read_into(self, meter: Meter) -> None:
+        """Once all the work has ended."""
         for stage, *events in self._spans:
-            events[1].synchronize()
             start, end = (self._zero_time + cp.cuda.get_elapsed_time(self._zero, event) / 1000 for event in events)
             meter.spans.append((stage, start, end))
