@@ -17,6 +17,7 @@ VALUE_BYTES = 4  # a float32 feature, or a row number
 
 # Bytes for each point of a cloud. "Wide" coordinates take 64 bits instead of 32.
 WIDE_POINT_BYTES = 25  # in place of POINT_BYTES
+TAG_BYTES = 1  # of those
 CONVERSION_BYTES = 12  # 32-bit coordinates, which a wide cloud may hold beside their widened copy
 TREE_BYTES, WIDE_TREE_BYTES = 18, 35  # a search tree: its sorted copy of the point, and a share of its boxes
 SORT_BYTES = 44  # while the index is built: keys and order, and the sort's copies of both
@@ -91,11 +92,6 @@ class Workload:
         index = self.points * self._indexed_bytes() if session.splits and self.fits(session) else 0
         return max(1, min(self.most_rows, session.batch_limit, (session.memory - index) // self._batch_bytes()))
 
-    def coordinate_bytes(self, session: Session) -> int:
-        """What is planned for the coordinates, which a tile no longer holds once it is indexed."""
-        is_indexed = self.source is not None and self.fits(session)
-        return self.points * ((WIDE_POINT_BYTES + CONVERSION_BYTES if self.wide else POINT_BYTES) - 1) * is_indexed
-
     def _need(self, batch_rows: int) -> int:
         building = self.points * (self._held_bytes() + SORT_BYTES)
         if self.recipe.uses_rasters:
@@ -106,9 +102,12 @@ class Workload:
     def _tree_bytes(self) -> int:
         return WIDE_TREE_BYTES if self.wide else TREE_BYTES
 
+    def _coordinate_bytes(self) -> int:
+        return WIDE_POINT_BYTES + CONVERSION_BYTES if self.wide else POINT_BYTES
+
     def _held_bytes(self) -> int:
         """For each point, throughout the call: itself, its place in the tree, and what the recipe adds."""
-        held = (WIDE_POINT_BYTES + CONVERSION_BYTES if self.wide else POINT_BYTES) + VALUE_BYTES
+        held = self._coordinate_bytes() + VALUE_BYTES
         held += VALUE_BYTES * len(self.recipe.raster_columns)
         if Needs.HEIGHT in self.recipe.needs:
             held += self._tree_bytes()  # the ground has a tree of its own
@@ -118,7 +117,8 @@ class Workload:
 
     def _indexed_bytes(self) -> int:
         normals = NORMAL_BYTES * self.recipe.output_scales if Needs.NORMALS in self.recipe.needs else 0
-        return self._held_bytes() + self._tree_bytes() + normals
+        freed = self._coordinate_bytes() - TAG_BYTES if self.source else 0  # once a tile is indexed, nothing holds them
+        return self._held_bytes() - freed + self._tree_bytes() + normals
 
     def _batch_bytes(self) -> int:
         copies = 2 if self.recipe.raster_columns else 1  # the searched columns, and all of them side by side

@@ -121,9 +121,6 @@ class Session(ABC):
         """Surrounds hundreds of quick array operations, which an engine may do better for one tile at a time."""
         return nullcontext()
 
-    def give_back(self, size: int) -> None:  # noqa: B027  (an engine that reserves nothing has nothing to do)
-        """Lets other sessions have so many bytes of the `memory`, which this one will not use any more."""
-
     def can_keep(self, count: int) -> bool:
         """Whether the engine has spare memory now for this many decoded points."""
         return False

@@ -7,7 +7,7 @@ import base64
 import json
 import threading
 from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -28,7 +28,6 @@ from .records import standard_fields
 from .source import Source
 
 ROW_GROUP = 1_000_000
-ENCODERS_PER_CORE = 1.5  # each spends a third of its time waiting, for the GIL and for page faults
 DICTIONARY_COLUMNS = ("x", "y", "z", "intensity")  # their values recur, but not in runs
 # These and the features are declared never to be null, which spares a third of the work of writing them.
 EVERY_FORMATS_FIELDS = (
@@ -36,8 +35,6 @@ EVERY_FORMATS_FIELDS = (
     *("classification", "synthetic", "key_point", "withheld", "user_data", "point_source_id"),
 )
 VALUES_AT_ONCE = 1 << 14
-WIDENING_BYTES = 3.5  # that a value can grow by: a byte is stored as four, or a dictionary gives it an index
-PAGE_OVERHEAD, COLUMN_BYTES = 1.02, 1 << 12  # for LZ4's worst case and pages' headers; for a column's descriptions
 MAX_RECORD_BYTES = 1 << 23  # readers refuse a large footer, in which Arrow stores the metadata twice
 
 
@@ -49,10 +46,9 @@ class Part(NamedTuple):
 
 
 @cache
-def _encoders() -> tuple[ThreadPoolExecutor, threading.Semaphore]:
-    """Their threads, and turns, which bound the row groups that all of a process's tiles hold in memory."""
-    threads = int(ENCODERS_PER_CORE * host.cores())
-    return ThreadPoolExecutor(threads, "lidar-dask-parquet"), threading.Semaphore(threads)
+def _encoding_turns() -> threading.Semaphore:
+    """Bounds the row groups that all of a process's tiles hold in memory."""
+    return threading.Semaphore(host.cores())
 
 
 class ParquetWriter:
@@ -102,10 +98,9 @@ class ParquetWriter:
         if self._added % ROW_GROUP and self._added < self._header.count:
             return
         parts, self._parts = self._parts, []
-        threads, turns = _encoders()
-        turns.acquire()
-        self._encoding.append(threads.submit(self._encode, parts))
-        self._encoding[-1].add_done_callback(lambda _: turns.release())
+        _encoding_turns().acquire()
+        self._encoding.append(host.threads().submit(self._encode, parts))
+        self._encoding[-1].add_done_callback(lambda _: _encoding_turns().release())
         while self._encoding and (self._encoding[0].done() or len(self._encoding) > host.cores()):
             self._write_next()
 
@@ -130,26 +125,21 @@ class ParquetWriter:
         features = part.columns[len(self._names) :]
         values |= {column.name: own for column, own in zip(self._schema.columns, features, strict=True)}
         count = len(part.columns[-1])
-        arrays = [pa.array(values[f.name]) if f.name in values else pa.nulls(count, f.type) for f in self._table]
-        return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())  # which casts those that differ
+        arrays = [
+            pa.array(values[f.name]).cast(f.type) if f.name in values else pa.nulls(count, f.type) for f in self._table
+        ]
+        return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())
 
     def _as_file(self, table: pa.Table) -> tuple[memoryview, parquet_footer.Struct]:
-        room = host.recycled_bytes(_most_bytes(table))  # a buffer that grows would be copied, into fresh pages
-        stream = pa.FixedSizeBufferWriter(pa.py_buffer(room))
+        stream = pa.BufferOutputStream()
         pq.write_table(table, stream, ROW_GROUP, write_page_index=False, **self._options)
-        return parquet_footer.split(room[: stream.tell()].data)
+        return parquet_footer.split(memoryview(stream.getvalue()).cast("B"))
 
     def _write_next(self) -> None:
         pages, footer = self._encoding.popleft().result()
         with self._meter.stage("write"):
             self._groups += parquet_footer.moved_groups(footer, self._end)
             self._end = self._file.write(self._end, [pages])
-
-
-def _most_bytes(table: pa.Table) -> int:
-    """Of a file of this table, if nothing compresses. Its footer has the schema twice, once in base64."""
-    values = table.nbytes + len(table) * len(table.schema) * WIDENING_BYTES
-    return int(values * PAGE_OVERHEAD) + 3 * table.schema.serialize().size + COLUMN_BYTES * len(table.schema)
 
 
 def _encodings(table: pa.Schema, fields: list[str]) -> dict[str, Any]:

@@ -118,7 +118,7 @@ class Sweep:
     def next_task(self, threads: int, is_here: Callable[[int], bool] = lambda number: True) -> Task | None:
         """`is_here` says whether a tile can be read yet.
 
-        At most half of the cluster's threads cut strips. If all began with that, all would then write at once.
+        Half as many cuts are out as the cluster has threads. With more, the first outputs would wait behind them.
         """
         if not self._to_enrich and (ready := list(filter(is_here, self._ready))):
             self._ready = [number for number in self._ready if not is_here(number)]
@@ -128,7 +128,7 @@ class Sweep:
         if self._to_enrich:
             number = self._to_enrich.popleft()
             call = partial(tasks.enrich, self._plan.settings, *self._arguments(number))
-            return Task(Step.ENRICH, {number: call}, worker=self._kept_on.pop(number, None), is_urgent=True)
+            return Task(Step.ENRICH, {number: call}, worker=self._kept_on.pop(number, None))
         if self._huge_and_ready or self._cutting >= max(FEWEST_CUTS_AT_ONCE, threads // 2):
             return None
         return next(map(self._cut, filter(is_here, self._uncut)), None)

@@ -25,8 +25,7 @@ POLL_SECONDS = 0.25
 FETCH_SECONDS = 3
 RESTART_SECONDS = 120  # for which a cluster of our own may have no worker
 TASKS_PER_THREAD = 3
-PLACED_PER_THREAD = 1.5  # tasks that may ask for one worker; more would wait there while others are idle
-URGENCY = 10_000  # how many earlier tasks an urgent one may pass
+PLACED_PER_THREAD = 2  # tasks that may ask for one worker; more would wait there while others are idle
 KILLED = (
     "It killed its worker, also when run alone; most likely the machine ran out of memory. "
     "Give the job more memory or fewer --workers, or cut the tile with --part-size."
@@ -67,7 +66,6 @@ class Task:
     # If given, each outcome stays on its worker. This much of it comes back, with the future that holds the whole.
     receipt: Receipt | None = None
     worker: str | None = None  # where it would be quickest
-    is_urgent: bool = False  # whether it goes before the other tasks that wait
     owner: Any = None  # for whoever made it
 
 
@@ -138,9 +136,7 @@ class Submitter:
             key = task_key(task.kind, self._job, self._submitted, task.calls)
             call = delayed(partial(_call, task.calls, task.receipt), name=str(task.kind), traverse=False)
             place = {"workers": [task.worker], "allow_other_workers": True} if task.worker else {}
-            with annotate(
-                priority=URGENCY * task.is_urgent - self._submitted, **place
-            ):  # Dask's own order is arbitrary
+            with annotate(priority=-self._submitted, **place):  # Dask's own order is arbitrary
                 lazy.append(call(dask_key_name=key))
         return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
 

@@ -9,12 +9,14 @@ import numpy as np
 from ..engines.base import Session
 from ..errors import FileNotVisibleError, OutputError
 from ..formats.streamed import FileBytes
+from ..machine import host
 from ..storage import store_for
 from ..storage.atomic import PATTERN, PartialFile
 from ..tiles.stages import Batch, Stage
 
 VALUE_BYTES, ROW_BYTES, TAG_BYTES = 4, 8, 1
 INDEX_ROWS = 50_000
+FILLED_ROWS = 250_000  # of a batch, by each thread
 
 
 def part_path(folder: str, job: str, tile: int, part: int) -> str:
@@ -76,15 +78,19 @@ class ReadFeatures(Stage):
         self._session, self._parts = session, parts
 
     def apply(self, batch: Batch) -> None:
-        count = batch.rows.stop - batch.rows.start
+        first, count = batch.rows.start, batch.rows.stop - batch.rows.start
         values, tags = np.empty((count, self._parts[0].columns), np.float32), np.empty(count, np.uint8)
-        try:
-            with self._session.meter.stage("read"):
-                for part in self._parts:
-                    part.fill(batch.rows, values, tags)
-        except FileNotVisibleError:
-            raise OutputError(
-                f"The part {part.path} is gone, or {os.uname().nodename} cannot see it. Every worker must see the "
-                "same output folder, and nothing else may clear it while a job runs."
-            ) from None
+
+        def fill(piece: slice) -> None:
+            for part in self._parts:
+                try:
+                    part.fill(slice(first + piece.start, first + piece.stop), values[piece], tags[piece])
+                except FileNotVisibleError:
+                    raise OutputError(
+                        f"The part {part.path} is gone, or {os.uname().nodename} cannot see it. Every worker must see "
+                        "the same output folder, and nothing else may clear it while a job runs."
+                    ) from None
+
+        with self._session.meter.stage("read"):
+            host.parallel(fill, host.slices(count, FILLED_ROWS))
         batch.values, batch.tags = self._session.upload(values), self._session.upload(tags)

@@ -3,17 +3,19 @@
 Requests go through the session of fsspec's file system, not its files, which hide an answer's status and headers.
 """
 
+import asyncio
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote
 
 import aiohttp
 from fsspec.asyn import sync
-from fsspec.implementations.http import HTTPFileSystem
+from fsspec.implementations.http import HTTPFileSystem, get_client
 from yarl import URL
 
 from ..errors import RequestError, TransferError
@@ -38,25 +40,14 @@ RECEIVED_AT_ONCE = 1 << 21
 SETTLING_SECONDS = 2  # dates are in whole seconds
 
 
-class HttpStore(RemoteStore):
-    def __init__(self) -> None:
-        super().__init__()
-        self._system = HTTPFileSystem(
-            skip_instance_cache=True,
-            client_kwargs={
-                "headers": {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"},
-                "timeout": aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENT_SECONDS),
-                "read_bufsize": BLOCK_BYTES,
-                "requote_redirect_url": False,
-                "trust_env": True,  # proxies, and ~/.netrc
-            },
-        )
-        self._session = self._run(self._system.set_session)
+class _Client(NamedTuple):
+    session: aiohttp.ClientSession
+    run_on_loop: Callable[[Callable[[], Any]], Any]  # calls a coroutine function
 
-    def _run(self, function: Callable[[], Any]) -> Any:
+    def run(self, function: Callable[[], Any]) -> Any:
         """aiohttp's messages may quote the URL with its token, so none is passed on."""
         try:
-            return sync(self._system.loop, function)
+            return self.run_on_loop(function)
         except aiohttp.ClientSSLError:
             fault: Exception = TransferError(
                 "No trusted connection to the server can be made. If its certificate is from an authority of your "
@@ -73,10 +64,10 @@ class HttpStore(RemoteStore):
         raise fault
 
     @contextmanager
-    def _request(self, method: str, url: str, headers: dict[str, str]) -> Iterator[aiohttp.ClientResponse]:
+    def request(self, method: str, url: str, headers: dict[str, str]) -> Iterator[aiohttp.ClientResponse]:
         async def send() -> aiohttp.ClientResponse:
             target = URL(quote(url.full if isinstance(url, Url) else url, AS_WRITTEN), encoded=True)
-            response = await self._session.request(method, target, headers=headers)
+            response = await self.session.request(method, target, headers=headers)
             transport: Any = response.connection and response.connection.transport
             if hasattr(transport, "max_size"):  # asyncio's own limit on a read. Each one takes the GIL from the tiles
                 transport.max_size = RECEIVED_AT_ONCE
@@ -85,24 +76,55 @@ class HttpStore(RemoteStore):
         async def release() -> None:
             response.release()
 
-        response = self._run(send)
+        response = self.run(send)
         try:
             yield response
         finally:
-            self._run(release)
+            self.run(release)
+
+
+def _new_session() -> Any:
+    """A coroutine, which makes it for the loop that runs it."""
+    return get_client(
+        headers={"User-Agent": USER_AGENT, "Accept-Encoding": "identity"},
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENT_SECONDS),
+        read_bufsize=BLOCK_BYTES,
+        requote_redirect_url=False,
+        trust_env=True,  # proxies, and ~/.netrc
+    )
+
+
+@contextmanager
+def _client_of_this_thread() -> Iterator[_Client]:
+    """For a download. On the shared loop, all of a worker's would be received by one core."""
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        session = runner.run(_new_session())
+        try:
+            yield _Client(session, lambda function: runner.run(function()))
+        finally:
+            runner.run(session.close())
+
+
+class HttpStore(RemoteStore):
+    def __init__(self) -> None:
+        super().__init__()
+        self._system = HTTPFileSystem(skip_instance_cache=True, get_client=lambda loop: _new_session())
+        run = partial(sync, self._system.loop)
+        self._shared = _Client(run(self._system.set_session), run)
 
     @contextmanager
     def get(self, url: str, start: int, stop: int | None) -> Iterator[Answer]:
         headers = {"Range": f"bytes={start}-{'' if stop is None else stop - 1}"} if start or stop else {}
-        with self._request("GET", url, headers) as response:
+        own = _client_of_this_thread() if stop is None else nullcontext(self._shared)
+        with own as client, client.request("GET", url, headers) as response:
             answer = _answer(response)
             if response.status != 416:
-                answer.blocks = blocks_of(response.content, self._run)
+                answer.blocks = blocks_of(response.content, client.run)
             yield answer
 
     def stat(self, path: str) -> FileStatus | None:
         def ask() -> Answer:
-            with self._request("HEAD", path, {}) as response:
+            with self._shared.request("HEAD", path, {}) as response:
                 if response.status in (200, 429, 503):
                     return _answer(response)
             wait_for_turn(path)  # a signed URL is good for GET alone, and some servers know nothing else

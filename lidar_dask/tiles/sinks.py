@@ -19,7 +19,7 @@ from .reader import InputTile
 from .records import RecordReader
 from .stages import Batch, Sink
 
-WRITING_THREADS = 2  # one writes a block while the other downloads the next
+WRITING_THREADS = 3
 
 
 def _new_bytes(session: Session, schema: Schema, batch: Batch) -> Array:

@@ -74,19 +74,17 @@ class GpuEngine(Engine):
         sharers = settings.tiles_in_flight or 1
         with ExitStack() as stack:
             stack.enter_context(cp.cuda.Device(self.number))
-            reservations = []
-            for budget in filter(None, (self._budget, self._device.budget)):
-                reservations.append(granted := stack.enter_context(budget.reserve(min(least, most), most, sharers)))
-                most = granted.size
+            if self._budget is not None:
+                most = stack.enter_context(self._budget.reserve(least, most, sharers))
+            granted = stack.enter_context(self._device.budget.reserve(min(least, most), most, sharers))
             record(cp.cuda.get_current_stream()).synchronize()  # the caller's arrays are ready
             streams = stack.enter_context(self._stream_set())
             stack.enter_context(streams.compute)
             stack.enter_context(
                 cp.cuda.using_allocator(LimitingAllocator(self._allocator or cp.cuda.get_allocator(), granted, meter))
             )
-            session = GpuSession(
-                meter, int(granted.size * PLANNED_SHARE), streams, self._device, reservations, settings
-            )
+            budgets = [budget for budget in (self._budget, self._device.budget) if budget]
+            session = GpuSession(meter, int(granted * PLANNED_SHARE), streams, self._device, budgets, settings)
             try:
                 yield session
             finally:

@@ -5,7 +5,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import cupy as cp
@@ -50,12 +49,6 @@ def limited_pool(limit: int) -> Allocator:
     return lambda size: (small if size < SMALL_BYTES else large).malloc(size)
 
 
-@dataclass
-class Reservation:
-    budget: "Budget"
-    size: int
-
-
 class Budget:
     """Memory that sessions reserve before they start, first come, first served. What they can spare is lent out."""
 
@@ -75,7 +68,7 @@ class Budget:
         return self._total - self._lent - self._reserved
 
     @contextmanager
-    def reserve(self, least: int, most: int, sharers: int) -> Iterator[Reservation]:
+    def reserve(self, least: int, most: int, sharers: int) -> Iterator[int]:
         ticket = object()
         with self._changed:
             self._queue.append(ticket)
@@ -91,17 +84,12 @@ class Budget:
             finally:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
-        reservation = Reservation(self, granted)
         try:
-            yield reservation
+            yield granted
         finally:
-            self.shrink(reservation, reservation.size)
-
-    def shrink(self, reservation: Reservation, size: int) -> None:
-        with self._changed:
-            reservation.size -= size
-            self._reserved -= size
-            self._changed.notify_all()
+            with self._changed:
+                self._reserved -= granted
+                self._changed.notify_all()
 
     def can_lend(self, size: int, needed: int) -> bool:
         """Whether sessions would still have the memory that they need in all, and most of what there is."""
@@ -121,16 +109,16 @@ class Budget:
 class LimitingAllocator:
     """An allocator that holds one session to its reservation, and records its peak."""
 
-    def __init__(self, allocate: Allocator, reservation: Reservation, meter: Meter) -> None:
-        self._allocate, self._reservation, self._meter = allocate, reservation, meter
+    def __init__(self, allocate: Allocator, limit: int, meter: Meter) -> None:
+        self._allocate, self._limit, self._meter = allocate, limit, meter
         self._used = 0
         self._freed: deque[int] = deque()  # any thread may free
 
     def __call__(self, size: int) -> Any:
         while self._freed:
             self._used -= self._freed.popleft()
-        if self._used + size > (limit := self._reservation.size):
-            raise MemoryError(f"{self._used + size:,} bytes of GPU memory are needed, and {limit:,} are allowed")
+        if self._used + size > self._limit:
+            raise MemoryError(f"{self._used + size:,} bytes of GPU memory are needed, and {self._limit:,} are allowed")
         pointer = self._allocate(size)
         if not size:
             return pointer

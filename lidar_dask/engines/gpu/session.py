@@ -15,7 +15,7 @@ from ..base import CELL_TABLE_SIDE, POINT_BYTES, Array, Consumer, Extent, Neighb
 from ..packed_forest import check_rows, packed
 from .device import Device
 from .kernels import WARP, Kernel
-from .memory import Reservation
+from .memory import Budget
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, predict_constants
 from .timing import Stopwatch, record
@@ -43,13 +43,12 @@ class GpuSession(Session):
         memory: int,
         streams: StreamSet,
         device: Device,
-        reservations: list[Reservation],
+        budgets: list[Budget],
         settings: Settings,
     ) -> None:
         self.meter, self.memory = meter, memory
         self._stream, self._device, self._settings = streams.compute, device, settings
-        self._reservations, self._sharers = reservations, settings.tiles_in_flight or 1
-        self._budgets = [reservation.budget for reservation in reservations]
+        self._budgets, self._sharers = budgets, settings.tiles_in_flight or 1
         self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
         self.stopwatch = Stopwatch(streams.compute)
         self.transfers = Transfers(streams, device.buffers, self.stopwatch, meter)
@@ -63,10 +62,6 @@ class GpuSession(Session):
 
     def many_small_steps(self) -> AbstractContextManager[bool]:
         return self._device.small_steps
-
-    def give_back(self, size: int) -> None:
-        for reservation in self._reservations:
-            reservation.budget.shrink(reservation, size)
 
     def can_keep(self, count: int) -> bool:
         return self._device.kept.has_room(count, self._budgets, self._sharers)
