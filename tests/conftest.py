@@ -9,6 +9,7 @@ import pytest
 
 from lidar_dask.machine import devices
 
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # else the tree libraries of parallel tests spin on every core
 DATA = Path(os.environ.get("LIDAR_DASK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")).absolute()
 ENGINE, WHY_NO_GPU = devices.choose("auto")
 HAS_GPU = ENGINE == "gpu"

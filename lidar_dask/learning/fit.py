@@ -6,6 +6,8 @@ from typing import Any
 import lightgbm
 import numpy as np
 
+from ..machine import host
+
 # Heights above the lowest point or the terrain are left out. Trees learn from them that ground is level, and then
 # take a cliff for vegetation. Wider shares of multiple returns are left out too: they make dense hedges into roofs.
 DEFAULT_INPUTS: dict[str, Any] = {
@@ -21,6 +23,7 @@ DEFAULT_FIELDS = ("return_number", "number_of_returns")
 SAMPLES_PER_CLASS = 100_000  # over all tiles
 MAX_TREES = 450  # a round of boosting adds one for each class
 MAX_ROUNDS = 100
+SAMPLES_PER_THREAD = 20_000  # LightGBM's threads spin while they wait, so on a busy machine spare ones can stall it
 
 
 def fit(
@@ -42,6 +45,7 @@ def fit(
         "feature_fraction": 0.7,
         "lambda_l2": 10,
         "seed": seed,
+        "num_threads": min(host.cores(), 1 + len(labels) // SAMPLES_PER_THREAD),
         "deterministic": True,
         "force_col_wise": True,
         "verbosity": -1,
