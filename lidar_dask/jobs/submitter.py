@@ -100,6 +100,7 @@ class Submitter:
                 elif not waits and not running:
                     batch, alone = [suspects.popleft()], True
                     self._supervisor.note_retry(next(iter(batch[0].calls)), SUSPECT)
+                batch += self._take_back_stranded(running)
                 for task, future in zip(batch, self._submit(batch), strict=True):
                     running[future] = task
                     future.add_done_callback(finished.put)
@@ -110,7 +111,7 @@ class Submitter:
                     if isinstance(result, dict):
                         yield from ((task, number, outcome) for number, outcome in result.items())
                     elif len(task.calls) > 1 or (result is None and not alone):
-                        suspects += [replace(task, calls={number: call}) for number, call in task.calls.items()]
+                        suspects += [replace(task, calls={n: call}, worker=None) for n, call in task.calls.items()]
                     else:
                         yield task, next(iter(task.calls)), result or Outcome(error=KILLED)
         finally:
@@ -128,6 +129,20 @@ class Submitter:
                 batch.append(task if has_room else replace(task, worker=None))
                 placed[batch[-1].worker] += 1
         return batch
+
+    def _take_back_stranded(self, running: dict[Future, Task]) -> list[Task]:
+        """The tasks that wait for a worker which is gone, now free to run on any.
+
+        Dask moves such a task only to a worker that is there at that moment, and never to one that joins later.
+        """
+        orphans = [future for future, task in running.items() if task.worker and task.worker not in self._threads_of]
+        if not orphans:
+            return []
+        assigned = set(chain(*patiently(self._client, self._client.processing).values()))
+        stranded = [future for future in orphans if future.key not in assigned and not future.done()]
+        if stranded:
+            self._client.cancel(stranded)
+        return [replace(running.pop(future), worker=None) for future in stranded]
 
     def _submit(self, batch: list[Task]) -> list[Future]:
         lazy = []

@@ -47,7 +47,10 @@ def assert_tidy(folder, expected):
 
 
 def test_a_worker_killed_in_mid_tile(job, tmp_path):
+    """It claims to keep its tiles, as a GPU's does, so their tasks ask for a worker that is then gone."""
     code = f"""
+from lidar_dask.engines.base import Session
+Session.keep = lambda *arguments: True
 if (task, name) == ("enrich", "t03.laz") and not (here / "died").exists():
     (here / "died").touch()
     os.fsync = lambda descriptor: {KILL}
