@@ -23,7 +23,7 @@ from ..storage import RETRY_PAUSES
 from ..tiles import pipeline
 from ..tiles.footprints import Footprint
 from ..tiles.location import Location
-from ..tiles.strips import Strip
+from ..tiles.strips import TrimmedStrips
 from ..tiles.task import TileResult, TileTask
 from . import copies, halo_exchange
 from .copies import Input
@@ -59,7 +59,8 @@ def enrich(settings: Settings, number: int, task: TileTask, sources: StripSource
     if holders is None:  # if the driver itself halted the job, it has a reason already, which stands
         return Outcome(error=CANCELLED, stops_job=True)
     cuts = _fetch_strips(settings, number, task, sources, holders)
-    outcome = _without_failed(settings, file, task, list(cuts.values()), pipeline.enrich, _strips_of(cuts))
+    strips = _strips_of(settings, task, cuts)
+    outcome = _without_failed(settings, file, task, list(cuts.values()), pipeline.enrich, strips)
     return replace(outcome, neighbours=_worth_telling(cuts))
 
 
@@ -72,7 +73,7 @@ def compute_part(
 ) -> Outcome:
     holders = {key: scheduler_plugin.holders(get_worker(), key) for key in _keys(sources)}
     cuts = _fetch_strips(settings, number, task, sources, holders)
-    outcome = _attempt(settings, file, parts.compute_part, task, part, _strips_of(cuts))
+    outcome = _attempt(settings, file, parts.compute_part, task, part, _strips_of(settings, task, cuts))
     return replace(outcome, neighbours=_worth_telling(cuts))
 
 
@@ -102,8 +103,9 @@ def _fetch_strips(
     }
 
 
-def _strips_of(cuts: dict[int, Outcome]) -> list[Strip]:
-    return [cut.value for cut in cuts.values() if cut.value is not None]
+def _strips_of(settings: Settings, task: TileTask, cuts: dict[int, Outcome]) -> TrimmedStrips:
+    strips = [cut.value for cut in cuts.values() if cut.value is not None]
+    return TrimmedStrips(strips, task.halo_footprint, settings.recipe())
 
 
 def _worth_telling(cuts: dict[int, Outcome]) -> dict[int, Outcome]:

@@ -1,10 +1,10 @@
 """Border strips: the points of a tile that can change its neighbours' features."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ..compute.memory import cutting_bytes
 from ..compute.rasterize import tag_extremes
 from ..engines.base import Points, Session
 from ..spec.grid import Frame
-from ..spec.recipe import EXTREME, GROUND
+from ..spec.recipe import EXTREME, GROUND, Recipe
 from .footprints import Footprint, covered_share, grown, widened
 from .location import Location, find_location
 from .reader import InputTile
@@ -48,6 +48,39 @@ class Strip:
     @property
     def nbytes(self) -> int:
         return self.points.xyz.nbytes + self.points.tags.nbytes
+
+    def within_reach(self, footprint: Footprint, recipe: Recipe) -> "Strip":
+        """What a cut around this footprint alone gives. One on a guess, or for several neighbours, gives more.
+
+        The further points are in no neighbourhood, but they would count in the choice of a grid, and as copies.
+        """
+        xyz, tags = self.points.xyz, self.points.tags
+        low, high = self.extremes[:, :2]
+        boxes, needed = _reach_boxes(recipe, self.frame, footprint), np.zeros(len(tags), bool)
+        for box in boxes[(boxes[:, :2] <= high).all(axis=1) & (boxes[:, 2:4] >= low).all(axis=1)].tolist():
+            inside = tags & box[4] == box[4]
+            for axis in (0, 1):  # most sides of a box pass the strip by
+                if box[axis] > low[axis]:
+                    inside &= xyz[:, axis] >= box[axis]
+                if box[2 + axis] < high[axis]:
+                    inside &= xyz[:, axis] <= box[2 + axis]
+            needed |= inside
+        return self if needed.all() else Strip.of(self.frame, Points(xyz.compress(needed, 0), tags.compress(needed)))
+
+
+@dataclass(frozen=True)
+class TrimmedStrips(Sequence[Strip]):
+    """The strips for one tile. Each is trimmed as it is taken, which is then a part of the work on that tile."""
+
+    strips: list[Strip]
+    footprint: Footprint
+    recipe: Recipe
+
+    def __len__(self) -> int:
+        return len(self.strips)
+
+    def __getitem__(self, place: Any) -> Any:
+        return self.strips[place].within_reach(self.footprint, self.recipe)
 
 
 class Cut(NamedTuple):
@@ -140,8 +173,11 @@ def _sharing_groups(footprint: Footprint, neighbours: dict[int, Footprint], reac
 
 def reach_boxes(tile: InputTile, footprint: Footprint) -> np.ndarray:
     """For `Session.select`: boxes around the footprint for any point, and wider ones for those that reach far."""
-    recipe = tile.recipe
+    return _reach_boxes(tile.recipe, tile.frame, footprint)
+
+
+def _reach_boxes(recipe: Recipe, frame: Frame, footprint: Footprint) -> np.ndarray:
     reaches = {0: recipe.reach} if recipe.reach else {}
     far = {GROUND: recipe.ground_reach, EXTREME: recipe.raster_reach}
     reaches |= {tag: reach for tag, reach in far.items() if reach > recipe.reach}
-    return np.vstack([np.insert(widened(footprint, reach, tile.frame), 4, tag, 1) for tag, reach in reaches.items()])
+    return np.vstack([np.insert(widened(footprint, reach, frame), 4, tag, 1) for tag, reach in reaches.items()])

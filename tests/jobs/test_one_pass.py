@@ -107,3 +107,23 @@ def test_kept_tiles_take_only_spare_memory_and_give_it_back(gpu, monkeypatch):
     assert [tiles.keep(key, points, [budget], 2) for key in "abc"] == [True, True, False]
     monkeypatch.setattr(kept, "FORGOTTEN_SECONDS", 0)
     assert tiles.keep("c", points, [budget], 2) and tiles.remove("b")[0] is None
+
+
+def test_points_just_out_of_reach_do_not_change_the_grid(run, tmp_path):
+    """Strips that are cut on a guess are wider than needed, and this neighbour shares no decimal grid."""
+    own = np.vstack([street(300)[0].clip(0, 3000), [[0, 0, 0], [3000, 3000, 0]]])
+    around_the_corner = np.array([[3010, 3250, 0], [3250, 3010, 0], [3250, 3250, 0]])
+    tiles = [
+        write_las(tmp_path / "in" / "a.laz", own),
+        write_las(tmp_path / "in" / "b.laz", around_the_corner, offset=(700_000 + 1 / 300, 6_600_000, 1 / 700)),
+    ]
+    guessed = records(run(tiles, radius=2))
+    assert guessed == records(run(without_bounds(tiles), tmp_path / "located", radius=2))
+
+
+def test_copies_just_out_of_reach_are_not_counted(run, tmp_path):
+    own = np.array([[0, 0, 0], [3000, 3000, 0]])
+    shared = np.array([[3230, 1500, 0], [3260, 1530, 0], [3290, 1560, 0]])
+    parts = [own, np.vstack([shared, [[3010, 0, 0]]]), np.vstack([shared, [[3010, 3000, 0]]])]
+    tiles = [write_las(tmp_path / "in" / f"{n}.laz", part) for n, part in enumerate(parts)]
+    assert Raw(run(tiles, radius=2).outputs[0]).provenance()["copies"] == "none"
