@@ -159,9 +159,11 @@ class Driver:
             save_excerpts(plan.folder, plan.excerpts)
         try:
             if self._locations.unlocated:
-                self._enrich_on_a_guess(submitter)
+                with suppress(Interrupted):  # the job is stopped by then, so what follows starts no task
+                    self._enrich_on_a_guess(submitter)
             self._locate_the_rest(submitter)
-            if not self.state.stop_reason:
+            # Even a stopped job checks its guess if it can, since it may have left nothing undone.
+            if not self.state.stop_reason or (self._is_guessing and not self._locations.unlocated):
                 self._enrich(submitter)
         finally:
             self._downloads.release_all()

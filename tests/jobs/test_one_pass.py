@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from lidar_dask.jobs import driver
 from lidar_dask.tiles import pipeline
 
 from ..clouds import street, write_las
@@ -127,3 +128,15 @@ def test_copies_just_out_of_reach_are_not_counted(run, tmp_path):
     parts = [own, np.vstack([shared, [[3010, 0, 0]]]), np.vstack([shared, [[3010, 3000, 0]]])]
     tiles = [write_las(tmp_path / "in" / f"{n}.laz", part) for n, part in enumerate(parts)]
     assert Raw(run(tiles, radius=2).outputs[0]).provenance()["copies"] == "none"
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_a_stop_after_the_last_tile_is_forgotten(run, tmp_path, monkeypatch, at_once):
+    def record_output(self, *arguments, real=driver.Driver._record_output):
+        real(self, *arguments)
+        if not self.state.has_pending_tiles:
+            self.stop("interrupted.", at_once)
+
+    monkeypatch.setattr(driver.Driver, "_record_output", record_output)
+    report = run(row_of_tiles(tmp_path / "in", 2, 30))
+    assert report.ok and not report.to_dict()["notes"]
