@@ -67,6 +67,7 @@ class Driver:
         self.announced = threading.Event()  # set once the scheduler knows the job, or the job has ended
         self._downloads = Downloads(plan)
         self._provisional: dict[int, TileTask] = {}  # the tasks that ran before every tile was located
+        self._provisional_notes: dict[int, list[str]] = {}  # that each of them added to its tile's
         self._is_guessing = False
         self._failed_context: dict[int, Outcome] = {}
         self._at_once = self._alone = self._may_submit = False
@@ -250,13 +251,22 @@ class Driver:
     def _record(self, results: Iterable[Result]) -> None:
         for number, outcome, task in results:
             if task is not None:
-                self._provisional |= {number: task} if self._is_guessing else {}
+                self._note_provisional(number, task, outcome)
                 self._record_output(number, task, outcome)
             elif number in self._locations.unlocated:
                 self._record_location(number, outcome)
             elif not outcome.error:  # else the tiles that needed its strips tell of that
                 self._add_cost(number, outcome)
             self._locations.save_in_time()
+
+    def _note_provisional(self, number: int, task: TileTask, outcome: Outcome) -> None:
+        """Remembers an output that was made on a guess. When it is replaced, the notes on it go too."""
+        record = self.state.tiles[number]
+        if self._is_guessing:
+            self._provisional[number] = task
+            self._provisional_notes[number] = [note for note in outcome.meter.notes if note not in record.notes]
+        elif isinstance(outcome.value, TileResult) and number in self._provisional:
+            record.notes = [note for note in record.notes if note not in self._provisional_notes[number]]
 
     def _record_location(self, number: int, outcome: Outcome) -> None:
         self._locations.add(number, None if outcome.error else outcome.value)

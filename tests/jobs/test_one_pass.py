@@ -140,3 +140,13 @@ def test_a_stop_after_the_last_tile_is_forgotten(run, tmp_path, monkeypatch, at_
     monkeypatch.setattr(driver.Driver, "_record_output", record_output)
     report = run(row_of_tiles(tmp_path / "in", 2, 30))
     assert report.ok and not report.to_dict()["notes"]
+
+
+def test_a_tile_that_is_redone_loses_the_notes_on_its_first_output(run, tmp_path):
+    tiles = row_of_tiles(tmp_path / "in", 10, 30)
+    write_las(tiles[0], np.array([[0, 0, 0], [100, 100, 0]]))
+    bounds = struct.unpack_from("<6d", tiles[-1].read_bytes(), AT_BOUNDS)
+    write_las(tiles[-1], np.vstack([street(30, seed=9)[0] + np.array([27_000, 0, 0]), [[0, 100, 0], [100, 0, 50]]]))
+    patch(tiles[-1], AT_BOUNDS, "<6d", *bounds)
+    notes = run(tiles, radius=2).tiles[0]["notes"]
+    assert logged(tmp_path / "out", "tile_reopened") and not [note for note in notes if "NaN" in note]
