@@ -95,7 +95,7 @@ class Sweep:
 
     def run(self, submitter: Submitter) -> Iterator[Result]:
         try:
-            for task, number, outcome in submitter.run(lambda: self.next_task(submitter.threads)):
+            for task, number, outcome in submitter.run(lambda: self.next_task(submitter)):
                 if result := self.take(task.kind, number, outcome):
                     yield result
         finally:
@@ -115,7 +115,7 @@ class Sweep:
 
     # Giving out tasks
 
-    def next_task(self, threads: int, is_here: Callable[[int], bool] = lambda number: True) -> Task | None:
+    def next_task(self, submitter: Submitter, is_here: Callable[[int], bool] = lambda number: True) -> Task | None:
         """`is_here` says whether a tile can be read yet.
 
         Half as many cuts are out as the cluster has threads. With more, the first outputs would wait behind them.
@@ -129,7 +129,7 @@ class Sweep:
             number = self._to_enrich.popleft()
             call = partial(tasks.enrich, self._plan.settings, *self._arguments(number))
             return Task(Step.ENRICH, {number: call}, worker=self._kept_on.pop(number, None))
-        if self._huge_and_ready or self._cutting >= max(FEWEST_CUTS_AT_ONCE, threads // 2):
+        if self._huge_and_ready or self._cutting >= max(FEWEST_CUTS_AT_ONCE, submitter.half_of_the_threads):
             return None
         return next(map(self._cut, filter(is_here, self._uncut)), None)
 

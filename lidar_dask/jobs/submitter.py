@@ -25,7 +25,7 @@ POLL_SECONDS = 0.25
 FETCH_SECONDS = 3
 RESTART_SECONDS = 120  # for which a cluster of our own may have no worker
 TASKS_PER_THREAD = 3
-PLACED_PER_THREAD = 2  # tasks that may ask for one worker; more would wait there while others are idle
+PLACED_PER_THREAD = 1.5  # tasks that may ask for one worker; more would wait there while others are idle
 KILLED = (
     "It killed its worker, also when run alone; most likely the machine ran out of memory. "
     "Give the job more memory or fewer --workers, or cut the tile with --part-size."
@@ -77,6 +77,11 @@ class Submitter:
         self._held_up: set[compat.Key] = set()  # tasks whose results could not be fetched at first
         self._counted_threads, self._had_workers = 0.0, time.monotonic()
 
+    @property
+    def half_of_the_threads(self) -> int:
+        """Half of each worker's, and at least one."""
+        return sum(max(1, threads // 2) for threads in self._threads_of.values())
+
     def run(self, next_task: Callable[[], Task | None]) -> Iterator[tuple[Task, int, Outcome]]:
         """Runs tasks until `next_task` has none and none is running. Yields each with its tile and outcome.
 
@@ -123,10 +128,8 @@ class Submitter:
         if room > self.threads // 4:  # each submission has a cost of its own
             placed = Counter(task.worker for task in running)
             while len(batch) < room and (task := next_task()):
-                has_room = task.worker and placed[task.worker] < PLACED_PER_THREAD * self._threads_of.get(
-                    task.worker, 0
-                )
-                batch.append(task if has_room else replace(task, worker=None))
+                most = int(PLACED_PER_THREAD * self._threads_of.get(task.worker or "", 0))
+                batch.append(task if placed[task.worker] < most else replace(task, worker=None))
                 placed[batch[-1].worker] += 1
         return batch
 

@@ -56,7 +56,7 @@ class Waves:
         self._keeps_copies = keep_copies
         self._downloads.release_all(but=self._uses)
         try:
-            for task, number, outcome in submitter.run(lambda: self._next_task(submitter.threads)):
+            for task, number, outcome in submitter.run(lambda: self._next_task(submitter)):
                 if task.kind == Step.DOWNLOAD:
                     self._downloads.ended(number, outcome)
                     self._arrived(number)
@@ -70,12 +70,13 @@ class Waves:
             for own in self._open:
                 own.sweep.release_strips()
 
-    def _next_task(self, threads: int) -> Task | None:
+    def _next_task(self, submitter: Submitter) -> Task | None:
+        threads = submitter.threads
         while True:
             # Only so many tasks are out at once, and on a small cluster slow downloads could take all those places.
             is_crowded = len(self._downloads.running) >= (TASKS_PER_THREAD - 1) * threads
-            task = (self._locate() or self._work(threads)) if is_crowded else None
-            task = task or self._download(TASKS_PER_THREAD * threads) or self._locate() or self._work(threads)
+            task = (self._locate() or self._work(submitter)) if is_crowded else None
+            task = task or self._download(TASKS_PER_THREAD * threads) or self._locate() or self._work(submitter)
             if task or not self._close_waves():
                 return task
 
@@ -136,9 +137,9 @@ class Waves:
 
     # Cutting strips and enriching
 
-    def _work(self, threads: int) -> Task | None:
+    def _work(self, submitter: Submitter) -> Task | None:
         for own in self._open:
-            if task := own.sweep.next_task(threads, own.arrived.__contains__):
+            if task := own.sweep.next_task(submitter, own.arrived.__contains__):
                 return replace(task, owner=own)
         return None
 
