@@ -17,6 +17,7 @@ from ..formats.header import Header, read_header
 from ..formats.provenance import Provenance
 from ..formats.source import Outline, excerpt_of, first_point, read_head
 from ..formats.streamed import is_huge
+from ..models.point_formats import check_point_format
 from ..spec.purposes import Sampling
 from ..spec.recipe import mantissa_bits
 from ..spec.settings import Settings
@@ -25,7 +26,6 @@ from ..storage import store_for
 from ..storage.excerpts import Excerpt
 from ..storage.store import InputFile
 from ..tiles.footprints import Footprint, are_near
-from .point_formats import check_point_format
 
 MANTISSA_BITS, VALUE_BYTES = (1, 10, 23), (1.0, 2.2, 3.3)  # a compressed value at most, on real surveys
 MAX_CLAIMED_METRES = 1e12

@@ -46,7 +46,8 @@ def test_each_job_appends_its_events(run, tmp_path):
     ]
     assert all(own["version"] == 1 and before <= datetime.fromisoformat(own["time"]) for own in logged(out))
     assert "damaged" in entries[1]["error"] and entries[-2]["missing_neighbors"] == ["t02.laz"]
-    assert [own["kept"] for own in logged(out, "job_running")] == [0, 1]
+    running = [(own["job"], own["kept"]) for own in logged(out, "job_running")]
+    assert running == [(first, 0), (first, 0), (second, 1)]  # only the first job begins on provisional outputs
     assert len(pd.read_parquet(out)) == 600
 
 
