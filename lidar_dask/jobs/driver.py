@@ -374,9 +374,8 @@ class Driver:
         self.state.retry(number, cause)
 
     def _check_in(self, alone: bool = False, busy: bool = False) -> None:
-        self.state.count_located(
-            self._locations.located, self._locations.to_locate
-        )  # so that not every tile is an event
+        # Counted here, so that the log has no event for each located tile.
+        self.state.count_located(self._locations.located, self._locations.to_locate)
         reply = scheduler_plugin.check_in(self.client, self.state.take_update(), alone, busy)
         self._checked_in, self._alone, self._may_submit = time.monotonic(), alone, reply.may_submit
         clock_offset = time.time() - reply.time
