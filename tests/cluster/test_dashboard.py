@@ -182,11 +182,11 @@ def test_any_job_can_be_chosen(page, cluster, tmp_path):
     for number, paths in enumerate([tiles, *[tiles[0]] * 6]):
         jobs.append(submit(paths, tmp_path / f"out{number}", client=cluster.client))
         jobs[-1].wait(120)
-    text = expect(page, f"Tiles of job {jobs[-1].id}", *(f"Job {job.id}: " for job in jobs))
-    assert "damaged" not in text and states(page) == ["done"]
+    expect(page, f"Tiles of job {jobs[-1].id}", *(f"Job {job.id}: " for job in jobs))
+    until(lambda: "damaged" not in shown_text(page) and states(page) == ["done"], 20)  # panels change one by one
     choose(page, jobs[0].id)
     expect(page, f"Tiles of job {jobs[0].id}", f"t01.laz: {jobs[0].wait().failed[0]['error']}")
-    assert states(page) == ["with a seam", "failed"]
+    until(lambda: states(page) == ["with a seam", "failed"], 20)
     choose(page, "newest")
     expect(page, f"Tiles of job {jobs[-1].id}")
 
