@@ -1,5 +1,7 @@
 """Small seeded clouds, and LAS files made from them."""
 
+import datetime
+
 import laspy
 import numpy as np
 
@@ -29,6 +31,7 @@ def make_las(
         point_format=point_format, version="1.4" if point_format > 5 else "1.3" if point_format > 3 else "1.2"
     )
     header.scales, header.offsets = np.broadcast_to(scale, 3).astype(float), np.array(offset, float)
+    header.creation_date = datetime.date(2026, 1, 1)  # else it is today, and the file's digest changes daily
     header.add_extra_dims(list(extra))
     if crs is not None:
         import pyproj

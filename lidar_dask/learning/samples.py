@@ -153,10 +153,10 @@ def description_of(samples: Samples) -> Description:
 
 
 def gather(report: Report, settings: Settings, classes: tuple[Class, ...] | None) -> Samples:
-    """From the files of a sampling job. They are taken in the order of their contents, whatever the tiles' was."""
+    """From the files of a sampling job. They are taken in the order of their places, whatever the tiles' was."""
     assert isinstance(settings.purpose, Sampling)
     made = {path: read_existing(str(path)).provenance for path in report.outputs}
-    tiles = sorted((own.input["digest"], own.input["name"], area(own.footprint), p) for p, own in made.items() if own)
+    tiles = sorted((own.footprint, own.input["name"], path) for path, own in made.items() if own)
     parts = [pq.read_table(path) for *_, path in tiles]
     if not any(map(len, parts)):
         raise RequestError("No tile gave any points to learn from. Give labelled tiles that can be read.")
@@ -182,7 +182,7 @@ def gather(report: Report, settings: Settings, classes: tuple[Class, ...] | None
         inputs=(*(column.name for column in recipe.columns), *fields),
         fields=fields,
         classes=classes,
-        density=float(f"{points.sum() / sum(size for _, _, size, _ in tiles):.4g}"),
+        density=float(f"{points.sum() / sum(area(footprint) for footprint, *_ in tiles):.4g}"),
         scored_on=scored_on,
     )
     left_out = {int(code): points[code] / points.sum() for code in np.flatnonzero((points > 0) & (label_of < 0))}

@@ -22,11 +22,11 @@ LOT = "lot"  # a column of random numbers: the points with the lowest are kept
 
 
 class SamplingSink(Sink):
-    """Which points it keeps follows from the seed and the tile alone, however the batches fall."""
+    """Which points it keeps follows from the seed and the tile's points alone, however they are saved or batched."""
 
     def __init__(self, session: Session, tile: InputTile, reader: RecordReader, sampling: Sampling) -> None:
         self._session, self._tile, self._reader, self._sampling = session, tile, reader, sampling
-        self._random = np.random.default_rng([sampling.seed, int(tile.source.digest, 16)])
+        self._random = np.random.default_rng([sampling.seed, len(tile)])
         self._points = np.zeros(CLASS_CODES, np.int64)  # by class
         names = ("x", "y", "z", "classification", *sampling.fields, *(column.name for column in tile.recipe.columns))
         self._kept = {name: np.empty(0, np.uint8) for name in (LOT, *names)}  # the narrowest type, which any replaces

@@ -1,5 +1,6 @@
 """`train`, `sample`, and models that people bring."""
 
+import datetime
 import importlib.machinery
 import os
 import sys
@@ -107,6 +108,15 @@ def test_a_seed_gives_one_model(model, samples, labelled, client, tmp_path):
     assert str(Model.load(model.path)) == str(model)
 
 
+def test_a_model_does_not_depend_on_how_the_tiles_were_saved(model, labelled, client, tmp_path):
+    for old, new in (("0.laz", "z.las"), ("1.laz", "a.laz")):
+        las = laspy.read(labelled / old)
+        las.header.creation_date = datetime.date(2020, 5, 5)
+        las.write(tmp_path / new)
+    again = train(tmp_path, tmp_path / "m", classes="2,5,6", fields="number_of_returns", client=client, **SMALL)
+    assert again.path.read_bytes() == model.path.read_bytes()
+
+
 def test_the_commands(labelled, tmp_path):
     """One tile is damaged, and the model is made from the others."""
     (tmp_path / "bad.laz").write_bytes(b"LASF")
@@ -188,7 +198,7 @@ def test_classifiers_that_cannot_be_wrapped(samples, tmp_path):
     (own, _), table = estimator("sklearn.ensemble"), samples.table
     for inputs, rows, words in (
         (table[["z", "planarity"]], table, "cannot read z"),
-        (table[["planarity"]].to_numpy(), table, "Name them in `inputs`"),
+        (table[["planarity"]].to_numpy(copy=True), table, "Name them in `inputs`"),
         (table[samples.inputs], table.query("label < 2"), r"has the classes \[2, 5\]"),
     ):
         own.fit(inputs[: len(rows)], rows["classification"])
