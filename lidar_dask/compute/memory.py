@@ -34,7 +34,9 @@ SPLICING_BYTES_PER_COLUMN = 16  # room for the encoder's worst case (8), and two
 DOWNLOAD_BYTES_PER_COLUMN = 8  # one batch's columns being laid out, and the last one's on their way to the host
 TABLE_BYTES_PER_NEIGHBOUR = 8  # the caller's row numbers, and their 32-bit copy
 CLASSIFYING_BYTES = 60  # its old and new class, its confidence, and a blank record with its layers
-ENCODER_MODEL_ROWS = 800  # a chunk's encoder models take as much memory as this many rows
+
+# The encoder of new layers has models for each chunk, and each group of columns.
+ENCODER_MODEL_BYTES, ENCODER_GROUP_COLUMNS = 98_304, 8
 
 # Bytes for each row of a batch whose records the engine writes anew.
 CODER_MODEL_BYTES = 32  # its share of the chunks' models, and of the spare room in their streams
@@ -43,6 +45,7 @@ COMPRESSING_COPIES = 5  # the same, with room for the encoder's worst case (2) a
 COLUMN_COPIES = 2  # of its old record, as columns: coordinates and single bits take more room there
 
 SMALLEST_BATCH = 100_000  # rows; a cloud that leaves room for fewer is cut into pieces instead
+EFFICIENT_BATCH = 1_300_000  # rows; with fewer, a batch's fixed costs outweigh the memory saved
 RECORD_CODING_BYTES = 3_000_000_000  # worth a wait if each batch's records are decoded, which takes as long as a tile's
 
 # Decoding.
@@ -89,7 +92,19 @@ class Workload:
 
     def batch_rows(self, session: Session) -> int:
         """How many rows fit beside the index. A cloud that was cut into pieces has left no index behind."""
-        index = self.points * self._indexed_bytes() if session.splits and self.fits(session) else 0
+        return self._rows_beside(session, self._index_bytes(session))
+
+    def settle(self, session: Session) -> int:
+        """As `batch_rows`, once the index is built. If other tiles are short, they get the memory of its sorting."""
+        index = self._index_bytes(session)
+        if not self.codes_records:
+            session.give_back(session.memory - index - EFFICIENT_BATCH * self._batch_bytes())
+        return self._rows_beside(session, index)
+
+    def _index_bytes(self, session: Session) -> int:
+        return self.points * self._indexed_bytes() if session.splits and self.fits(session) else 0
+
+    def _rows_beside(self, session: Session, index: int) -> int:
         return max(1, min(self.most_rows, session.batch_limit, (session.memory - index) // self._batch_bytes()))
 
     def _need(self, batch_rows: int) -> int:
@@ -146,6 +161,12 @@ def decoding_rows(session: Session, source: Source, row_bytes: int = 0) -> int:
 def cutting_bytes(recipe: Recipe) -> int:
     """What the engine needs for each decoded point, to cut strips: a copy, and its place in a raster, or nothing."""
     return POINT_BYTES + RASTER_POINT_BYTES if recipe.raster_reach > recipe.reach else 0
+
+
+def encoder_model_rows(columns: int) -> int:
+    """The rows of a batch that take as much memory as the models for one chunk's new layers."""
+    models = -(-columns // ENCODER_GROUP_COLUMNS) * ENCODER_MODEL_BYTES
+    return -(-models // ((VALUE_BYTES + SPLICING_BYTES_PER_COLUMN) * columns + QUERY_BYTES))
 
 
 def rewriting_bytes(source: Source, new_length: int, format: str) -> int:

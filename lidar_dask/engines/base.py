@@ -48,6 +48,12 @@ class Demand(NamedTuple):
     most: int  # with this much, it takes one batch
 
 
+class NewLayers(NamedTuple):
+    first_rows: np.ndarray  # these two have a row for each chunk, and a column for each byte
+    sizes: np.ndarray
+    data: Array  # the layers end to end, on the engine
+
+
 @dataclass(frozen=True)
 class NeighbourTable:
     """Neighbours found elsewhere: a row of point numbers for each point, with -1 where there is none."""
@@ -121,6 +127,10 @@ class Session(ABC):
         """Surrounds hundreds of quick array operations, which an engine may do better for one tile at a time."""
         return nullcontext()
 
+    def give_back(self, spare: int) -> None:
+        """Lets other calls have up to this much of its `memory`, which then shrinks. It keeps its fair share."""
+        return None
+
     def can_keep(self, count: int) -> bool:
         """Whether the engine has spare memory now for this many decoded points."""
         return False
@@ -174,6 +184,10 @@ class Session(ABC):
 
     @abstractmethod
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search: ...
+
+    @abstractmethod
+    def count_nan(self, column: Array, total: Array) -> None:
+        """Adds the number of NaN among some float32 to `total`, which holds one uint64."""
 
     @abstractmethod
     def split_columns(self, rows: Array, columns: Sequence[Array]) -> None:
@@ -240,11 +254,8 @@ class Codec(ABC):
         """What works on this file's whole records."""
 
     @abstractmethod
-    def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
-        """LAZ layers for each byte of `rows`, in chunks that begin at `starts` (whose last entry is the end).
-
-        Returns their sizes, of shape (chunks, bytes), and the layers end to end.
-        """
+    def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> NewLayers:
+        """LAZ layers for each byte of `rows`, in chunks that begin at `starts` (whose last entry is the end)."""
 
 
 class Engine(ABC):

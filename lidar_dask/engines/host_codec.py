@@ -9,7 +9,7 @@ from ..formats.records import Field, check_count, compress_chunk, read_points, r
 from ..formats.source import Source
 from ..machine import host
 from ..spec.recipe import Recipe
-from .base import Array, Codec, Points, RecordCodec, Session
+from .base import Array, Codec, NewLayers, Points, RecordCodec, Session
 
 PACKED_ROWS = 1 << 14  # for a thread at a time, so that they stay in its cache
 
@@ -79,9 +79,10 @@ class HostCodec(Codec):
     def record_codec(self, source: Source) -> RecordCodec:
         return HostRecords()
 
-    def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
+    def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> NewLayers:
         from .layer_encoder import encode_layers  # numba is slow to import, and the GPU engine has its own encoder
 
         with session.meter.stage("encode"):
-            sizes, layers = encode_layers(session.to_host(rows), session.to_host(tags), starts)
-        return sizes, session.upload(layers)
+            rows = session.to_host(rows)
+            sizes, layers = encode_layers(rows, session.to_host(tags), starts)
+        return NewLayers(rows[starts[:-1]].view(np.uint8), sizes, session.upload(layers))

@@ -208,8 +208,8 @@ def read_layers(header: Header, chunks: Chunks, data: np.ndarray) -> Layers:
     starts = tables + 4 * words
     wrong = starts > chunks.offsets[1:]
     if not wrong.any():
-        heads = np.array([data[at : at + 4 * words] for at in tables.tolist()], np.uint8)
-        table = heads.reshape(-1, 4 * words).view("<u4").astype(np.int64)
+        heads = b"".join([data[at : at + 4 * words].tobytes() for at in tables.tolist()])
+        table = np.frombuffer(heads, "<u4").reshape(-1, words).astype(np.int64)
         ends = starts + table[:, 1:].sum(axis=1)
         wrong = (
             (table[:, 0] != chunks.counts) | (ends > chunks.offsets[1:]) | ((table[:, 1] == 0) & (chunks.counts > 1))

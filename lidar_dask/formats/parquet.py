@@ -47,8 +47,8 @@ class Part(NamedTuple):
 
 @cache
 def _encoding_turns() -> threading.Semaphore:
-    """Bounds the row groups that all of a process's tiles hold in memory."""
-    return threading.Semaphore(host.cores())
+    """Bounds the row groups that all of a process's tiles hold in memory. A few wait, so that no core does."""
+    return threading.Semaphore(host.cores() + host.cores() // 4)
 
 
 class ParquetWriter:
@@ -125,9 +125,7 @@ class ParquetWriter:
         features = part.columns[len(self._names) :]
         values |= {column.name: own for column, own in zip(self._schema.columns, features, strict=True)}
         count = len(part.columns[-1])
-        arrays = [
-            pa.array(values[f.name]).cast(f.type) if f.name in values else pa.nulls(count, f.type) for f in self._table
-        ]
+        arrays = [_array(values[f.name], f.type) if f.name in values else pa.nulls(count, f.type) for f in self._table]
         return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())
 
     def _as_file(self, table: pa.Table) -> tuple[memoryview, parquet_footer.Struct]:
@@ -140,6 +138,14 @@ class ParquetWriter:
         with self._meter.stage("write"):
             self._groups += parquet_footer.moved_groups(footer, self._end)
             self._end = self._file.write(self._end, [pages])
+
+
+def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
+    """Most need no conversion. `pa.array` and `cast` would each give up the GIL, and the core would wait for it."""
+    is_plain = type(values) is np.ndarray and values.flags.c_contiguous and values.dtype.kind in "iuf"
+    if is_plain and pa.from_numpy_dtype(values.dtype) == kind:
+        return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+    return pa.array(values).cast(kind)
 
 
 def _encodings(table: pa.Schema, fields: list[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from .extra_bytes import Schema
 
 class Repacker:
     def __init__(self, container: Container, count: int, schema: Schema) -> None:
-        self._container, self._count = container, count
+        self._container, self._count, self.file = container, count, container.file
         self._end = container.start
         self._sizes: list[int] = []
         # Which bytes of an old record go into the new one.
@@ -24,7 +24,7 @@ class Repacker:
         self._end += sum(sizes)
 
         def write(offset: int, block: np.ndarray) -> None:
-            self._container.file.write(start + offset, [block.data])
+            self.file.write(start + offset, [block.data])
 
         return write
 

@@ -17,7 +17,7 @@ from .source import Source
 
 class Splicer:
     def __init__(self, container: Container, source: Source, schema: Schema) -> None:
-        self._container, self._source = container, source
+        self._container, self._source, self.file = container, source, container.file
         self._end = container.start
         self._sizes: list[int] = []
         base = BASE_LAYERS[source.header.point_format]
@@ -30,7 +30,7 @@ class Splicer:
     def add(
         self, part: slice, first_rows: np.ndarray, sizes: np.ndarray, classes: list[class_layer.ClassLayer] | None
     ) -> Callable[[int, np.ndarray], None]:
-        """Lays out the next chunks, given their first points' columns, their new layers' sizes, and any new classes.
+        """Lays out the next chunks, given their first points' new bytes, their new layers' sizes, and any new classes.
 
         Returns a function that writes a block of the new layers, with the old bytes that belong in it.
         """
@@ -44,7 +44,7 @@ class Splicer:
             old_sizes[:, class_layer.LAYER] = [len(layer.data) for layer in classes]
             firsts[:, class_layer.AT_CLASS] = [layer.first for layer in classes]
         table = np.column_stack([source.chunks.counts[part], old_sizes[:, self._layers], sizes]).astype("<u4", "C")
-        heads = np.ascontiguousarray(np.hstack([firsts, first_rows.view(np.uint8), table.view(np.uint8)]))
+        heads = np.ascontiguousarray(np.hstack([firsts, first_rows, table.view(np.uint8)]))
         new = sizes.sum(axis=1, dtype=np.int64)
         old = heads.shape[1] + old_sizes[:, self._layers].sum(axis=1)
         # Each chunk's old part goes in front of this byte of the new layers.
@@ -65,7 +65,7 @@ class Splicer:
                 buffers += [data[at[0] : at[class_layer.LAYER]], classes[chunk].data if classes else old_classes]
                 buffers += [data[at[a] : at[b]] for a, b in self._runs]
                 done = places[chunk] - offset
-            self._container.file.write(start + offset + old_before[first], [*buffers, view[done:]])
+            self.file.write(start + offset + old_before[first], [*buffers, view[done:]])
 
         if total == 0:
             write(0, np.empty(0, np.uint8))

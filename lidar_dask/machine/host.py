@@ -145,6 +145,8 @@ def recycled_bytes(size: int) -> np.ndarray:
         pages = _idle.pop()
     except IndexError:
         pages = mmap.mmap(-1, RECYCLED_SIZES.stop, mmap.MAP_PRIVATE)  # only what is touched takes memory
+        with suppress(AttributeError, OSError):  # only Linux has huge pages, and not every build of it
+            pages.madvise(mmap.MADV_HUGEPAGE)
     array = np.frombuffer(pages, np.uint8, size)
     weakref.finalize(array, _idle.append, pages)  # its views keep it alive
     return array

@@ -16,7 +16,6 @@ from ..tiles.halo import Halo
 from ..tiles.output import Output
 from ..tiles.pipeline import Features, write_output
 from ..tiles.reader import InputTile
-from ..tiles.sinks import WRITING_THREADS
 from ..tiles.strips import Strip
 from ..tiles.task import TileResult, TileTask
 from .gather import gather
@@ -60,7 +59,8 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
         for batch in host.slices(len(rows), workload.batch_rows(session)):
             with session.turn():
                 values = search.rows(batch.start, batch.stop)
-            session.download(values, meter.stage("write")(stored.values_writer(file, batch.start)), WRITING_THREADS)
+            write_block = meter.stage("write")(stored.values_writer(file, batch.start))
+            session.download(values, write_block, file.writing_threads)
         session.wait()
 
     if len(rows):

@@ -17,7 +17,8 @@ PATTERN, CLAIMS = ".lidar-dask-*.partial", ".lidar-dask-*.job"
 FULL = (errno.ENOSPC, errno.EDQUOT)
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOENT, errno.ENOTDIR)
 MAX_BUFFERS = 1024  # in one system call
-# These admit one buffered write to a file at a time, and threads that wait in the kernel spin on a core.
+WRITING_THREADS = 3  # for a file on any file system but these:
+# they admit one buffered write to a file at a time, and threads that wait in the kernel spin on a core.
 SERIAL_FILE_SYSTEMS = ("tmpfs", "ext4", "xfs", "btrfs", "overlay")
 
 
@@ -34,6 +35,7 @@ class PartialFile:
         self.folder, self._descriptor = str(folder), descriptor
         serial = _file_system(os.fstat(descriptor).st_dev) in SERIAL_FILE_SYSTEMS
         self._turn = threading.Lock() if serial else nullcontext()
+        self.writing_threads = 1 if serial else WRITING_THREADS  # that it gains from
 
     def clear(self) -> None:
         os.ftruncate(self._descriptor, 0)

@@ -53,8 +53,14 @@ def area(boxes: Footprint) -> float:
 def widened(boxes: Footprint, reach: float, frame: Frame) -> np.ndarray:
     """Boxes in a frame's integers that hold every point within reach of these."""
     corners = np.reshape(boxes, (-1, 2, 2)) + np.array([[-1], [1]]) * (reach + MARGIN)
-    steps = np.sort((corners - frame.origin[:2]) / frame.step[:2], axis=1).clip(-(2.0**32), 2.0**32)
-    return np.hstack([np.floor(steps[:, 0]), np.ceil(steps[:, 1])]).astype(np.int64)
+    steps = ((corners - frame.origin[:2]) / frame.step[:2]).clip(-(2.0**32), 2.0**32)
+    low, high = ordered(steps[:, 0], steps[:, 1])
+    return np.hstack([np.floor(low), np.ceil(high)]).astype(np.int64)
+
+
+def ordered(one: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A box's low and high corner, which a negative scale swaps. A sort would give up the GIL, however short."""
+    return np.minimum(one, other), np.maximum(one, other)
 
 
 def borders(footprints: Sequence[Footprint], reach: float) -> np.ndarray:
@@ -121,7 +127,7 @@ def covered_share(boxes: Footprint, cover: Footprint) -> float:
     boxes, covered = grown(boxes, MARGIN), 0.0  # so that a line or a spot has an area
     for box in boxes:
         parts = np.clip(np.reshape(grown(cover, POINT_GAP), (-1, 2, 2)), box[:2], box[2:])  # each one's corners
-        xs, ys = (np.unique(parts[..., axis]) for axis in (0, 1))
+        xs, ys = (np.array(sorted(set(parts[..., axis].ravel().tolist()))) for axis in (0, 1))
         along_x, along_y = (
             (parts[:, :1, axis] <= edges[:-1]) & (edges[1:] <= parts[:, 1:, axis])
             for axis, edges in enumerate((xs, ys))

@@ -81,7 +81,7 @@ def write_output(
             stages.append(Classify(session, settings, reader, len(tile) / area(footprint)))
         provenance = task.provenance(tile, footprint, executor.engine.name, has_copies)
         with output.sink(session, reader, file, provenance) as sink:
-            for rows in sink.batches(workload.batch_rows(session)):
+            for rows in sink.batches(workload.settle(session)):
                 _run_batch(session, Batch(rows, reader.read(rows) if settings.purpose else None), stages, sink)
         placement = tile.placement(footprint)
         meter.notes += [*tile.notes, *placement.notes, *output.schema.notes]

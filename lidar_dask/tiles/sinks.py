@@ -19,8 +19,6 @@ from .reader import InputTile
 from .records import RecordReader
 from .stages import Batch, Sink
 
-WRITING_THREADS = 3
-
 
 def _new_bytes(session: Session, schema: Schema, batch: Batch) -> Array:
     """What a batch adds to its records, with a row for each."""
@@ -41,7 +39,8 @@ class SplicingSink(Sink):
         self._chunks, self._starts = tile.source.chunks, tile.source.chunks.starts
 
     def batches(self, most_rows: int) -> list[slice]:
-        return [self._chunks.rows(part) for part in self._chunks.batches(most_rows, overhead=memory.ENCODER_MODEL_ROWS)]
+        overhead = memory.encoder_model_rows(len(self._schema.columns))
+        return [self._chunks.rows(part) for part in self._chunks.batches(most_rows, overhead=overhead)]
 
     def encode(self, batch: Batch) -> Callable[[], None]:
         session = self._session
@@ -51,16 +50,14 @@ class SplicingSink(Sink):
         layers = None
         if self._schema.columns:
             rows = _new_bytes(session, self._schema, batch)
-            first_rows = rows[session.upload(starts[:-1])]
-            sizes, layers = self._codec.encode_layers(session, rows, batch.tags, starts)
-            first_rows = session.to_host(first_rows)
+            first_rows, sizes, layers = self._codec.encode_layers(session, rows, batch.tags, starts)
 
         def write() -> None:
             classes = None if batch.classes is None or self._schema.has_class_column else self._classes(batch, starts)
             with session.meter.stage("write"):
                 write_block = self._splicer.add(slice(first, end), first_rows, sizes, classes)
             if layers is not None:
-                session.download(layers, session.meter.stage("write")(write_block), WRITING_THREADS)
+                session.download(layers, session.meter.stage("write")(write_block), self._splicer.file.writing_threads)
 
         return write
 
@@ -126,7 +123,7 @@ class RepackingSink(RecordSink):
         if isinstance(data, np.ndarray):
             write_block(0, data.reshape(-1))
         else:
-            session.download(data, write_block, WRITING_THREADS)
+            session.download(data, write_block, self._repacker.file.writing_threads)
 
 
 class ParquetSink(RecordSink):

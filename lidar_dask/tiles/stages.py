@@ -91,18 +91,19 @@ class CountUndefined(Stage):
     """Counts NaN in one column that needs a shape and one that needs the ground, to warn when they are many."""
 
     def __init__(self, session: Session, recipe: Recipe, tags: CountTags) -> None:
-        self._xp, self._recipe, self._tags = session.xp, recipe, tags
+        self._session, self._recipe, self._tags = session, recipe, tags
         features = [column.feature for column in recipe.columns]
         names = [feature.name for feature in features]
         shapes = (f for f in features if f.needs == Needs.NEIGHBOURHOOD and f.name not in ALWAYS_DEFINED)
         self._shape = next(map(features.index, shapes), None)
         self._height = next((names.index(name) for name in (*HEIGHTS, "roof_score") if name in names), None)
-        # Each batch's count stays on the engine, so that nothing waits for it.
-        self._undefined = {column: list[Array]() for column in (self._shape, self._height) if column is not None}
+        # The counts stay on the engine, so that no batch waits for them.
+        columns = (column for column in (self._shape, self._height) if column is not None)
+        self._undefined = {column: session.xp.zeros(1, np.uint64) for column in columns}
 
     def apply(self, batch: Batch) -> None:
-        for column, counts in self._undefined.items():
-            counts.append(self._xp.count_nonzero(self._xp.isnan(batch.values[:, column])))
+        for column, total in self._undefined.items():
+            self._session.count_nan(batch.values[:, column], total)
 
     def notes(self) -> list[str]:
         notes = []
@@ -121,5 +122,5 @@ class CountUndefined(Stage):
         return notes
 
     def _share(self, column: int) -> float:
-        ignored = self._tags.count(IGNORED)
-        return (sum(map(int, self._undefined[column])) - ignored) / max(self._tags.points - ignored, 1)
+        undefined, ignored = int(self._session.to_host(self._undefined[column])[0]), self._tags.count(IGNORED)
+        return (undefined - ignored) / max(self._tags.points - ignored, 1)

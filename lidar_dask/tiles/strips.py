@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..compute.rasterize import tag_extremes
 from ..engines.base import Points, Session
 from ..spec.grid import Frame
 from ..spec.recipe import EXTREME, GROUND, Recipe
-from .footprints import Footprint, covered_share, grown, widened
+from .footprints import Footprint, covered_share, grown, ordered, widened
 from .location import Location, find_location
 from .reader import InputTile
 
@@ -43,7 +43,7 @@ class Strip:
     @cached_property
     def box(self) -> np.ndarray:
         """In metres."""
-        return np.sort(self.extremes[:, :2] * self.frame.step[:2] + self.frame.origin[:2], axis=0).ravel()
+        return np.concatenate(ordered(*(self.extremes[:, :2] * self.frame.step[:2] + self.frame.origin[:2])))
 
     @property
     def nbytes(self) -> int:
@@ -56,16 +56,17 @@ class Strip:
         """
         xyz, tags = self.points.xyz, self.points.tags
         low, high = self.extremes[:, :2]
-        boxes, needed = _reach_boxes(recipe, self.frame, footprint), np.zeros(len(tags), bool)
+        boxes, insides = _reach_boxes(recipe, self.frame, footprint), []
         for box in boxes[(boxes[:, :2] <= high).all(axis=1) & (boxes[:, 2:4] >= low).all(axis=1)].tolist():
-            inside = tags & box[4] == box[4]
-            for axis in (0, 1):  # most sides of a box pass the strip by
-                if box[axis] > low[axis]:
-                    inside &= xyz[:, axis] >= box[axis]
-                if box[2 + axis] < high[axis]:
-                    inside &= xyz[:, axis] <= box[2 + axis]
-            needed |= inside
-        return self if needed.all() else Strip.of(self.frame, Points(xyz.compress(needed, 0), tags.compress(needed)))
+            # Each pass over the points gives up the GIL, and most sides of a box pass the strip by.
+            tests = [tags & box[4] == box[4]] if box[4] else []
+            tests += [xyz[:, axis] >= box[axis] for axis in (0, 1) if box[axis] > low[axis]]
+            tests += [xyz[:, axis] <= box[2 + axis] for axis in (0, 1) if box[2 + axis] < high[axis]]
+            if not tests:
+                return self
+            insides.append(reduce(np.logical_and, tests))
+        rows = np.flatnonzero(reduce(np.logical_or, insides) if insides else [])
+        return self if len(rows) == len(tags) else Strip.of(self.frame, Points(xyz.take(rows, 0), tags.take(rows)))
 
 
 @dataclass(frozen=True)
@@ -180,4 +181,5 @@ def _reach_boxes(recipe: Recipe, frame: Frame, footprint: Footprint) -> np.ndarr
     reaches = {0: recipe.reach} if recipe.reach else {}
     far = {GROUND: recipe.ground_reach, EXTREME: recipe.raster_reach}
     reaches |= {tag: reach for tag, reach in far.items() if reach > recipe.reach}
-    return np.vstack([np.insert(widened(footprint, reach, frame), 4, tag, 1) for tag, reach in reaches.items()])
+    boxes = [[*box, tag] for tag, reach in reaches.items() for box in widened(footprint, reach, frame).tolist()]
+    return np.array(boxes, np.int64).reshape(-1, 5)

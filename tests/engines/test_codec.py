@@ -107,9 +107,10 @@ def test_encodes_like_lazrs(device, tmp_path, seed):
     def work(session):
         other_bits = rng.choice([0, 15, MULTIPLE, EXTREME, MULTIPLE | EXTREME], count)
         tags = session.upload((channels << 4 | other_bits).astype(np.uint8))
-        sizes, layers = codec.encode_layers(
+        first_rows, sizes, layers = codec.encode_layers(
             session, session.upload(values.view(np.float32)), tags, np.cumsum([0, *counts])
         )
+        assert np.array_equal(first_rows, values[np.cumsum([0, *counts[:-1]])])
         return sizes, session.to_host(layers)
 
     sizes, layers = executor.run(work, Meter(), Demand(1 << 26, 1 << 26))

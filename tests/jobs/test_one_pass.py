@@ -102,9 +102,9 @@ def test_kept_tiles_take_only_spare_memory_and_give_it_back(gpu, monkeypatch):
     with budget.reserve(1, 1, 2):
         assert [tiles.keep(key, points, [budget], 2) for key in "abc"] == [True, True, False]
     with budget.reserve(1, 23_000, 1) as granted:
-        assert granted == 23_000 - 2 * 1300
+        assert granted.size == 23_000 - 2 * 1300
     with budget.reserve(22_000, 23_000, 1) as granted:
-        assert granted == 23_000 and tiles.remove("a")[0] is None
+        assert granted.size == 23_000 and tiles.remove("a")[0] is None
     assert [tiles.keep(key, points, [budget], 2) for key in "abc"] == [True, True, False]
     monkeypatch.setattr(kept, "FORGOTTEN_SECONDS", 0)
     assert tiles.keep("c", points, [budget], 2) and tiles.remove("b")[0] is None

@@ -70,6 +70,9 @@ class CpuSession(Session):
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:
         return CpuSearch(points, metric, recipe, lists, self.meter)
 
+    def count_nan(self, column: np.ndarray, total: np.ndarray) -> None:
+        total += np.uint64(np.count_nonzero(np.isnan(column)))
+
     def split_columns(self, rows: np.ndarray, columns: Sequence[np.ndarray]) -> None:
         passes.split_columns(rows, columns)
 

@@ -10,7 +10,7 @@ from ...formats.records import Field
 from ...formats.source import Source
 from ...machine import host
 from ...spec.recipe import Recipe
-from ..base import Array, Codec, Points, RecordCodec, Session
+from ..base import Array, Codec, NewLayers, Points, RecordCodec, Session
 from ..host_codec import HostRecords
 from . import decoding, encoding
 from .chunks import MOST_EXTRA_BYTES
@@ -101,5 +101,5 @@ class GpuCodec(Codec):
     def record_codec(self, source: Source) -> RecordCodec:
         return GpuRecords() if _handles_records(source) else HostRecords()
 
-    def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
+    def encode_layers(self, session: Session, rows: Array, tags: Array, starts: np.ndarray) -> NewLayers:
         return encoding.encode_layers(session, rows, tags, starts)

@@ -8,6 +8,7 @@ import cupy as cp
 
 from .kept import KeptTiles
 from .memory import Budget, usable_bytes
+from .timing import Events
 from .transfer import BufferPool, StreamSet
 
 TILES_COMPUTING = 3  # the encoder alone leaves most of the GPU idle
@@ -20,6 +21,8 @@ class Device:
         self.kept = KeptTiles()
         self.budget = Budget(usable_bytes, self.kept.drop)
         self.buffers = BufferPool()
+        self.events = Events()
+        self.small_arrays = cp.cuda.MemoryPool()
         self.turns = threading.Semaphore(TILES_COMPUTING)
         # CuPy gives up the GIL several times in each operation. Many threads at that do little but wake each other.
         self.small_steps = threading.Lock()

@@ -11,7 +11,7 @@ import numpy as np
 from ...formats import class_layer, laz
 from ...formats.class_layer import ClassLayer
 from ...formats.header import BASE_LENGTHS
-from ..base import Array, Session
+from ..base import Array, NewLayers, Session
 from .chunks import BYTE_TABLE_WORDS, CHUNK, FIRST_LAYERED_FORMAT, ChunkKernel, model_room
 from .kernels import WARP, Kernel
 from .session import GpuSession
@@ -33,10 +33,10 @@ class Streams(NamedTuple):
     sizes: np.ndarray
 
 
-def encode_layers(session: Session, rows: Array, tags: Array, starts: np.ndarray) -> tuple[np.ndarray, Array]:
+def encode_layers(session: Session, rows: Array, tags: Array, starts: np.ndarray) -> NewLayers:
     width = rows.dtype.itemsize * rows.shape[1]
-    layers = _encode_bytes(session, rows, width, width, tags, starts)
-    return layers.sizes, _joined(session, [layers])
+    layers, first_rows = _encode_bytes(session, rows, width, width, tags, starts)
+    return NewLayers(first_rows, layers.sizes, _joined(session, [layers]))
 
 
 def encode_chunks(
@@ -53,7 +53,7 @@ def encode_chunks(
         layers = [_encode_fields(session, records, point_format, starts, worst)]
         if length > base:
             tags = records[:, AT_CHANNEL] & np.uint8(CHANNEL_BITS)  # a tag has the channel in the same bits
-            layers.append(_encode_bytes(session, records[:, base:], length, length - base, tags, starts))
+            layers.append(_encode_bytes(session, records[:, base:], length, length - base, tags, starts)[0])
         heads = np.column_stack([counts, *(part.sizes for part in layers)]).astype("<u4")
         head_sizes = np.full((len(heads), 1), heads[0].nbytes)
         parts += [Streams(session.upload(heads), np.cumsum(head_sizes, axis=0) - head_sizes, head_sizes), *layers]
@@ -87,18 +87,18 @@ def _encode_fields(
     return Streams(room, places, table["size"][:, : len(worst)])
 
 
-def _encode_bytes(session: Session, rows: Array, stride: int, width: int, tags: Array, starts: np.ndarray) -> Streams:
-    """A layer for each of the first `width` bytes of rows that lie `stride` bytes apart."""
+def _encode_bytes(
+    session: Session, rows: Array, stride: int, width: int, tags: Array, starts: np.ndarray
+) -> tuple[Streams, np.ndarray]:
+    """A layer for each of the first `width` bytes of rows that lie `stride` bytes apart, and each chunk's first row."""
     room, places = _make_room(starts, [SYMBOL_BYTES] * width)
-    blocks = len(places) * -(-width // WARP)
-    # Not `&`: CuPy's first operator with a scalar imports SciPy, which a command on one tile would wait for.
-    other_channels = session.to_host(cp.bitwise_and(tags, np.uint8(CHANNEL_BITS)).max().reshape(1))[0]
-    tables = cp.empty(blocks * 3 * BYTE_TABLE_WORDS, np.uint32) if other_channels else None
-    sizes, kernel = cp.empty(places.shape, np.uint32), Kernel("encode", "encode")
-    arguments = rows, stride, width, tags, session.upload(starts.astype(np.int64)), tables, room, session.upload(places)
+    blocks, kernel = len(places) * -(-width // WARP), Kernel("encode", "encode")
+    work = session.upload(np.column_stack([starts, np.append(places[:, 0], len(room))]))
+    tables, layers = cp.empty(blocks * 3 * BYTE_TABLE_WORDS, np.uint32), cp.empty((*places.shape, 2), np.uint32)
     with session.stage("encode"):
-        kernel(blocks * WARP, *arguments, sizes, block=WARP)
-    return Streams(room, places, session.to_host(sizes))
+        kernel(blocks * WARP, rows, stride, width, tags, work, tables, room, layers, block=WARP)
+    found = session.to_host(layers)
+    return Streams(room, places, found[..., 0]), found[..., 1].astype(np.uint8)
 
 
 def _joined(session: Session, parts: list[Streams]) -> Array:
@@ -106,7 +106,7 @@ def _joined(session: Session, parts: list[Streams]) -> Array:
     addresses = np.hstack([part.array.data.ptr + part.places for part in parts])
     offsets = np.concatenate([[0], np.cumsum(np.hstack([part.sizes for part in parts]), dtype=np.int64)])
     joined, kernel = cp.empty(offsets[-1], np.uint8), Kernel("records", "join_runs")
-    arguments = session.upload(addresses), session.upload(offsets), joined
+    work = session.upload(np.concatenate([addresses.ravel(), offsets]))
     with session.stage("encode"):
-        kernel(addresses.size * JOINING_THREADS, *arguments, block=JOINING_THREADS)
+        kernel(addresses.size * JOINING_THREADS, work, work[addresses.size :], joined, block=JOINING_THREADS)
     return joined

@@ -14,12 +14,10 @@ from ..host_codec import HostCodec
 from .codec import GpuCodec
 from .device import device
 from .kernels import Kernel
-from .memory import Allocator, Budget, LimitingAllocator, limited_pool, rmm_pool_size
+from .memory import PLANNED_SHARE, Allocator, Budget, LimitingAllocator, Share, by_size, limited_pool, rmm_pool_size
 from .session import GpuSession
-from .timing import record
 from .transfer import StreamSet
 
-PLANNED_SHARE = 0.9  # of a reservation; the rest is for rounding and small arrays
 SMALL_ARRAY_BYTES = 1 << 24  # added to every reservation
 CudaErrors = (cp.cuda.runtime.CUDARuntimeError, cp.cuda.driver.CUDADriverError)
 
@@ -62,29 +60,26 @@ class GpuEngine(Engine):
         if rmm_pool_size():
             from rmm.allocators.cupy import rmm_cupy_allocator
 
-            self._allocator = rmm_cupy_allocator
+            self._allocator = by_size(self._device.small_arrays.malloc, rmm_cupy_allocator)
         elif limit:  # a pool of our own, so that what it caches is under the limit too
             with cp.cuda.Device(self.number):
-                self._allocator = limited_pool(limit)
+                self._allocator = by_size(self._device.small_arrays.malloc, limited_pool(limit))
 
     @contextmanager
     def session(self, meter: Meter, demand: Demand) -> Iterator[Session]:
         settings = self._settings
         least, most = (int(size / PLANNED_SHARE) + SMALL_ARRAY_BYTES for size in demand)
-        sharers = settings.tiles_in_flight or 1
+        budgets = [budget for budget in (self._budget, self._device.budget) if budget]
         with ExitStack() as stack:
             stack.enter_context(cp.cuda.Device(self.number))
-            if self._budget is not None:
-                most = stack.enter_context(self._budget.reserve(least, most, sharers))
-            granted = stack.enter_context(self._device.budget.reserve(min(least, most), most, sharers))
-            record(cp.cuda.get_current_stream()).synchronize()  # the caller's arrays are ready
+            share = Share(stack, budgets, least, most, settings.tiles_in_flight or 1)
+            self._device.events.wait_for(cp.cuda.get_current_stream())  # the caller's arrays are ready
             streams = stack.enter_context(self._stream_set())
             stack.enter_context(streams.compute)
             stack.enter_context(
-                cp.cuda.using_allocator(LimitingAllocator(self._allocator or cp.cuda.get_allocator(), granted, meter))
+                cp.cuda.using_allocator(LimitingAllocator(self._allocator or cp.cuda.get_allocator(), share, meter))
             )
-            budgets = [budget for budget in (self._budget, self._device.budget) if budget]
-            session = GpuSession(meter, int(granted * PLANNED_SHARE), streams, self._device, budgets, settings)
+            session = GpuSession(meter, streams, self._device, share, settings)
             try:
                 yield session
             finally:

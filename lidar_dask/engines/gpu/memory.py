@@ -4,7 +4,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import cupy as cp
@@ -15,6 +16,7 @@ from ...machine.metrics import Meter
 Allocator = Callable[[int], Any]
 SMALL_BYTES = 1 << 20
 MOST_LENT = 1 / 3
+PLANNED_SHARE = 0.9  # of a reservation; the rest is for rounding and small arrays
 
 
 def use_rmm_pool(size: int) -> None:
@@ -43,10 +45,20 @@ def usable_bytes() -> int:
 
 
 def limited_pool(limit: int) -> Allocator:
-    """An allocator under a limit. Small arrays get a second pool, or they would pin the large one's idle blocks."""
-    large, small = cp.cuda.MemoryPool(), cp.cuda.MemoryPool()
-    large.set_limit(size=limit)
-    return lambda size: (small if size < SMALL_BYTES else large).malloc(size)
+    pool = cp.cuda.MemoryPool()
+    pool.set_limit(size=limit)
+    return pool.malloc
+
+
+def by_size(small: Allocator, large: Allocator) -> Allocator:
+    """Small arrays would cut a pool of fixed size into fragments. And RMM gives up the GIL for each, and CuPy not."""
+    return lambda size: (small if size < SMALL_BYTES else large)(size)
+
+
+@dataclass
+class Reservation:
+    size: int
+    fair_share: int  # what each session would get if all asked for more
 
 
 class Budget:
@@ -68,7 +80,7 @@ class Budget:
         return self._total - self._lent - self._reserved
 
     @contextmanager
-    def reserve(self, least: int, most: int, sharers: int) -> Iterator[int]:
+    def reserve(self, least: int, most: int, sharers: int) -> Iterator[Reservation]:
         ticket = object()
         with self._changed:
             self._queue.append(ticket)
@@ -79,17 +91,22 @@ class Budget:
                 if self._free < least:
                     self._recall_loans()
                     self._total = self._measure()
-                granted = min(max(least, min(most, (self._total - self._lent) // sharers)), self._free)
-                self._reserved += granted
+                fair_share = (self._total - self._lent) // sharers
+                granted = Reservation(min(max(least, min(most, fair_share)), self._free), fair_share)
+                self._reserved += granted.size
             finally:
                 self._queue.remove(ticket)
                 self._changed.notify_all()
         try:
             yield granted
         finally:
-            with self._changed:
-                self._reserved -= granted
-                self._changed.notify_all()
+            self.shrink(granted, granted.size)
+
+    def shrink(self, reservation: Reservation, size: int) -> None:
+        with self._changed:
+            reservation.size -= size
+            self._reserved -= size
+            self._changed.notify_all()
 
     def can_lend(self, size: int, needed: int) -> bool:
         """Whether sessions would still have the memory that they need in all, and most of what there is."""
@@ -106,19 +123,41 @@ class Budget:
             del self._loans[ticket]
 
 
+class Share:
+    """One session's reservations: in its job's budget if that has a limit, and in the GPU's."""
+
+    def __init__(self, stack: ExitStack, budgets: list[Budget], least: int, most: int, sharers: int) -> None:
+        """Waits for the memory, which is held until the stack closes."""
+        self.budgets, self._reservations = budgets, list[Reservation]()
+        for budget in budgets:
+            self._reservations.append(stack.enter_context(budget.reserve(least, most, sharers)))
+            least, most = min(least, self.size), self.size
+
+    @property
+    def size(self) -> int:
+        return self._reservations[-1].size
+
+    def give_back(self, spare: int) -> int:
+        """Returns how much of it was beyond a fair share, and has gone."""
+        size = max(0, min(spare, self.size - min(own.fair_share for own in self._reservations)))
+        for budget, reservation in zip(self.budgets, self._reservations, strict=True):
+            budget.shrink(reservation, size)
+        return size
+
+
 class LimitingAllocator:
     """An allocator that holds one session to its reservation, and records its peak."""
 
-    def __init__(self, allocate: Allocator, limit: int, meter: Meter) -> None:
-        self._allocate, self._limit, self._meter = allocate, limit, meter
+    def __init__(self, allocate: Allocator, share: Share, meter: Meter) -> None:
+        self._allocate, self._share, self._meter = allocate, share, meter
         self._used = 0
         self._freed: deque[int] = deque()  # any thread may free
 
     def __call__(self, size: int) -> Any:
         while self._freed:
             self._used -= self._freed.popleft()
-        if self._used + size > self._limit:
-            raise MemoryError(f"{self._used + size:,} bytes of GPU memory are needed, and {self._limit:,} are allowed")
+        if self._used + size > (limit := self._share.size):
+            raise MemoryError(f"{self._used + size:,} bytes of GPU memory are needed, and {limit:,} are allowed")
         pointer = self._allocate(size)
         if not size:
             return pointer

@@ -15,10 +15,10 @@ from ..base import CELL_TABLE_SIDE, POINT_BYTES, Array, Consumer, Extent, Neighb
 from ..packed_forest import check_rows, packed
 from .device import Device
 from .kernels import WARP, Kernel
-from .memory import Budget
+from .memory import PLANNED_SHARE, Share
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, predict_constants
-from .timing import Stopwatch, record
+from .timing import Stopwatch
 from .transfer import BLOCK_BYTES, StreamSet, Transfers
 
 C_TYPES = {"float64": "double", "float32": "float", "int32": "int", "int64": "i64"}
@@ -40,18 +40,17 @@ class GpuSession(Session):
     def __init__(
         self,
         meter: Meter,
-        memory: int,
         streams: StreamSet,
         device: Device,
-        budgets: list[Budget],
+        share: Share,
         settings: Settings,
     ) -> None:
-        self.meter, self.memory = meter, memory
+        self.meter, self.memory, self._share = meter, int(share.size * PLANNED_SHARE), share
         self._stream, self._device, self._settings = streams.compute, device, settings
-        self._budgets, self._sharers = budgets, settings.tiles_in_flight or 1
+        self._budgets, self._sharers = share.budgets, settings.tiles_in_flight or 1
         self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
-        self.stopwatch = Stopwatch(streams.compute)
-        self.transfers = Transfers(streams, device.buffers, self.stopwatch, meter)
+        self.stopwatch = Stopwatch(streams.compute, device.events)
+        self.transfers = Transfers(streams, device.buffers, device.events, self.stopwatch, meter)
         self._forests: dict[Forest, list[Array]] = {}
 
     def stage(self, name: str) -> AbstractContextManager[None]:
@@ -62,6 +61,9 @@ class GpuSession(Session):
 
     def many_small_steps(self) -> AbstractContextManager[bool]:
         return self._device.small_steps
+
+    def give_back(self, spare: int) -> None:
+        self.memory -= self._share.give_back(spare)
 
     def can_keep(self, count: int) -> bool:
         return self._device.kept.has_room(count, self._budgets, self._sharers)
@@ -88,13 +90,13 @@ class GpuSession(Session):
 
     def wait(self) -> None:
         self.transfers.wait()
-        record(self._stream).synchronize()
+        self._device.events.wait_for(self._stream)
 
     def to_host(self, array: Array) -> np.ndarray:
         if not isinstance(array, cp.ndarray):
             return array
         if array.nbytes < BLOCK_BYTES or not array.flags.c_contiguous:
-            record(self._stream).synchronize()
+            self._device.events.wait_for(self._stream)
             self.meter.downloads += 1
             self.meter.download_bytes += array.nbytes
             return array.get()
@@ -149,6 +151,9 @@ class GpuSession(Session):
 
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:
         return GpuSearch(self, points, metric, recipe, lists, (self._settings.chunk_size, self._settings.batch_size))
+
+    def count_nan(self, column: Array, total: Array) -> None:
+        _pass("count_nan")(len(column), *_strided(column), total)
 
     def split_columns(self, rows: Array, columns: Sequence[Array]) -> None:
         targets = np.array([(column.data.ptr, column.dtype == np.float16) for column in columns], np.uint64)

@@ -10,16 +10,37 @@ import cupy as cp
 from ...machine.metrics import Meter
 
 
-def record(stream: Any) -> Any:
-    """An event whose `synchronize` sleeps, where a stream's would spin on a core."""
-    event = cp.cuda.Event(block=True)
-    event.record(stream)
-    return event
+class Events:
+    """One GPU's spare events. They are reused, since making one holds the GIL for as long as a kernel's launch does.
+
+    Their `synchronize` sleeps, where a stream's would spin on a core.
+    """
+
+    def __init__(self) -> None:
+        self._spare: list[Any] = []  # single operations on it need no lock
+
+    def take(self) -> Any:
+        try:
+            return self._spare.pop()
+        except IndexError:
+            return cp.cuda.Event(block=True)
+
+    def give_back(self, *events: Any) -> None:
+        self._spare.extend(events)
+
+    def wait_for(self, stream: Any) -> None:
+        """Returns once the stream is idle. If it is already, the thread keeps the GIL."""
+        if not stream.done:
+            event = self.take()
+            event.record(stream)
+            event.synchronize()
+            self.give_back(event)
 
 
 class Stopwatch:
-    def __init__(self, stream: Any) -> None:
-        self._zero = record(stream)
+    def __init__(self, stream: Any, events: Events) -> None:
+        self._events, self._zero = events, events.take()
+        self._zero.record(stream)
         self._zero.synchronize()
         self._zero_time = time.time()
         self._spans: list[tuple[str, Any, Any]] = []
@@ -27,7 +48,7 @@ class Stopwatch:
     @contextmanager
     def span(self, stage: str, stream: Any) -> Iterator[Any]:
         """Yields the event that will mark its end."""
-        start, end = cp.cuda.Event(), cp.cuda.Event(block=True)
+        start, end = self._events.take(), self._events.take()
         cp.cuda.nvtx.RangePush(stage)
         try:
             start.record(stream)
@@ -38,7 +59,9 @@ class Stopwatch:
             cp.cuda.nvtx.RangePop()
 
     def read_into(self, meter: Meter) -> None:
-        """Once all the work has ended."""
+        """Once all the work has ended. The stopwatch is then used up."""
         for stage, *events in self._spans:
             start, end = (self._zero_time + cp.cuda.get_elapsed_time(self._zero, event) / 1000 for event in events)
             meter.spans.append((stage, start, end))
+            self._events.give_back(*events)
+        self._events.give_back(self._zero)

@@ -1,14 +1,15 @@
 """Copies between host and GPU.
 
-An array travels in blocks, each on a thread that holds one pinned buffer while it works. A slow consumer
+An array travels in blocks, on threads that hold a pinned buffer or two while they work. A slow consumer
 therefore holds back the copies, and the host never holds more than the pool.
 """
 
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import cupy as cp
@@ -17,7 +18,7 @@ import numpy as np
 from ...machine import host
 from ...machine.metrics import Meter
 from ..base import Consumer
-from .timing import Stopwatch, record
+from .timing import Events, Stopwatch
 
 BLOCK_BYTES = 1 << 24
 FIRST_BLOCKS, MAX_BLOCKS = 5, 48
@@ -28,28 +29,32 @@ class BufferPool:
     """Pinning takes about a second a gigabyte, so buffers are made when first needed, and kept."""
 
     def __init__(self) -> None:
-        self._allowance = threading.Semaphore(MAX_BLOCKS)
-        self._idle: queue.LifoQueue[np.ndarray] = queue.LifoQueue()
-        self.size = 0
+        self._returned = threading.Condition()
+        self._idle: list[np.ndarray] = []
+        self._lent = self.size = 0
 
     @contextmanager
-    def buffer(self) -> Iterator[np.ndarray]:
-        with self._allowance:
-            try:
-                buffer = self._idle.get_nowait()
-            except queue.Empty:
-                buffer = np.frombuffer(cp.cuda.alloc_pinned_memory(BLOCK_BYTES), np.uint8, BLOCK_BYTES)
+    def buffers(self, count: int) -> Iterator[list[np.ndarray]]:
+        """All at once: threads that each held one and waited for another could wait for ever."""
+        with self._returned:
+            self._returned.wait_for(lambda: self._lent + count <= MAX_BLOCKS)
+            self._lent += count
+            held = [self._idle.pop() for _ in range(min(count, len(self._idle)))]
+        try:
+            while len(held) < count:
+                held.append(np.frombuffer(cp.cuda.alloc_pinned_memory(BLOCK_BYTES), np.uint8, BLOCK_BYTES))
                 self.size += BLOCK_BYTES
-            try:
-                yield buffer
-            finally:
-                self._idle.put(buffer)
+            yield held
+        finally:
+            with self._returned:
+                self._idle += held
+                self._lent -= count
+                self._returned.notify_all()
 
     def pin_ahead(self) -> None:
         """As many as one tile uses."""
-        with ExitStack() as held:
-            for _ in range(FIRST_BLOCKS):
-                held.enter_context(self.buffer())
+        with self.buffers(FIRST_BLOCKS):
+            pass
 
 
 class StreamSet:
@@ -64,8 +69,11 @@ class StreamSet:
 
 
 class Transfers:
-    def __init__(self, streams: StreamSet, buffers: BufferPool, stopwatch: Stopwatch, meter: Meter) -> None:
-        self._streams, self._buffers, self._stopwatch, self._meter = streams, buffers, stopwatch, meter
+    def __init__(
+        self, streams: StreamSet, buffers: BufferPool, events: Events, stopwatch: Stopwatch, meter: Meter
+    ) -> None:
+        self._streams, self._buffers, self._events = streams, buffers, events
+        self._stopwatch, self._meter = stopwatch, meter
         self._issuing = threading.Lock()  # keeps a copy between its own two events
         self._running: list[Future[None]] = []
         self._leaving: Any = None  # alive until it has been copied
@@ -82,33 +90,34 @@ class Transfers:
                 target[: len(array)].set(np.ascontiguousarray(array), self._streams.compute)
             return target
         row_bytes = array.nbytes // len(array)
-        record(self._streams.compute).synchronize()  # the new array's memory may be in use until then
+        self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
+        parts = host.slices(len(array), BLOCK_BYTES // row_bytes)
+        remaining = iter(parts)
 
-        def send(part: slice, buffer: np.ndarray) -> None:
-            staged = buffer[: array[part].nbytes]
-            np.copyto(staged.view(array.dtype).reshape(array[part].shape), array[part])
-            self._copy(
-                "upload", self._streams.up, target.data.ptr + part.start * row_bytes, staged.ctypes.data, len(staged)
-            )
+        def send() -> None:
+            with self._buffers.buffers(1) as (buffer,):
+                for part in remaining:
+                    staged, place = buffer[: array[part].nbytes], target.data.ptr + part.start * row_bytes
+                    np.copyto(staged.view(array.dtype).reshape(array[part].shape), array[part])
+                    _await(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
 
-        _finish(self._spread(send, host.slices(len(array), BLOCK_BYTES // row_bytes), None))
+        helpers = self._start(send, min(len(parts), host.cores()) - 1)
+        try:
+            send()
+        finally:
+            _finish(helpers)
         return target
 
     def download(self, array: Any, consume: Consumer, threads: int | None) -> None:
         """Returns once the array is computed and the download before it is consumed."""
         self.wait()
-        record(self._streams.compute).synchronize()
+        self._events.wait_for(self._streams.compute)
         self._meter.downloads += 1
         self._meter.download_bytes += array.nbytes
-        address = array.data.ptr
-
-        def fetch(part: slice, buffer: np.ndarray) -> None:
-            block = buffer[: part.stop - part.start]
-            self._copy("download", self._streams.down, block.ctypes.data, address + part.start, len(block))
-            consume(part.start, block)
-
+        address, parts = array.data.ptr, host.slices(array.nbytes, BLOCK_BYTES)
+        remaining, threads = iter(parts), min(len(parts), threads or host.cores())
         self._leaving = array
-        self._running = self._spread(fetch, host.slices(array.nbytes, BLOCK_BYTES), threads)
+        self._running = self._start(lambda: self._fetch(address, remaining, consume, threads == 1), threads)
         if self._streams.down is self._streams.compute:
             self.wait()
 
@@ -119,22 +128,44 @@ class Transfers:
         finally:
             self._leaving = None
 
-    def _spread(
-        self, job: Callable[[slice, np.ndarray], None], parts: list[slice], threads: int | None
-    ) -> list[Future[None]]:
-        remaining = iter(parts)
+    def _fetch(self, address: int, parts: Iterator[slice], consume: Consumer, is_alone: bool) -> None:
+        """A thread that is alone has the next block on its way while it consumes one."""
+        arriving: deque[tuple[Any, int, np.ndarray]] = deque()
 
-        def work() -> None:
-            for part in remaining:
-                with self._buffers.buffer() as buffer:
-                    job(part, buffer)
+        def consume_first() -> None:
+            copied, offset, block = arriving.popleft()
+            _await(copied)
+            consume(offset, block)
 
-        return [self._streams.threads.submit(work) for _ in range(min(len(parts), threads or host.cores()))]
+        with self._buffers.buffers(2 if is_alone else 1) as buffers:
+            try:
+                for buffer, part in zip(cycle(buffers), parts):
+                    block = buffer[: part.stop - part.start]
+                    copied = self._copy(
+                        "download", self._streams.down, block.ctypes.data, address + part.start, len(block)
+                    )
+                    arriving.append((copied, part.start, block))
+                    if len(arriving) == len(buffers):
+                        consume_first()
+                while arriving:
+                    consume_first()
+            finally:
+                for copied, *_ in arriving:  # after an error: nobody else may get a buffer that is still being filled
+                    _await(copied)
 
-    def _copy(self, stage: str, stream: Any, target: int, source: int, size: int) -> None:
+    def _start(self, work: Callable[[], None], threads: int) -> list[Future[None]]:
+        return [self._streams.threads.submit(work) for _ in range(threads)]
+
+    def _copy(self, stage: str, stream: Any, target: int, source: int, size: int) -> Any:
+        """Begins a copy, and returns the event that marks its end."""
         with self._issuing, self._stopwatch.span(stage, stream) as end:
             cp.cuda.runtime.memcpyAsync(target, source, size, cp.cuda.runtime.memcpyDefault, stream.ptr)
-        end.synchronize()
+        return end
+
+
+def _await(event: Any) -> None:
+    if not event.done:  # unlike `synchronize`, asking keeps the GIL
+        event.synchronize()
 
 
 def _finish(futures: list[Future[None]]) -> None:

@@ -221,6 +221,7 @@ class _Scope:
     """A stream or a device. All work is done by the time its call returns."""
 
     ptr, pci_bus_id = 0, "emulated"
+    done = False  # so that the engine waits wherever it might have to
 
     def __init__(self, *arguments, **options):
         pass

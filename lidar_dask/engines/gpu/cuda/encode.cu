@@ -15,20 +15,28 @@ constexpr int RUN = WARP;  // points; a lane loads the channel of one
 
 INLINE u32 channel_in(u32 tag) { return tag >> CHANNEL_SHIFT & (CHANNELS - 1); }
 
-// `starts` holds each chunk's first row, and the end. `places` says where each layer goes, in bytes.
-// `other_tables` has three tables a block, and may be null if every point is on channel 0.
+// Where a chunk's rows start, and its layers, which have equal room. One more entry says where the last chunk ends.
+struct Start {
+    i64 row, byte;
+};
+
+struct Layer {
+    u32 size, first_value;
+};
+
+// `other_tables` has three tables a block.
 extern "C" __global__ void __launch_bounds__(WARP)
-encode(const u8* rows, int stride, int width, const u8* tags, const i64* starts, u32* other_tables, u8* layers,
-       const i64* places, u32* sizes) {
+encode(const u8* rows, int stride, int width, const u8* tags, const Start* starts, u32* other_tables, u8* room,
+       Layer* layers) {
     __shared__ u32 shared_table[BYTE_TABLE_WORDS];
     const int lane = lane_id(), groups = (width + WARP - 1) / WARP, chunk = blockIdx.x / groups;
     const int own_byte = blockIdx.x % groups * WARP + lane, byte = min(own_byte, width - 1);
-    const int count = starts[chunk + 1] - starts[chunk];
-    const i64 layer = (i64)chunk * width + byte;
-    rows += starts[chunk] * stride + byte;
-    tags += starts[chunk];
+    const Start start = starts[chunk], end = starts[chunk + 1];
+    const int count = end.row - start.row;
+    rows += start.row * stride + byte;
+    tags += start.row;
     Encoder encoder;
-    encoder.start((u32*)(layers + places[layer]), own_byte < width);
+    encoder.start((u32*)(room + start.byte + (end.byte - start.byte) / width * byte), own_byte < width);
 
     const ByteModel<WARP> main_model = {shared_table + lane};
     auto other_model = [&](u32 context) {
@@ -98,5 +106,5 @@ encode(const u8* rows, int stride, int width, const u8* tags, const i64* starts,
         encoder.settle();
     }
     const u32 size = encoder.finish();
-    if (own_byte < width) sizes[layer] = changed ? size : 0;
+    if (own_byte < width) layers[(i64)chunk * width + byte] = {changed ? size : 0, rows[0]};
 }

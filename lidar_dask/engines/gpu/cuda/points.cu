@@ -98,6 +98,13 @@ extern "C" __global__ void select_points(const int* xyz, const u8* tags, i64 cou
     }
 }
 
+// Adds to `total` the NaN among values that lie `stride` apart.
+extern "C" __global__ void count_nan(const float* values, i64 stride, i64 count, u64* total) {
+    const float value = thread_id() < count ? values[thread_id() * stride] : 0;
+    const u32 lanes = __ballot_sync(ALL_LANES, value != value);
+    if (lanes && lane_id() == 0) atomicAdd(total, (u64)__popc(lanes));
+}
+
 INLINE u16 to_half(float value) {
     u16 half;
 #ifndef ON_HOST
