@@ -23,7 +23,7 @@ from .. import text
 from ..cluster.launch import Client, start_cluster
 from ..jobs.job import Job
 from ..jobs.submit import submit
-from ..machine import devices
+from ..machine import devices, host
 from ..machine.metrics import STAGES, Meter, covered
 from ..reporting.records import TileRecord
 from . import peers
@@ -125,6 +125,7 @@ def run_job(
             report = start(paths, output, client=client, device=bench.engine, **options).wait()
             seconds, cores = time.perf_counter() - began, _core_seconds() - cores
         check_succeeded(report)
+        host.parallel(os.unlink, report.outputs)  # one core would take as long over that as the job did
         return Run(seconds, cores, statistics.mean(samples) / 100 if samples else None, report.tiles, spans)
 
 

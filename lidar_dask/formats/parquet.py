@@ -35,6 +35,7 @@ EVERY_FORMATS_FIELDS = (
     *("classification", "synthetic", "key_point", "withheld", "user_data", "point_source_id"),
 )
 VALUES_AT_ONCE = 1 << 14
+INDEX_BYTES, COLUMN_BYTES = 3, 1 << 16  # at most: for a value's place in a dictionary, and for a column's headers
 MAX_RECORD_BYTES = 1 << 23  # readers refuse a large footer, in which Arrow stores the metadata twice
 
 
@@ -129,15 +130,22 @@ class ParquetWriter:
         return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())
 
     def _as_file(self, table: pa.Table) -> tuple[memoryview, parquet_footer.Struct]:
-        stream = pa.BufferOutputStream()
+        room = host.recycled_bytes(_most_bytes(table))  # a buffer that grows is copied, and faults its pages in anew
+        stream = pa.FixedSizeBufferWriter(pa.py_buffer(room))
         pq.write_table(table, stream, ROW_GROUP, write_page_index=False, **self._options)
-        return parquet_footer.split(memoryview(stream.getvalue()).cast("B"))
+        return parquet_footer.split(room.data[: stream.tell()])
 
     def _write_next(self) -> None:
         pages, footer = self._encoding.popleft().result()
         with self._meter.stage("write"):
             self._groups += parquet_footer.moved_groups(footer, self._end)
             self._end = self._file.write(self._end, [pages])
+
+
+def _most_bytes(table: pa.Table) -> int:
+    """More than its file can take. Parquet has no value under 4 bytes, and stores metadata twice, once in base 64."""
+    values = sum(max(f.type.byte_width, 4) + 1 + INDEX_BYTES * (f.name in DICTIONARY_COLUMNS) for f in table.schema)
+    return len(table) * values + table.num_columns * COLUMN_BYTES + 3 * table.schema.serialize().size
 
 
 def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:

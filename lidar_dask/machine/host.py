@@ -22,6 +22,7 @@ CORES_VARIABLE = "LIDAR_DASK_THREADS"
 MEMORY_VARIABLE = "LIDAR_DASK_HOST_MEMORY"
 CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 RECYCLED_SIZES = range(1 << 22, 1 << 28)
+MOST_IDLE = 48  # buffers; Parquet's row groups come and go by dozens
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -134,7 +135,7 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-_idle: deque[mmap.mmap] = deque(maxlen=16)
+_idle: deque[mmap.mmap] = deque(maxlen=MOST_IDLE)
 
 
 def recycled_bytes(size: int) -> np.ndarray:

@@ -4,7 +4,9 @@ import shutil
 from pathlib import Path
 
 import dask.dataframe
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -38,3 +40,16 @@ def test_a_new_file_makes_one_table_with_one_whose_columns_may_all_be_null(run, 
     by_dask = dask.dataframe.read_parquet(outputs).compute(scheduler="sync")
     pd.testing.assert_frame_equal(by_dask.reset_index(drop=True), before)
     assert duckdb.sql(f"select count(x) from '{outputs}/*.parquet'").fetchall() == [(len(before),)]
+
+
+@pytest.mark.parametrize("rows", [0, 1, 100_000, 400_000])
+@pytest.mark.parametrize("name", ["x", "intensity", "other"])
+def test_values_that_do_not_compress_fit_the_room_for_their_row_group(name, rows):
+    rng = np.random.default_rng(rows)
+    for kind in ("u1", "u2", "u4", "f4", "f8", "i8"):
+        values = np.frombuffer(rng.bytes(rows * np.dtype(kind).itemsize), kind)
+        table = pa.table({name: pa.array(values, mask=rng.random(rows) < 0.01)}, metadata={"las": "m" * 200_000})
+        for own in (table, table.replace_schema_metadata()):
+            stream = pa.BufferOutputStream()
+            pq.write_table(own, stream, **parquet._encodings(own.schema, [name]))
+            assert stream.tell() < parquet._most_bytes(own)
