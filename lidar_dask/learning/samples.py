@@ -153,7 +153,7 @@ def description_of(samples: Samples) -> Description:
 
 
 def gather(report: Report, settings: Settings, classes: tuple[Class, ...] | None) -> Samples:
-    """From the files of a sampling job. They are taken in the order of their places, whatever the tiles' was."""
+    """Reads a sampling job's files, sorted by footprint so that the order of the inputs does not change a model."""
     assert isinstance(settings.purpose, Sampling)
     made = {path: read_existing(str(path)).provenance for path in report.outputs}
     tiles = sorted((own.footprint, own.input["name"], path) for path, own in made.items() if own)
