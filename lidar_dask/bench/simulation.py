@@ -60,14 +60,14 @@ class Sleepers:
             time.sleep(seconds / self.haste)
 
     def cut_strips(
-        self, executor: Executor, meter: Meter, path: str, claimed: Location, neighbours: dict[int, Any], keep: bool
+        self, executor: Executor, meter: Meter, path: str, claimed: Location, neighbours: dict[int, Any], cache: bool
     ) -> Cut:
         self._sleep(meter, STRIP_SECONDS)
         corner, strips = claimed.footprint[0][:2], dict[int, Any]()
         for number, (box,) in neighbours.items():
             shares_a_side = np.isclose(box[:2], corner, atol=1).any()
             strips[number] = np.zeros(SIDE_BYTES if shares_a_side else CORNER_BYTES, np.uint8)
-        return Cut(strips, Location(path, claimed.footprint), is_kept=True)
+        return Cut(strips, Location(path, claimed.footprint), is_cached=True)
 
     def enrich(self, executor: Executor, meter: Meter, task: TileTask, strips: list[np.ndarray]) -> TileResult:
         if len(strips) < len(task.neighbours):

@@ -128,19 +128,19 @@ class Session(ABC):
         return nullcontext()
 
     def give_back(self, spare: int) -> None:
-        """Lets other calls have up to this much of its `memory`, which then shrinks. It keeps its fair share."""
+        """Lets other calls have up to this much of its `memory`, which then shrinks. It holds on to its fair share."""
         return None
 
-    def can_keep(self, count: int) -> bool:
+    def can_cache(self, count: int) -> bool:
         """Whether the engine has spare memory now for this many decoded points."""
         return False
 
-    def keep(self, key: Hashable, points: Points) -> bool:
+    def cache(self, key: Hashable, points: Points) -> bool:
         """Holds the points for a later session if it can, and says whether it did. They must not change afterwards."""
         return False
 
-    def take(self, key: Hashable) -> Points | None:
-        """The points that were kept, if they still are. They are kept no longer."""
+    def take_cached(self, key: Hashable) -> Points | None:
+        """Removes these points from the cache and returns them, or None if they are not there."""
         return None
 
     @abstractmethod

@@ -190,7 +190,7 @@ class Sweep:
         if outcome.error:
             self._failed[number] = outcome
             return Result(number, outcome)
-        self._kept_on[number] = outcome.worker if outcome.value.is_kept else None
+        self._kept_on[number] = outcome.worker if outcome.value.is_cached else None
         return Result(number, replace(outcome, value=outcome.value.location))
 
     def _leave(self, number: int) -> None:

@@ -125,18 +125,18 @@ def locate(executor: Executor, meter: Meter, path: str, known: Location | None) 
 
 
 def cut_strips(
-    executor: Executor, meter: Meter, path: str, location: Location, neighbours: dict[int, Footprint], keep: bool
+    executor: Executor, meter: Meter, path: str, location: Location, neighbours: dict[int, Footprint], cache: bool
 ) -> Cut:
     """The tile's part of each neighbour's halo, and its true location if the given one is only claimed.
 
-    `keep` says that the tile is to be enriched soon.
+    `cache` says that the tile is to be enriched soon, so the engine may hold on to its decoded points.
     """
     with InputTile.opened(executor, meter, path, location.digest or None, location.stamp) as tile:
-        keep = keep and tile.source.is_in_memory
+        cache = cache and tile.source.is_in_memory
 
         def cut(session: Session) -> Cut:
-            if location.digest and not (keep and session.can_keep(len(tile))):
+            if location.digest and not (cache and session.can_cache(len(tile))):
                 return cut_from_border(session, tile, location, neighbours)
-            return locate_and_cut(session, tile, location.footprint, neighbours, keep)
+            return locate_and_cut(session, tile, location.footprint, neighbours, cache)
 
         return executor.run(cut, meter, decoding_demand(tile.source, cutting_bytes(tile.recipe)))

@@ -61,7 +61,7 @@ class InputTile:
         return cls(source, crs, executor.engine.codec_for(source), executor.recipe, most_rows)
 
     def ready_to_copy(self, executor: Executor, meter: Meter) -> "InputTile":
-        """The tile, checked for points that its header does not count, and with its records kept if that pays."""
+        """The tile, checked for points that its header does not count, and with its records cached if that pays."""
         room = memory.host_share(executor.settings.tiles_in_flight) if self.source.is_in_memory else 0
         with meter.stage("decode"):
             return replace(self, source=self.codec.ready_to_copy(self.source, room))
@@ -79,7 +79,7 @@ class InputTile:
 
     @property
     def points_key(self) -> tuple[str, bytes]:
-        """All that its decoded points depend on, for `Session.keep`."""
+        """All that its decoded points depend on, for `Session.cache`."""
         return self.source.digest, self.recipe.tag_table().tobytes()
 
     @property
@@ -116,7 +116,7 @@ class InputTile:
     def decode(self, session: Session, holder: Session) -> Points:
         """All points, decoded by `session` and held by `holder`: the same session, or else the host's."""
         if holder is session:
-            points = session.take(self.points_key)
+            points = session.take_cached(self.points_key)
             if points is None:
                 points = self.codec.decode(session, self.source, self.all_chunks, self.recipe)
         else:

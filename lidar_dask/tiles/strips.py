@@ -89,7 +89,7 @@ class Cut(NamedTuple):
 
     strips: dict[int, Strip]  # by neighbour
     location: Location
-    is_kept: bool = False  # whether the engine still has the decoded tile
+    is_cached: bool = False  # whether the engine still has the decoded tile
 
     @property
     def nbytes(self) -> int:
@@ -107,9 +107,9 @@ def cut_from_border(session: Session, tile: InputTile, location: Location, neigh
 
 
 def locate_and_cut(
-    session: Session, tile: InputTile, claimed: Footprint, neighbours: dict[int, Footprint], keep: bool
+    session: Session, tile: InputTile, claimed: Footprint, neighbours: dict[int, Footprint], cache: bool
 ) -> Cut:
-    """Decodes the whole tile, once for both. With `keep`, the engine may hold its points until it is enriched."""
+    """Decodes the whole tile, once for both. With `cache`, the engine may hold its points until it is enriched."""
     strips: dict[int, Strip] = {}
     whole: list[Points] = []
 
@@ -119,12 +119,12 @@ def locate_and_cut(
         for part, points in tile.decode_in_parts(session, row_bytes=cutting_bytes(tile.recipe)):
             starts = tile.source.chunks.starts[part.start : part.stop + 1]
             cutter.add_chunks(points, starts - starts[0])
-            whole.extend([points] if keep and part == tile.all_chunks else [])
+            whole.extend([points] if cache and part == tile.all_chunks else [])
             yield part, points
         strips.update(cutter.strips())
 
     location = find_location(session, tile, decode_and_cut)
-    return Cut(strips, location, bool(whole) and session.keep(tile.points_key, whole[0]))
+    return Cut(strips, location, bool(whole) and session.cache(tile.points_key, whole[0]))
 
 
 class _Cutter:

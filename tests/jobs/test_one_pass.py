@@ -53,11 +53,11 @@ def test_the_gpu_decodes_a_tile_once(run, tmp_path, gpu, monkeypatch, options):
         return real(session, source, *rest)
 
     monkeypatch.setattr(decoding, "decode_points", decode_points)
-    device.device(0).kept.drop()
-    kept = records(run(tiles, device=gpu, **options))
+    device.device(0).tile_cache.drop()
+    cached = records(run(tiles, device=gpu, **options))
     assert list(decoded.values()) == [1, 1, 1] and not device.device(0).budget._lent
-    monkeypatch.setattr(device.device(0).kept, "has_room", lambda *arguments: False)
-    assert records(run(without_bounds(tiles), tmp_path / "again", device=gpu, **options)) == kept
+    monkeypatch.setattr(device.device(0).tile_cache, "has_room", lambda *arguments: False)
+    assert records(run(without_bounds(tiles), tmp_path / "again", device=gpu, **options)) == cached
     assert sum(decoded.values()) == 3 + 3 * 3
 
 
@@ -92,22 +92,22 @@ def test_tiles_that_claim_one_area_are_located_first(run, tmp_path, steps):
     assert sorted(name for step, name in steps if step == "locate") == ["0.laz", "1.laz", "2.laz"]
 
 
-def test_kept_tiles_take_only_spare_memory_and_give_it_back(gpu, monkeypatch):
+def test_cached_tiles_take_only_spare_memory_and_give_it_back(gpu, monkeypatch):
     from lidar_dask.engines.base import Points
-    from lidar_dask.engines.gpu import kept
+    from lidar_dask.engines.gpu import tile_cache
     from lidar_dask.engines.gpu.memory import Budget
 
-    tiles, points = kept.KeptTiles(), Points(np.zeros((100, 3), np.int32), np.zeros(100, np.uint8))
-    budget = Budget(lambda: 23_000, tiles.drop)  # two tiles in flight need 20,000, and a kept one takes 1,300
+    tiles, points = tile_cache.TileCache(), Points(np.zeros((100, 3), np.int32), np.zeros(100, np.uint8))
+    budget = Budget(lambda: 23_000, tiles.drop)  # two tiles in flight need 20,000, and a cached one takes 1,300
     with budget.reserve(1, 1, 2):
-        assert [tiles.keep(key, points, [budget], 2) for key in "abc"] == [True, True, False]
+        assert [tiles.add(key, points, [budget], 2) for key in "abc"] == [True, True, False]
     with budget.reserve(1, 23_000, 1) as granted:
         assert granted.size == 23_000 - 2 * 1300
     with budget.reserve(22_000, 23_000, 1) as granted:
         assert granted.size == 23_000 and tiles.remove("a")[0] is None
-    assert [tiles.keep(key, points, [budget], 2) for key in "abc"] == [True, True, False]
-    monkeypatch.setattr(kept, "FORGOTTEN_SECONDS", 0)
-    assert tiles.keep("c", points, [budget], 2) and tiles.remove("b")[0] is None
+    assert [tiles.add(key, points, [budget], 2) for key in "abc"] == [True, True, False]
+    monkeypatch.setattr(tile_cache, "FORGOTTEN_SECONDS", 0)
+    assert tiles.add("c", points, [budget], 2) and tiles.remove("b")[0] is None
 
 
 def test_points_just_out_of_reach_do_not_change_the_grid(run, tmp_path):

@@ -6,8 +6,8 @@ from functools import cache
 
 import cupy as cp
 
-from .kept import KeptTiles
 from .memory import Budget, usable_bytes
+from .tile_cache import TileCache
 from .timing import Events
 from .transfer import BufferPool, StreamSet
 
@@ -18,8 +18,8 @@ class Device:
     def __init__(self, number: int) -> None:
         properties = cp.cuda.runtime.getDeviceProperties(number)
         self.name = properties["name"].decode()
-        self.kept = KeptTiles()
-        self.budget = Budget(usable_bytes, self.kept.drop)
+        self.tile_cache = TileCache()
+        self.budget = Budget(usable_bytes, self.tile_cache.drop)
         self.buffers = BufferPool()
         self.events = Events()
         self.small_arrays = cp.cuda.MemoryPool()

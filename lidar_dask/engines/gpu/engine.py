@@ -55,7 +55,7 @@ class GpuEngine(Engine):
         self._device = device(self.number)
         self.description = self._device.name
         limit = settings.vram_limit
-        self._budget = Budget(lambda: limit, self._device.kept.drop) if limit else None
+        self._budget = Budget(lambda: limit, self._device.tile_cache.drop) if limit else None
         self._allocator: Allocator | None = None  # the caller's, unless set
         if rmm_pool_size():
             from rmm.allocators.cupy import rmm_cupy_allocator

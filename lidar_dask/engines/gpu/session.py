@@ -65,21 +65,21 @@ class GpuSession(Session):
     def give_back(self, spare: int) -> None:
         self.memory -= self._share.give_back(spare)
 
-    def can_keep(self, count: int) -> bool:
-        return self._device.kept.has_room(count, self._budgets, self._sharers)
+    def can_cache(self, count: int) -> bool:
+        return self._device.tile_cache.has_room(count, self._budgets, self._sharers)
 
-    def keep(self, key: Hashable, points: Points) -> bool:
+    def cache(self, key: Hashable, points: Points) -> bool:
         self.wait()
-        return self._device.kept.keep(key, points, self._budgets, self._sharers)
+        return self._device.tile_cache.add(key, points, self._budgets, self._sharers)
 
-    def take(self, key: Hashable) -> Points | None:
-        kept, loans = self._device.kept.remove(key)
-        if kept is None:
+    def take_cached(self, key: Hashable) -> Points | None:
+        cached, loans = self._device.tile_cache.remove(key)
+        if cached is None:
             return None
         with loans, self.stage("decode"):
-            points = Points(kept.xyz.copy(), kept.tags.copy())
+            points = Points(cached.xyz.copy(), cached.tags.copy())
             self.wait()  # their memory goes back to the stream that decoded them, which knows nothing of ours
-            del kept
+            del cached
         return points
 
     def upload(self, array: Array) -> Array:

@@ -1,6 +1,6 @@
 """Decoded tiles that stay on the GPU, from the cutting of their strips until they are enriched.
 
-Tiles are taken in about the order in which they were kept. So when there is no more room, the new one is refused:
+Tiles are taken in about the order in which they were cached. So when there is no more room, the new one is refused:
 to drop the oldest would drop each tile just before its turn.
 """
 
@@ -23,8 +23,8 @@ class _Entry(NamedTuple):
     loans: ExitStack
 
 
-class KeptTiles:
-    """One GPU's."""
+class TileCache:
+    """Decoded tiles cached on one GPU."""
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, _Entry] = {}
@@ -34,7 +34,7 @@ class KeptTiles:
         self.drop(FORGOTTEN_SECONDS)
         return all(budget.can_lend(count * POINT_BYTES, count * WORKING_BYTES * sharers) for budget in budgets)
 
-    def keep(self, key: Hashable, points: Points, budgets: Sequence[Budget], sharers: int) -> bool:
+    def add(self, key: Hashable, points: Points, budgets: Sequence[Budget], sharers: int) -> bool:
         """The points must be ready, and no stream may still use them."""
         with self._lock:
             if key not in self._entries and self.has_room(len(points), budgets, sharers):
