@@ -22,8 +22,8 @@ from .formats.provenance import read_existing
 from .formats.records import points_per_call, read_records
 from .formats.source import read_outline
 from .formats.streamed import stream_source
+from .spec.classes import VEGETATION, Class
 from .spec.features import FEATURES
-from .spec.purposes import VEGETATION, Class
 from .storage import store_for
 
 SUFFIXES = (".las", ".laz", ".parquet")

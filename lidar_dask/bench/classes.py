@@ -12,7 +12,7 @@ from .. import text
 from ..cluster.launch import start_cluster
 from ..learning.classify import classify
 from ..learning.train import train
-from ..spec.purposes import UNCLASSIFIED
+from ..spec.classes import UNCLASSIFIED
 from . import peers
 from .common import CLASSES, Bench, isolated, line
 from .files import WARMING_TILES, block_of, run_job, with_peak

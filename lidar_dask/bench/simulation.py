@@ -15,6 +15,7 @@ from ..jobs.submit import start
 from ..machine.metrics import Meter
 from ..planning.plan import Plan
 from ..planning.tile import PlannedTile
+from ..products.features import Features
 from ..spec.settings import Settings
 from ..tiles import pipeline
 from ..tiles.location import Location
@@ -38,7 +39,7 @@ def survey(shape: tuple[int, int], folder: str) -> tuple[Plan, dict[int, Locatio
         tile(f"/{i}_{j}.laz", output=f"{folder}/{i}_{j}.laz", claimed_box=_box(i, j)) for i, j in np.ndindex(shape)
     ]
     locations = {n: Location(f"{n:016x}", [_box(i, j)]) for n, (i, j) in enumerate(np.ndindex(shape))}
-    return Plan(Settings(), folder, tiles, 0), locations
+    return Plan(Features(Settings()), folder, tiles, 0), locations
 
 
 def _box(i: int, j: int) -> list[float]:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import text
 from ..demo import CLASSES, write_town
 from ..errors import RequestError
-from ..spec.purposes import LEARNERS
+from ..spec.classes import LEARNERS
 from ..spec.settings import Settings
 from .tools import plot
 
@@ -25,8 +25,10 @@ def demo(output: str, tiles_only: bool, device: str | None) -> int:
 def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
     from ..cluster.launch import launch  # Dask is slow to import
     from ..learning.model import Model
-    from ..learning.request import classifying_settings
+    from ..learning.request import classifying_request
     from ..planning.plan import make_plan
+    from ..products.classes import Classes
+    from ..products.features import Features
     from .jobs import run, show_cluster
     from .train import train
 
@@ -38,7 +40,7 @@ def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
         show_cluster(client)
 
         def add_features() -> int:
-            status = run(lambda: make_plan(tiles, settings), client=client)[1]
+            status = run(lambda: make_plan(tiles, Features(settings)), client=client)[1]
             return status or plot([settings.output], "planarity", os.path.join(folder, "planarity.png"))
 
         def fit_model() -> int:
@@ -51,7 +53,7 @@ def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
             )
 
         def classify() -> int:
-            with_model = classifying_settings(options | {"model": model, "output": classified}, None)
+            with_model = Classes(*classifying_request(options | {"model": model, "output": classified}, None))
             status = run(lambda: make_plan(tiles, with_model), client=client)[1]
             return status or plot([classified], None, os.path.join(folder, "classes.png"))
 

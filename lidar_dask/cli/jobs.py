@@ -15,27 +15,27 @@ from ..errors import RequestError
 from ..jobs.forecast import Forecast
 from ..jobs.job import AttachedJob, DryRun
 from ..jobs.submit import start
-from ..learning.request import classifying_settings
+from ..learning.request import classifying_request
 from ..planning.plan import Plan, make_plan
+from ..products.classes import Classes
+from ..products.features import Features
 from ..reporting import log
+from ..reporting.progress import Phase
 from ..reporting.report import MOST_SHOWN, Report
-from ..spec.purposes import Classifying, Sampling
 from ..spec.settings import Settings
 from .progress import TRY_AGAIN, follow
 
 
 def submit(paths: list[str], config: str | None = None, verbose: bool = False, **options: Any) -> int:
-    return run(lambda: make_plan(paths, Settings.of(options, config)), verbose)[1]
+    return run(lambda: make_plan(paths, Features(Settings.of(options, config))), verbose)[1]
 
 
 def classify(paths: list[str], config: str | None = None, verbose: bool = False, **options: Any) -> int:
-    return run(lambda: make_plan(paths, classifying_settings(options, config)), verbose)[1]
+    return run(lambda: make_plan(paths, Classes(*classifying_request(options, config))), verbose)[1]
 
 
-def run(
-    planner: Callable[[], Plan], verbose: bool = False, client: OwningClient | None = None
-) -> tuple[Report | None, int]:
-    """Without a `client`, the job has the cluster that its settings say."""
+def run(planner: Callable[[], Plan], verbose: bool = False, client: OwningClient | None = None) -> tuple[Any, int]:
+    """Returns the result of the job's last step, and the exit status. Without a `client`, the settings name one."""
     early: list[int] = []  # signals that came before the job could take them
     signal.signal(signal.SIGUSR1, lambda number, frame: early.append(number))
     plan = planner()
@@ -61,11 +61,14 @@ def run(
     if early:
         job.cancel()
     report, status = follow(job.driver, verbose)
+    if not report.to_dict()["stopped"] or job.progress()["state"] == Phase.FAILED:
+        print(Report(report.to_dict() | {"stopped": None}))  # a last step's error is raised below, and printed then
+        return job.driver.last_step.result(), status
     print(report)
-    if report.to_dict()["stopped"] and not isinstance(settings.purpose, Sampling):  # samples are not kept
+    if plan.product.can_resume:
         more = ", with --resume" if settings.overwrite and not settings.resume else ""
         print(f"To resume, run the same command again{more}.")
-    return report, TRY_AGAIN if early and report.to_dict()["stopped"] else status
+    return None, TRY_AGAIN if early else status
 
 
 def show_cluster(client: OwningClient) -> None:
@@ -74,16 +77,10 @@ def show_cluster(client: OwningClient) -> None:
 
 def _show_plan(plan: Plan) -> None:
     tiles = [tile for tile in plan.tiles if not tile.context]
-    purpose, columns = plan.settings.purpose, plan.settings.written_columns()
-    work = [text.counted(len(columns), "column")] if columns else []
-    if isinstance(purpose, Classifying):
-        work.insert(0, f"classes {', '.join(map(str, purpose.classes))}")
-    elif isinstance(purpose, Sampling):
-        work.append(f"up to {text.counted(purpose.per_class, 'sample')} of each class from each tile")
     context = f" and {len(plan.tiles) - len(tiles):,} more as context" if len(plan.tiles) > len(tiles) else ""
     print(
         f"{text.counted(len(tiles), 'tile')}{context}, {text.points(sum(tile.points for tile in tiles))} points, "
-        f"{'; '.join(work)}. About {text.size(plan.needed_bytes)} to write in "
+        f"{plan.product.summary()}. About {text.size(plan.needed_bytes)} to write in "
         f"{text.printable(plan.folder)} ({text.size(plan.free_bytes)} free)."
     )
 
@@ -93,7 +90,7 @@ def _show_forecast(plan: Plan, found: Forecast, verbose: bool) -> None:
     redone = f" ({found.redone:,} of them out of date)" if found.redone else ""
     print(f"{found.to_do:,} to do{redone}, {found.up_to_date:,} up to date, {len(found.failing):,} failing.")
     _show_plan(plan)
-    if columns := ", ".join(column.name for column in plan.settings.written_columns()):
+    if columns := ", ".join(column.name for column in plan.product.columns):
         print(textwrap.fill(f"Columns: {columns}", 100, subsequent_indent="  "))
     for note in found.notes:
         print(f"Note: {text.printable(note)}")
@@ -113,7 +110,7 @@ def _show_forecast(plan: Plan, found: Forecast, verbose: bool) -> None:
 
 def cancel(cluster: str | None, config: str | None, job: str | None) -> int:
     with open_client(Settings.of({"cluster": cluster}, config).cluster_file()) as client:
-        running = [key for key, own in scheduler_plugin.status(client).jobs.items() if own.progress.active]
+        running = [key for key, view in scheduler_plugin.status(client).jobs.items() if view.progress.active]
         chosen = job or (running[0] if len(running) == 1 else "")
         if scheduler_plugin.halt(client, chosen) is None:
             choice = f"Name one of those running: {', '.join(running)}." if running else "No job is running."

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NoReturn
 
 from .._version import VERSION
-from ..spec.purposes import LEARNERS, NOT_FOR_CLASSIFY, NOT_FOR_TRAIN
+from ..spec.classes import LEARNERS, NOT_FOR_CLASSIFY, NOT_FOR_TRAIN
 from ..text import printable, suggestion
 from .options import CLASSIFY_GROUP, GROUPS, WORKER_OPTIONS, add_options
 

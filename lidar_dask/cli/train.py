@@ -1,20 +1,14 @@
 """train."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from .. import text
 from ..cluster.launch import OwningClient
-from ..learning.train import Draw, checked_request, draw_samples, fit_model
-from ..planning.plan import Plan
-from ..reporting.report import Report
+from ..learning.train import Draw, checked_request, training
+from ..planning.plan import make_plan
 from ..spec.settings import given_options
 from .jobs import run
-
-
-class Stopped(Exception):
-    """The sampling ended early, and has said why."""
 
 
 def train(
@@ -30,21 +24,10 @@ def train(
     **options: Any,
 ) -> int:
     """The status is 1 if a tile failed, even though there is a model from the others."""
-    given, status = given_options(options, config), 0
+    given = given_options(options, config)
     path = checked_request(model, learner, given)
-
-    def run_job(planner: Callable[[], Plan]) -> Report:
-        nonlocal status
-        report, status = run(planner, verbose, client)
-        if report is None or report.to_dict()["stopped"]:
-            raise Stopped
-        return report
-
-    try:
-        samples = draw_samples(paths, given, Draw(classes, per_class, seed), os.path.dirname(path), run_job)
-    except Stopped:
-        return status
-    print(f"{samples}\nFitting...")
-    print(fit_model(samples, path, seed, learner))
-    print(f"The model is {text.printable(path)}")
+    with training(given, Draw(classes, per_class, seed), os.path.dirname(path), path, learner) as product:
+        result, status = run(lambda: make_plan(paths, product), verbose, client)
+    if result is not None:
+        print(*result, f"The model is {text.printable(path)}", sep="\n")
     return status

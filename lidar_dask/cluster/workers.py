@@ -15,7 +15,7 @@ from .sizing import Share
 
 DEVICE_VARIABLE = "LIDAR_DASK_WORKER_DEVICE"
 LOOPBACK = "127.0.0.1"
-SETTLING_SECONDS = 1.0
+START_UP_SECONDS = 1.0
 DASK_SETTINGS = {
     "distributed.worker.profile.enabled": False,  # it would take the GIL a hundred times a second
     # Tasks plan their own memory, and hold little that Dask could spill.
@@ -63,11 +63,11 @@ class WorkerSetup(WorkerPlugin):
     idempotent = True
 
     def setup(self, worker: Any) -> None:
-        self.safe_from = time.monotonic() + (0 if worker.status == Status.running else SETTLING_SECONDS)
+        self.safe_from = time.monotonic() + (0 if worker.status == Status.running else START_UP_SECONDS)
         compat.add_gpu_name_to_heartbeats(worker)
 
 
-def wait_until_settled(worker: Any) -> None:
+def wait_until_started(worker: Any) -> None:
     """A nanny gives up on a worker that dies before it has reported its start, as a fatal tile could make it."""
     if setup := compat.plugin_of(worker, WorkerSetup.name):
         time.sleep(max(0, setup.safe_from - time.monotonic()))

@@ -8,7 +8,7 @@ import numpy as np
 from ..engines.base import Array, Session
 from ..machine import host
 from ..machine.metrics import Meter
-from ..spec.purposes import Classifying
+from ..spec.classifying import Classifying
 from . import memory
 from .arrays import Warn, check_place, index_array
 from .classifier import Classifier
@@ -18,22 +18,24 @@ from .memory import Workload
 
 
 def classify_array(
-    executor: Executor, given: Input, fields: Mapping[str, Array], xp: ModuleType, warn: Warn
+    executor: Executor, classifying: Classifying, given: Input, fields: Mapping[str, Array], xp: ModuleType, warn: Warn
 ) -> dict[str, Array]:
     """The classes under "classification", and the columns that were asked for. All are arrays of `xp`."""
     settings, count = executor.settings, len(given.xyz)
-    assert isinstance(settings.purpose, Classifying)
     check_place(executor, given)
     classes = xp.empty(count, np.uint8)
-    columns = {column.name: xp.empty(count, np.float32) for column in settings.written_columns()}
-    whole = Workload(executor.recipe, count, True, memory.classifying_bytes(settings.purpose))
+    columns = {column.name: xp.empty(count, np.float32) for column in classifying.columns(settings)}
+    whole = Workload(executor.recipe, count, True, memory.classifying_bytes(classifying))
 
     def compute(session: Session) -> None:
         search, points, workload = index_array(executor, session, given, whole, warn)
-        classifier, deliver = Classifier(session, settings), session.to_host if xp is np else session.upload
+        classifier, deliver = (
+            Classifier(session, settings, classifying),
+            session.to_host if xp is np else session.upload,
+        )
         for part in host.slices(count, workload.batch_rows(session)):
-            own = {name: session.upload(values[part]) for name, values in fields.items()}
-            found = classifier.classify(search.rows(part.start, part.stop), session.upload(points.tags[part]), own)
+            batch = {name: session.upload(values[part]) for name, values in fields.items()}
+            found = classifier.classify(search.rows(part.start, part.stop), session.upload(points.tags[part]), batch)
             classes[part], written = deliver(found.classes), deliver(found.columns)
             for at, column in enumerate(columns.values()):
                 column[part] = written[:, at]

@@ -13,7 +13,8 @@ from ..machine import host
 from ..machine.metrics import Meter
 from ..spec.features import Needs
 from ..spec.grid import DECIMALS, FINE_STEPS, MAX_COORDINATE, Frame, Metric, fine_steps, triple
-from ..spec.recipe import GROUND, Column
+from ..spec.recipe import Column
+from ..spec.tags import GROUND
 from ..spec.units import metres_per_unit
 from . import memory
 from .executor import Executor

@@ -11,18 +11,20 @@ from ..engines.base import Array, Session
 from ..errors import RequestError, TileError
 from ..models.file import unpack_model
 from ..models.forest import Forest
-from ..spec.purposes import CLASS_CODES, CONFIDENCE, PREDICTED_CLASS, Classifying
-from ..spec.recipe import IGNORED, dropped_bits
+from ..spec.classes import CLASS_CODES, CONFIDENCE, PREDICTED_CLASS
+from ..spec.classifying import Classifying
+from ..spec.recipe import dropped_bits
 from ..spec.settings import Settings
+from ..spec.tags import IGNORED
 from ..storage import store_for
 from .columns import alone, rounded, side_by_side
 
-OWN_FIELDS = ("classification", "withheld")  # they say which points keep their class
+KEEPING_FIELDS = ("classification", "withheld")  # they say which points keep their class
 
 
 class Classified(NamedTuple):
     classes: Array  # uint8
-    is_kept: Array  # whether a point has its old class, whatever was predicted
+    is_unchanged: Array  # whether a point has its old class, whatever was predicted
     choices: Array  # int32: the place of what was predicted, in the list of classes
     columns: Array  # float32 of shape (points, columns): the features and the confidence that were asked for
 
@@ -47,27 +49,27 @@ def _forest(path: str, digest: str) -> Forest:
 
 
 class Classifier:
-    def __init__(self, session: Session, settings: Settings) -> None:
-        assert isinstance(settings.purpose, Classifying)
-        self.purpose = purpose = settings.purpose
-        self._session, self._settings = session, settings
-        self._codes = session.upload(np.array([own.code for own in purpose.classes], np.uint8))
+    def __init__(self, session: Session, settings: Settings, classifying: Classifying) -> None:
+        self._session, self._settings, self._classifying = session, settings, classifying
+        self._codes = session.upload(np.array([each.code for each in classifying.classes], np.uint8))
         self._stays = session.upload(np.isin(np.arange(CLASS_CODES), settings.keep_classes).astype(np.uint8))
         self._places = {column.name: at for at, column in enumerate(settings.recipe().columns)}
-        self._forest = _forest(settings.model, purpose.digest) if settings.model and purpose.digest else None
+        self._forest = _forest(settings.model, classifying.digest) if settings.model and classifying.digest else None
 
     def classify(self, features: Array, tags: Array, fields: Mapping[str, Array]) -> Classified:
-        """`features` has the recipe's columns. `fields` has the model's, and the OWN_FIELDS as uint8."""
+        """`features` has the recipe's columns. `fields` has the model's, and the KEEPING_FIELDS as uint8."""
         xp, old = self._session.xp, fields["classification"]
         places = [
-            alone(fields[name].astype(np.float32)) if name in self.purpose.fields else (features, self._places[name])
-            for name in self.purpose.inputs
+            alone(fields[name].astype(np.float32))
+            if name in self._classifying.fields
+            else (features, self._places[name])
+            for name in self._classifying.inputs
         ]
         choices, confidence = self._predict(side_by_side(xp, places))
-        is_kept = self._stays[old] | fields["withheld"] | tags & np.uint8(IGNORED) != 0
-        confidence = xp.where(is_kept, np.float32(np.nan), confidence) if self._settings.confidence else None
-        classes = xp.where(is_kept, old, self._codes[choices])
-        return Classified(classes, is_kept, choices, self._written(features, confidence))
+        is_unchanged = self._stays[old] | fields["withheld"] | tags & np.uint8(IGNORED) != 0
+        confidence = xp.where(is_unchanged, np.float32(np.nan), confidence) if self._settings.confidence else None
+        classes = xp.where(is_unchanged, old, self._codes[choices])
+        return Classified(classes, is_unchanged, choices, self._written(features, confidence))
 
     def _predict(self, inputs: Array) -> tuple[Array, Array | None]:
         """Each point's most probable class, and its probability."""
@@ -83,7 +85,7 @@ class Classifier:
 
     def _written(self, features: Array, confidence: Array | None) -> Array:
         xp, dropped, places = self._session.xp, dropped_bits(self._settings.precision), []
-        for column in self._settings.written_columns():
+        for column in self._classifying.columns(self._settings):
             if column.feature is not PREDICTED_CLASS:
                 values = confidence if column.feature is CONFIDENCE else features[:, self._places[column.name]]
                 places.append(alone(rounded(xp, values, 0 if column.feature.is_count else dropped)))

@@ -115,9 +115,9 @@ class FeatureComputer:
         recipe = self._executor.recipe
         if neighbors is not None or recipe.search == "cuml":
             raise RequestError("`at` needs the built-in search. Leave out neighbors and search = cuml.")
-        if recipe.raster_columns:
+        if recipe.step_columns:
             raise RequestError(
-                f"{recipe.raster_columns[0].name} comes from rasters, which give values at the cloud's own points "
+                f"{recipe.step_columns[0].name} comes from rasters, which give values at the cloud's own points "
                 "only. Compute it without `at`, and pick the rows."
             )
 

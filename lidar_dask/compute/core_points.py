@@ -11,7 +11,8 @@ from ..errors import RequestError
 from ..machine import host
 from ..spec.features import Needs
 from ..spec.grid import DECIMAL_TOLERANCE, DECIMALS
-from ..spec.recipe import IGNORED, Recipe
+from ..spec.recipe import Recipe
+from ..spec.tags import IGNORED
 from .inputs import MAX_POINTS, Input, beside, coordinates, has_mask, module_of
 from .interchange import is_cupy
 

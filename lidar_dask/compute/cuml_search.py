@@ -18,7 +18,8 @@ from ..engines.base import Array, NeighbourTable, Points, Session
 from ..errors import RequestError
 from ..machine import host
 from ..spec.grid import Metric
-from ..spec.recipe import IGNORED, Recipe
+from ..spec.recipe import Recipe
+from ..spec.tags import IGNORED
 from .partition import cut
 
 BLOCK_WIDTH = 250.0  # metres, at which float32 still resolves 0.02 mm

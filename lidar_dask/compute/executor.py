@@ -15,15 +15,16 @@ from ..spec.settings import Settings
 from . import cuml_search, memory
 from .memory import Workload
 from .partition import StoredRows, cut, gathered
-from .rasterize import WithRasters, compute_rasters
+from .steps import WithStepColumns, run_steps
 
 Result = TypeVar("Result")
 RETRIES = 4
 
 
 class Executor:
-    def __init__(self, settings: Settings, gpu: int | None = None) -> None:
-        self.settings, self.recipe = settings, settings.recipe()
+    def __init__(self, settings: Settings, gpu: int | None = None, recipe: Recipe | None = None) -> None:
+        """`recipe` is given if it is not simply the one that the settings describe."""
+        self.settings, self.recipe = settings, recipe or settings.recipe()
         kind, self.reason = devices.choose(settings.device)
         if self.recipe.search == "cuml":
             cuml_search.require_cuml()
@@ -81,15 +82,12 @@ class Executor:
                     "Raise vram_limit, or choose the device cpu."
                 )
             points.xyz, points.tags = session.to_host(points.xyz), session.to_host(points.tags)
-        rasters, search = [], None
-        if recipe.uses_rasters:
-            with holder.stage("features"):
-                rasters = compute_rasters(holder, points, frame, queries, recipe)
+        columns, search = run_steps(holder, points, frame, queries, recipe), None
         if searched is not None and holder is session:
             search = _index_whole(session, searched, points, metric, table)
         elif searched is not None:
             search = self._compute_in_pieces(session, searched, points, metric, queries, spill_folder)
-        return search if search is not None and not rasters else WithRasters(session, recipe, search, rasters)
+        return search if search is not None and not columns else WithStepColumns(session, recipe, search, columns)
 
     def _compute_in_pieces(
         self, session: Session, recipe: Recipe, points: Points, metric: Metric, queries: int, spill_folder: str | None

@@ -8,8 +8,8 @@ import numpy as np
 
 from ..engines.base import Array
 from ..errors import RequestError
-from ..spec.features import Needs
-from ..spec.recipe import IGNORED, MULTIPLE, Recipe
+from ..spec.recipe import Recipe
+from ..spec.tags import IGNORED, MULTIPLE
 from .interchange import is_cupy
 
 MAX_POINTS = 2**31 - 1
@@ -48,7 +48,7 @@ class Input:
             masks += [np.ma.getmaskarray(classification)] if has_mask(classification) else []
         if recipe.ignore_withheld:
             masks.append(per_point(xyz, withheld, "withheld", "ignore_withheld needs").astype(bool))
-        if Needs.RETURNS in recipe.needs:
+        if "number_of_returns" in recipe.step_fields:
             returns = per_point(xyz, number_of_returns, "number_of_returns", "The share of multiple returns needs")
             multiple = (returns > 1) * np.uint8(MULTIPLE)
             tags = multiple if tags is None else tags | multiple

@@ -1,7 +1,7 @@
 """How much of an engine's memory a call needs, and so how its work is cut. All of that arithmetic is here.
 
-A call holds three things in turn: a file while it is decoded, the points while they are sorted into an index,
-and the index with one batch of results. Its need is the largest of the three.
+A call holds three things in turn: a file while it is decoded, the points while steps run over them and they are sorted
+into an index, and the index with one batch of results. Its need is the largest of the three.
 """
 
 from dataclasses import dataclass
@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from ..engines.base import POINT_BYTES, Demand, Session
 from ..formats.source import Source
 from ..machine import host
+from ..spec import raster_step
+from ..spec.classifying import Classifying
 from ..spec.features import Needs
-from ..spec.purposes import Classifying
 from ..spec.recipe import Recipe
 
 VALUE_BYTES = 4  # a float32 feature, or a row number
@@ -22,11 +23,6 @@ CONVERSION_BYTES = 12  # 32-bit coordinates, which a wide cloud may hold beside 
 TREE_BYTES, WIDE_TREE_BYTES = 18, 35  # a search tree: its sorted copy of the point, and a share of its boxes
 SORT_BYTES = 44  # while the index is built: keys and order, and the sort's copies of both
 NORMAL_BYTES = 8  # a packed normal, at each scale, for the features that use the neighbours' normals
-
-# Rasters, which are made before the index.
-RASTER_BLOCK_METRES = 1280  # a wider cloud is taken a block at a time
-RASTER_CELL_BYTES = 270  # 245 with the ground filter and every feature, and a tenth for rounding the raster's sides up
-RASTER_POINT_BYTES = 90  # its coordinates in millimetres, its cell and key, and what is being computed from them
 
 # Bytes for each row of a batch, beyond its features.
 QUERY_BYTES = 24  # its place in the tree, the sort's copy of that, and its count, drop and height
@@ -94,8 +90,8 @@ class Workload:
         """How many rows fit beside the index. A cloud that was cut into pieces has left no index behind."""
         return self._rows_beside(session, self._index_bytes(session))
 
-    def settle(self, session: Session) -> int:
-        """As `batch_rows`, once the index is built. If other tiles are short, they get the memory of its sorting."""
+    def release_sorting_memory(self, session: Session) -> int:
+        """Once the index is built, gives other tiles the memory that sorting took. Returns the rows of a batch."""
         index = self._index_bytes(session)
         if not self.codes_records:
             session.give_back(session.memory - index - EFFICIENT_BATCH * self._batch_bytes())
@@ -108,10 +104,8 @@ class Workload:
         return max(1, min(self.most_rows, session.batch_limit, (session.memory - index) // self._batch_bytes()))
 
     def _need(self, batch_rows: int) -> int:
-        building = self.points * (self._held_bytes() + SORT_BYTES)
-        if self.recipe.uses_rasters:
-            cells = int(RASTER_BLOCK_METRES + 4 * self.recipe.raster_reach) ** 2  # its halo, and a margin around that
-            building = self.points * (self._held_bytes() + RASTER_POINT_BYTES) + cells * RASTER_CELL_BYTES
+        steps = [self.points * step.point_bytes + step.fixed_bytes for step in self.recipe.steps]
+        building = self.points * self._held_bytes() + max([self.points * SORT_BYTES, *steps])
         return max(building, self.points * self._indexed_bytes() + batch_rows * self._batch_bytes())
 
     def _tree_bytes(self) -> int:
@@ -123,7 +117,7 @@ class Workload:
     def _held_bytes(self) -> int:
         """For each point, throughout the call: itself, its place in the tree, and what the recipe adds."""
         held = self._coordinate_bytes() + VALUE_BYTES
-        held += VALUE_BYTES * len(self.recipe.raster_columns)
+        held += VALUE_BYTES * len(self.recipe.step_columns)
         if Needs.HEIGHT in self.recipe.needs:
             held += self._tree_bytes()  # the ground has a tree of its own
         if self.recipe.search == "cuml":
@@ -136,7 +130,7 @@ class Workload:
         return self._held_bytes() - freed + self._tree_bytes() + normals
 
     def _batch_bytes(self) -> int:
-        copies = 2 if self.recipe.raster_columns else 1  # the searched columns, and all of them side by side
+        copies = 2 if self.recipe.step_columns else 1  # the searched columns, and all of them side by side
         return copies * VALUE_BYTES * len(self.recipe.columns) + QUERY_BYTES + self.row_bytes
 
 
@@ -160,7 +154,7 @@ def decoding_rows(session: Session, source: Source, row_bytes: int = 0) -> int:
 
 def cutting_bytes(recipe: Recipe) -> int:
     """What the engine needs for each decoded point, to cut strips: a copy, and its place in a raster, or nothing."""
-    return POINT_BYTES + RASTER_POINT_BYTES if recipe.raster_reach > recipe.reach else 0
+    return POINT_BYTES + raster_step.POINT_BYTES if recipe.halo_has_extremes else 0
 
 
 def encoder_model_rows(columns: int) -> int:
@@ -178,14 +172,20 @@ def rewriting_bytes(source: Source, new_length: int, format: str) -> int:
     return reading + (COMPRESSING_COPIES if format == "laz" else PACKING_COPIES) * new_length
 
 
-def classifying_bytes(purpose: Classifying) -> int:
+def classifying_bytes(classifying: Classifying) -> int:
     """What the engine needs for each row of a batch, to classify it."""
-    return VALUE_BYTES * (len(purpose.inputs) + len(purpose.classes) + 2 * len(purpose.written)) + CLASSIFYING_BYTES
+    values = len(classifying.inputs) + len(classifying.classes) + 2 * len(classifying.written)
+    return VALUE_BYTES * values + CLASSIFYING_BYTES
 
 
 def reading_bytes(source: Source) -> int:
     """What the engine needs for each row of a batch, to have its record: compressed, plain, and a changed copy."""
     return 3 * source.header.record_length + CODER_MODEL_BYTES
+
+
+def sampling_bytes(source: Source, columns: int) -> int:
+    """What the engine needs for each row of a batch, to pick samples: its record, fields and a copy of its values."""
+    return reading_bytes(source) + COLUMN_COPIES * source.header.record_length + VALUE_BYTES * columns
 
 
 def host_share(tiles_in_flight: int | None) -> int:

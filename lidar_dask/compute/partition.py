@@ -12,7 +12,8 @@ from ..engines.base import Array, Points, Search, Session
 from ..errors import RequestError
 from ..machine import host
 from ..spec.grid import Metric
-from ..spec.recipe import GROUND, Recipe
+from ..spec.recipe import Recipe
+from ..spec.tags import GROUND
 
 SMALLEST_PIECE = 0.25  # metres; halos hardly shrink below it
 BLOCK_ROWS, COPIED_ROWS = 1 << 19, 1 << 15  # for a thread of the host, at a time

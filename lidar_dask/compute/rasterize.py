@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engines.base import Array, Points, Search, Session
+from ..engines.base import Array, Points, Session
 from ..rasters.cells import ALIGNMENT, CELL, MILLIMETRES, Cells
 from ..rasters.features import raster_columns
 from ..rasters.ground import find_ground
 from ..spec.features import IS_GROUND, Needs
 from ..spec.grid import Frame, Metric
-from ..spec.recipe import EXTREME, GROUND, IGNORED, MULTIPLE, Recipe
-from .columns import alone, rounded, side_by_side
-from .memory import RASTER_BLOCK_METRES
+from ..spec.raster_step import BLOCK_METRES
+from ..spec.recipe import Recipe
+from ..spec.steps import CloudStep
+from ..spec.tags import EXTREME, GROUND, IGNORED, MULTIPLE
+from .columns import rounded
 from .partition import cut
 
-# Added before rounding to millimetres. No decimal grid then has a point on a tie, which each origin would settle anew.
+# Added before rounding to millimetres. No decimal grid then has a point on a tie, which each origin would break anew.
 TIE_BREAKER = 0.067853219
 HIGHEST_Z = 2**29  # millimetres either way; beyond it are only strays
 
@@ -27,13 +29,15 @@ class Block(NamedTuple):
     cells: Cells
 
 
-def compute_rasters(holder: Session, points: Points, frame: Frame, queries: int, recipe: Recipe) -> list[Array]:
+def compute_rasters(
+    holder: Session, points: Points, frame: Frame, queries: int, recipe: Recipe, step: CloudStep
+) -> dict[str, Array]:
     """The raster columns of the first `queries` points. It also tags the ground, if the recipe is to find it."""
-    xp, names = holder.xp, [column.name for column in recipe.raster_columns]
+    xp, names = holder.xp, step.columns
     wanted = len(points) if recipe.finds_ground else queries  # heights need the halo's ground too
     columns = {name: xp.full(wanted, np.nan, np.float32) for name in names}
     others = [name for name in names if name != IS_GROUND.name]
-    for own, count, cells in _blocks(holder, points, frame, wanted, recipe.raster_reach):
+    for own, count, cells in _blocks(holder, points, frame, wanted, step.reach(EXTREME)):
         with holder.many_small_steps():
             ground = find_ground(cells) if recipe.finds_ground or Needs.GROUND_FILTER in recipe.needs else None
             for name, values in zip(others, raster_columns(cells, others, ground), strict=True):
@@ -42,7 +46,7 @@ def compute_rasters(holder: Session, points: Points, frame: Frame, queries: int,
             columns[IS_GROUND.name][own] = ground.is_ground[:count].astype(np.float32)
         if ground is not None and recipe.finds_ground:
             points.tags[own] = points.tags[own] | ground.is_ground[:count] * np.uint8(GROUND)
-    return [column[:queries] for column in columns.values()]
+    return {name: column[:queries] for name, column in columns.items()}
 
 
 def tag_extremes(session: Session, points: Points, frame: Frame) -> None:
@@ -55,11 +59,11 @@ def _blocks(holder: Session, points: Points, frame: Frame, queries: int, reach: 
     """An ordinary tile is one block. Strays and wide clouds make several, so that no raster is large."""
     xp, extent = holder.xp, holder.inspect(points.xyz)
     widths = (extent.high - extent.low) * np.abs(frame.step)
-    if widths[:2].max() <= RASTER_BLOCK_METRES + 2 * reach and not (points.tags & np.uint8(IGNORED)).any():
+    if widths[:2].max() <= BLOCK_METRES + 2 * reach and not (points.tags & np.uint8(IGNORED)).any():
         yield Block(slice(0, queries), queries, _cells(holder, points, frame, queries, reach))
         return
     metric = Metric.of(np.abs(frame.step))
-    for own, rows in cut(holder, points, queries, metric, (reach, reach), lambda _, side: side <= RASTER_BLOCK_METRES):
+    for own, rows in cut(holder, points, queries, metric, (reach, reach), lambda _, side: side <= BLOCK_METRES):
         kept = points.tags[rows] & np.uint8(IGNORED) == 0
         if count := int(xp.count_nonzero(kept[:own])):
             rows = rows[kept]
@@ -78,20 +82,3 @@ def _cells(holder: Session, points: Points, frame: Frame, queries: int, reach: f
     x, y = ((xyz[:, axis] - corner[axis]).astype(np.int32) for axis in (0, 1))
     z = holder.xp.clip(xyz[:, 2], -HIGHEST_Z, HIGHEST_Z).astype(np.int32)
     return Cells(holder.xp, (int(rows), int(columns)), x, y, z, points.tags & np.uint8(MULTIPLE) != 0)
-
-
-class WithRasters(Search):
-    """All of a recipe's columns: those of a search, if it has any, and those from the rasters."""
-
-    def __init__(self, session: Session, recipe: Recipe, search: Search | None, rasters: list[Array]) -> None:
-        self._session, self._recipe, self._search, self._rasters = session, recipe, search, rasters
-
-    def rows(self, start: int, stop: int) -> Array:
-        session, recipe = self._session, self._recipe
-        rasters = zip(recipe.raster_columns, self._rasters, strict=True)
-        places = {column.name: alone(session.upload(values[start:stop])) for column, values in rasters}
-        if self._search is not None and recipe.searched is not None:
-            searched = self._search.rows(start, stop)
-            places |= {column.name: (searched, at) for at, column in enumerate(recipe.searched.columns)}
-        with session.stage("features"):
-            return side_by_side(session.xp, [places[column.name] for column in recipe.columns])

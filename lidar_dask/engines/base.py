@@ -17,7 +17,8 @@ from ..machine.metrics import Meter
 from ..models.forest import Forest
 from ..spec.features import MAX_NEIGHBOURS, Needs
 from ..spec.grid import Metric
-from ..spec.recipe import IGNORED, NOISE, Recipe
+from ..spec.recipe import Recipe
+from ..spec.tags import IGNORED, NOISE
 
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
 Consumer = Callable[[int, np.ndarray], None]
@@ -29,7 +30,7 @@ CORE = IGNORED | NOISE  # no decoder sets both. A core point gets features, and 
 @dataclass
 class Points:
     xyz: Array  # (n, 3) integers
-    tags: Array  # (n,) uint8, with the bits of recipe.py
+    tags: Array  # (n,) uint8, with the bits of spec/tags.py
 
     def __len__(self) -> int:
         return len(self.xyz)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..machine import host
-from ..spec.recipe import CHANNEL_SHIFT
+from ..spec.tags import CHANNEL_SHIFT
 from .jit import helper, kernel
 
 SYMBOLS = 256

@@ -27,7 +27,7 @@ class Container:
             self._laszip = replace(
                 source.laszip, compressor=self._laszip.compressor, items=self._laszip.items, chunk_size=chunk_size
             )
-        self._kept = [record for record in header.vlrs if self._stays(record)]
+        self._carried = [record for record in header.vlrs if self._stays(record)]
         self._dropped = [record for record in header.evlrs if not self._stays(record)]
         self._data_offset = len(header.raw) + sum(len(r.head + r.data) for r in self._vlrs(0, -1)) + len(header.padding)
         self.start = self._data_offset + (8 if compressed else 0)  # of the first point
@@ -37,7 +37,7 @@ class Container:
         return not stale and record.key not in (LASZIP, EXTRA_BYTES, KEY)
 
     def _vlrs(self, file_size: int, index_offset: int) -> list[Record]:
-        records = list(self._kept)
+        records = list(self._carried)
         if descriptors := self._schema.descriptors():
             records.append(Record.new(EXTRA_BYTES, "Extra Bytes", descriptors))
         records += self._provenance.records(file_size)

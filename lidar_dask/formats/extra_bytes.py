@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import TileError
-from ..spec.purposes import PREDICTED_CLASS
+from ..spec.classes import PREDICTED_CLASS
 from ..spec.recipe import MAX_DIMENSIONS, MAX_NAME_BYTES, Column
 from .header import BASE_LENGTHS, EXTRA_BYTES, Header
 
@@ -118,7 +118,7 @@ class Schema:
     """The output's record: the standard fields, the input's extra dimensions that stay, then the columns."""
 
     base_length: int
-    kept: tuple[Dimension, ...]
+    carried: tuple[Dimension, ...]
     columns: tuple[Column, ...]
     notes: tuple[str, ...]
 
@@ -128,8 +128,8 @@ class Schema:
         names = {column.name.lower() for column in columns}
         if replaced := [dimension.name for dimension in dimensions if dimension.name.lower() in names]:
             notes.append(f"Columns of the input are replaced: {', '.join(replaced)}.")
-        kept = tuple(dimension for dimension in dimensions if dimension.name.lower() not in names)
-        return cls(BASE_LENGTHS[header.point_format], kept, tuple(columns), tuple(notes))
+        carried = tuple(dimension for dimension in dimensions if dimension.name.lower() not in names)
+        return cls(BASE_LENGTHS[header.point_format], carried, tuple(columns), tuple(notes))
 
     @property
     def has_class_column(self) -> bool:
@@ -137,13 +137,13 @@ class Schema:
         return bool(self.columns) and self.columns[-1].feature is PREDICTED_CLASS
 
     @property
-    def kept_bytes(self) -> np.ndarray:
+    def carried_bytes(self) -> np.ndarray:
         """Which of the input's extra bytes stay."""
-        return np.array([byte for d in self.kept for byte in range(d.start, d.start + d.size)], np.int64)
+        return np.array([byte for d in self.carried for byte in range(d.start, d.start + d.size)], np.int64)
 
     @property
     def extra_length(self) -> int:
-        return sum(dimension.size for dimension in self.kept) + sum(column.dtype.itemsize for column in self.columns)
+        return sum(dimension.size for dimension in self.carried) + sum(column.dtype.itemsize for column in self.columns)
 
     @property
     def record_length(self) -> int:
@@ -151,9 +151,9 @@ class Schema:
 
     def descriptors(self) -> bytes:
         """The output's Extra Bytes record. It gives no minimum or maximum for our columns."""
-        if len(self.kept) + len(self.columns) > MAX_DIMENSIONS or self.record_length > MAX_RECORD_LENGTH:
+        if len(self.carried) + len(self.columns) > MAX_DIMENSIONS or self.record_length > MAX_RECORD_LENGTH:
             raise TileError(
-                f"Its {len(self.kept)} extra dimensions and {len(self.columns)} new ones are more than a LAS record "
+                f"Its {len(self.carried)} extra dimensions and {len(self.columns)} new ones are more than a LAS record "
                 "holds. Ask for fewer features, or for the format parquet."
             )
         ours = (
@@ -162,4 +162,4 @@ class Schema:
             else Dimension.new(c.name, FLOAT32, 0, f"lidar-dask feature{c.feature.unit and ', ' + c.feature.unit}", 0)
             for c in self.columns
         )
-        return b"".join(dimension.descriptor.tobytes() for dimension in (*self.kept, *ours))
+        return b"".join(dimension.descriptor.tobytes() for dimension in (*self.carried, *ours))

@@ -29,7 +29,7 @@ def own_fields(header: Header, schema: Schema, records: np.ndarray | None = None
     }
     fields |= {name: np.asarray(points[name]) for name in list(layout.dimension_names)[3:]}
     taken = {*fields, *(column.name.lower() for column in schema.columns)}
-    for dimension in schema.kept:
+    for dimension in schema.carried:
         values = dimension.values(records[:, schema.base_length :])
         for element in range(values.shape[1]):
             name = (dimension.name or "unnamed") + (f"_{element}" if values.shape[1] > 1 else "")

@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 KEY: Key = ("lidar-dask", 1)
 PARQUET_KEY = b"lidar-dask"
 PARQUET_MAGIC, MAX_FOOTER_BYTES = b"PAR1", 1 << 28
-OPTIONAL = ("missing_boxes", "ground_scale", "corrections", "copies")
+OPTIONAL = ("missing_boxes", "ground_scale", "corrections", "copies", "revisions")
 NO_COPIES, COPIES_COUNTED = "none", "counted twice"
 SIZE_WIDTH = 20
 RECORD_BYTES = 0xFFFF
@@ -55,6 +55,7 @@ class Provenance:
     ground_scale: list[float] = field(default_factory=list)
     corrections: list[str] = field(default_factory=list)  # see planning/corrections.py
     copies: str = ""  # where tiles overlap, what they were found to share: NO_COPIES or COPIES_COUNTED
+    revisions: dict[str, int] = field(default_factory=dict)  # of the steps that are past their first
 
     @property
     def lacks(self) -> list[Missing]:
@@ -63,6 +64,7 @@ class Provenance:
     def check(self) -> None:
         """Raises unless the parts that resuming relies on have the right shape."""
         texts = [self.input["name"], self.input["digest"], *self.settings.keys(), *self.missing, *self.corrections]
+        texts += self.revisions.keys()
         texts += [text for name, value in self.fields for text in (name, value)]
         texts += [other[key] for other in self.neighbors for key in ("name", "digest")]
         boxes = [*self.footprint, *(other["box"] for other in self.neighbors), *filter(None, self.missing_boxes)]

@@ -14,7 +14,8 @@ import numpy as np
 
 from ..errors import TileError, damaged
 from ..machine import host
-from ..spec.recipe import CHANNEL_SHIFT, MULTIPLE, Recipe
+from ..spec.recipe import Recipe
+from ..spec.tags import CHANNEL_SHIFT, MULTIPLE
 from . import laz, libraries
 from .header import AT_EVLRS, AT_HEADER_SIZE, AT_SCALE, BASE_LENGTHS, HEADER_SIZES, LASZIP, Header, Record, read_header
 from .source import Source

@@ -15,7 +15,7 @@ class Repacker:
         self._end = container.start
         self._sizes: list[int] = []
         # Which bytes of an old record go into the new one.
-        self.kept_bytes = np.concatenate([np.arange(schema.base_length), schema.base_length + schema.kept_bytes])
+        self.carried_bytes = np.concatenate([np.arange(schema.base_length), schema.base_length + schema.carried_bytes])
 
     def add(self, sizes: Sequence[int]) -> Callable[[int, np.ndarray], None]:
         """Makes room for the next chunks, or runs of plain records. Returns a function that writes a block of them."""

@@ -21,8 +21,8 @@ class Splicer:
         self._end = container.start
         self._sizes: list[int] = []
         base = BASE_LAYERS[source.header.point_format]
-        self._bytes = np.concatenate([np.arange(schema.base_length), schema.base_length + schema.kept_bytes])
-        self._layers = np.concatenate([np.arange(base), base + schema.kept_bytes])
+        self._bytes = np.concatenate([np.arange(schema.base_length), schema.base_length + schema.carried_bytes])
+        self._layers = np.concatenate([np.arange(base), base + schema.carried_bytes])
         later = self._layers[class_layer.LAYER + 1 :]
         runs = np.split(later, np.flatnonzero(np.diff(later) > 1) + 1)
         self._runs = [(run[0], run[-1] + 1) for run in runs]  # of the old layers that stay, after the class layer

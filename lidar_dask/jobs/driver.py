@@ -1,53 +1,36 @@
-"""Runs one job from start to report, on a thread of the client or, when detached, of the scheduler."""
+"""A job's thread, in the client or, when detached, in the scheduler: it holds the folder, runs the job, and reports."""
 
+import queue
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 from distributed import Client
 
 from ..cluster import scheduler_plugin
 from ..cluster.launch import OwningClient
-from ..errors import ClusterLostError, OutputError
-from ..planning.area import area_notes
-from ..planning.guess import Guess, makes_the_same
-from ..planning.layout import Layout, lay_out
+from ..errors import ClusterLostError, LidarDaskError, OutputError
 from ..planning.plan import Plan
-from ..planning.waves import Wave, part_of, waves_of
+from ..planning.product import Ending
 from ..reporting.log import LogWriter
-from ..reporting.records import Status
 from ..reporting.report import Report, save_report
-from ..reporting.state import JobState, record_of
 from ..storage import store_for
-from ..storage.excerpts import save_excerpts
-from ..tiles.footprints import Footprint, main_box
-from ..tiles.task import TileResult, TileTask
-from .downloads import Downloads
-from .guessed_sweep import GuessedSweep
-from .locations import Locations
-from .outcome import Outcome
-from .schedule import Result, Sweep, locate_tiles
-from .submitter import Submitter
+from .ledger import Ledger
+from .pipeline import run_job
+from .submitter import Interrupted, Submitter
 from .tasks import CANCELLED
-from .waves import Waves
 
 CHECK_IN_SECONDS = 1.0  # at the latest; also whenever a tile has changed
-TILES_WORTH_CACHING = 100  # with more, their locations are saved before the job goes on, in case it is killed
-NEIGHBOUR_FAILED = "A neighbour failed while its strips were cut. Mend it, and run the job again."
 PROVISIONAL = (
     "The job ended before it had seen every tile's points. If a header misplaces its tile, outputs near the true "
     "place lack that halo. Run the same command again, which finds and redoes them."
 )
 NO_LOCKS = "The output folder's file system has no locks, so a second job there would not be refused."
-
-
-class Interrupted(Exception):
-    """Leaves the job without waiting for the tiles in hand."""
 
 
 class Driver:
@@ -58,18 +41,14 @@ class Driver:
         with ExitStack() as on_error:
             on_error.callback(self._claim.release)
             plan.inspect_outputs()  # again, now that no other job can add any
-            self._locations = Locations(plan)
-            self.state = JobState.of_plan(plan)
+            self._ledger = Ledger(plan)
+            self.state, self._locations = self._ledger.state, self._ledger.locations
             self._log = LogWriter(plan.folder, plan.id, self.state.events)
             on_error.pop_all()
         self.state.notes += [] if self._claim.exclusive else [NO_LOCKS]
         self.result: Future[Report] = Future()
+        self.last_step: Future[Any] = Future()  # what the product's last step returned or raised, if it ran
         self.announced = threading.Event()  # set once the scheduler knows the job, or the job has ended
-        self._downloads = Downloads(plan)
-        self._provisional: dict[int, TileTask] = {}  # the tasks that ran before every tile was located
-        self._provisional_notes: dict[int, list[str]] = {}  # that each of them added to its tile's
-        self._is_guessing = False
-        self._failed_context: dict[int, Outcome] = {}
         self._at_once = self._alone = self._may_submit = False
         self._checked_in = 0.0
         self._in_hand: set[int] | None = None
@@ -105,25 +84,34 @@ class Driver:
 
     def _run(self) -> None:
         """However it returns or raises, the state has ended."""
+        state = self.state
+        try:
+            self._run_tiles()
+            if self._ledger.is_guessing:
+                state.notes.append(PROVISIONAL)
+                state.abort(state.stop_reason or CANCELLED)
+            elif state.has_pending_tiles:
+                state.end()
+            else:
+                self._run_last_step()
+        except BaseException as error:
+            state.abort(f"an unexpected {error!r}. This is a bug; please report it.", traceback.format_exc())
+            raise
+
+    def _run_tiles(self) -> None:
         try:
             scheduler_plugin.install(self.client)
             self._check_in()
             self.announced.set()
-            self._run_phases(Submitter(self.client, self.state.id, self))
+            run_job(self._plan, self._ledger, Submitter(self.client, self.state.id, self))
         except Interrupted:
             pass  # whoever stopped the job gave the reason
         except (ClusterLostError, OutputError) as error:
             self.stop(str(error))
-        except BaseException as error:
+        except BaseException:
             if self.client.status == "running":
-                self.state.abort(f"an unexpected {error!r}. This is a bug; please report it.", traceback.format_exc())
                 raise
             self.stop(scheduler_plugin.CLUSTER_GONE)  # a client that closes during a call raises errors of many kinds
-        if self._is_guessing:
-            self.state.notes.append(PROVISIONAL)
-            self.state.abort(self.state.stop_reason or CANCELLED)
-        else:
-            self.state.end()
 
     def _close(self) -> Report:
         """Ends the log, saves the report, and gives up the folder and the client."""
@@ -134,227 +122,71 @@ class Driver:
             else:
                 if self._close_client:
                     last.callback(self.client.close)
-                last.callback(self._announce_end)
+                last.callback(self._announce_state)
                 last.callback(self._claim.release)  # first, since whoever hears of the end may submit again at once
             if fault := self._log.close():
                 self.state.notes.append(f"The log could not be written to its end: {fault.strerror}.")
+            self._locations.save(unfinished=self.state.has_pending_tiles)
+            self.state.notes += self._locations.notes
             try:
-                self._locations.save(unfinished=self.state.has_pending_tiles)
                 save_report(self.state.report())
-            except OutputError as error:
+            except (OutputError, OSError) as error:
                 self.state.notes.append(f"The report could not be written. {error}")
         return self.state.report()
 
-    def _announce_end(self) -> None:
+    def _announce_state(self) -> None:
         with suppress(ClusterLostError):  # then nobody is left to tell
             self._check_in()
 
-    # The phases
+    # The last step
 
-    def _run_phases(self, submitter: Submitter) -> None:
-        plan = self._plan
-        for number, tile in enumerate(plan.tiles):
-            if tile.error:
-                self._fail_to_locate(number, Outcome(error=tile.error))
-        if plan.excerpts:
-            save_excerpts(plan.folder, plan.excerpts)
+    def _run_last_step(self) -> None:
+        """The step has a thread of its own, so that the job still checks in and can be interrupted."""
+        news, state = queue.SimpleQueue[str | None](), self.state
+
+        def announce(sentence: str) -> None:
+            if self._is_cancelled:
+                raise Interrupted
+            news.put(sentence)
+
+        def run() -> None:
+            try:
+                ending = Ending(self._plan.folder, state.outputs, announce)
+                self.last_step.set_result(self._plan.product.finish(ending))
+            except BaseException as error:  # noqa: BLE001  (raised again below)
+                self.last_step.set_exception(error)
+            news.put(None)
+
+        threading.Thread(target=run, name=f"lidar-dask-last-step-{state.id}", daemon=True).start()
+        is_long = False
+        while not (self.last_step.done() and news.empty()):
+            with suppress(queue.Empty):
+                if sentence := news.get(timeout=CHECK_IN_SECONDS):
+                    is_long = True
+                    state.announce(sentence)
+            if is_long:
+                self._stay_in_touch()
+                if self._is_cancelled and not self.last_step.done():
+                    return state.abort(state.stop_reason or CANCELLED)
         try:
-            if self._locations.unlocated:
-                with suppress(Interrupted):  # the job is stopped by then, so what follows starts no task
-                    self._enrich_on_a_guess(submitter)
-            self._locate_the_rest(submitter)
-            # Even a stopped job checks its guess if it can, since it may have left nothing undone.
-            if not self.state.stop_reason or (self._is_guessing and not self._locations.unlocated):
-                self._enrich(submitter)
-        finally:
-            self._downloads.release_all()
+            self.last_step.result()
+        except Interrupted:
+            return state.abort(state.stop_reason or CANCELLED)
+        except LidarDaskError as error:
+            return state.fail(str(error))
+        state.end()
 
-    def _enrich_on_a_guess(self, submitter: Submitter) -> None:
-        """Tiles are located and enriched in one pass. To locate them all first would read each once more."""
-        plan, locations = self._plan, self._locations
-        self._locate(submitter, locations.to_locate_first())
-        locations.ask_for_outside()
-        if self.state.stop_reason or not locations.unlocated:
-            return
-        guess = Guess(plan, locations.presumed(), locations.found, locations.cache.digests)
-        if guess.layout.tasks:
-            self._is_guessing = True
-            self.state.start_running({number: [] for number in guess.kept})
-            self._sweep(
-                submitter, partial(GuessedSweep, plan, guess, self._downloads.input), guess.near, guess.footprints
-            )
+    @property
+    def _is_cancelled(self) -> bool:
+        """A time limit that is near does not count: all that is left of the job is its last step."""
+        return self._at_once or self.state.stop_reason == CANCELLED
 
-    def _locate_the_rest(self, submitter: Submitter) -> None:
-        locations = self._locations
-        locations.ask_for_outside()
-        while locations.unlocated and not self.state.stop_reason:
-            self._locate(submitter, list(locations.unlocated))
-            locations.ask_for_outside()
-        self.state.count_located(locations.located, locations.to_locate)
-        if locations.to_locate > TILES_WORTH_CACHING:
-            locations.save()
-
-    def _locate(self, submitter: Submitter, numbers: list[int]) -> None:
-        locations = self._locations
-        self.state.count_located(locations.located, locations.to_locate)
-        known = {number: locations.unlocated[number] for number in numbers}
-        if not self._plan.has_remote_tiles:
-            self._record(locate_tiles(submitter, self._plan, known))
-        elif numbers:
-            waves, no_sweep = [Wave([], [number]) for number in numbers], partial(self._sweep_of, Layout({}))
-            self._record(Waves(self._plan, self._downloads, waves, known, no_sweep).run(submitter, keep_copies=True))
-
-    def _enrich(self, submitter: Submitter) -> None:
-        state, layout = self.state, self._final_layout()
-        self._record_layout(layout)
-        to_do = [
-            number
-            for number, task in layout.tasks.items()
-            if state.tiles[number].status != Status.FAILED
-            and not (number in self._provisional and makes_the_same(self._provisional[number], task))
-        ]
-        for number in to_do:
-            state.reopen(number)
-        self._is_guessing = False
-        state.start_running(layout.kept)
-        footprints = {n: layout.locations[n].footprint if n in layout.locations else [] for n in to_do}
-        self._sweep(submitter, partial(self._sweep_of, layout), {n: layout.neighbours[n] for n in to_do}, footprints)
-
-    def _final_layout(self) -> Layout:
-        plan, locations = self._plan, self._locations
-        layout = lay_out(plan, locations.found, locations.cache.digests)
-        if replaced := [n for n in self._provisional if n in layout.kept and self.state.tiles[n].status == Status.DONE]:
-            for number in replaced:  # the output that would stay is no more
-                plan.tiles[number].existing = None
-            layout = lay_out(plan, locations.found, locations.cache.digests)
-        return layout
-
-    def _sweep_of(self, layout: Layout, numbers: list[int]) -> Sweep:
-        return Sweep(self._plan, part_of(layout, numbers), self._downloads.input)
-
-    def _sweep(
-        self,
-        submitter: Submitter,
-        sweep_of: Callable[[list[int]], Sweep],
-        near: dict[int, list[int]],
-        footprints: Mapping[int, Footprint] | Sequence[Footprint],
-    ) -> None:
-        """`near` has the tiles to enrich, each with the others that it needs."""
-        if self._plan.has_remote_tiles:
-            waves = waves_of(self._plan, near, footprints)
-            self._record(Waves(self._plan, self._downloads, waves, {}, sweep_of).run(submitter))
-        else:
-            self._record(sweep_of(list(near)).run(submitter))
-
-    # Recording what happened
-
-    def _record(self, results: Iterable[Result]) -> None:
-        for number, outcome, task in results:
-            if task is not None:
-                self._note_provisional(number, task, outcome)
-                self._record_output(number, task, outcome)
-            elif number in self._locations.unlocated:
-                self._record_location(number, outcome)
-            elif not outcome.error:  # else the tiles that needed its strips tell of that
-                self._add_cost(number, outcome)
-            self._locations.save_in_time()
-
-    def _note_provisional(self, number: int, task: TileTask, outcome: Outcome) -> None:
-        """Remembers an output that was made on a guess. When it is replaced, the notes on it go too."""
-        record = self.state.tiles[number]
-        if self._is_guessing:
-            self._provisional[number] = task
-            self._provisional_notes[number] = [note for note in outcome.meter.notes if note not in record.notes]
-        elif isinstance(outcome.value, TileResult) and number in self._provisional:
-            record.notes = [note for note in record.notes if note not in self._provisional_notes[number]]
-
-    def _record_location(self, number: int, outcome: Outcome) -> None:
-        self._locations.add(number, None if outcome.error else outcome.value)
-        if outcome.error:
-            self._fail_to_locate(number, outcome)
-        else:
-            self._add_cost(number, outcome)
-
-    def _record_output(self, number: int, task: TileTask, outcome: Outcome) -> None:
-        missing = [other.name for other in task.missing]
-        for neighbour, cut in outcome.neighbours.items():
-            if cut.error:
-                missing.append(self._plan.tiles[neighbour].name)
-                self.state.tiles[number].notes.append(NEIGHBOUR_FAILED)
-                self._fail(neighbour, cut)
-            else:
-                self._add_cost(neighbour, cut)
-        if outcome.error:
-            self._fail(number, outcome)
-        elif outcome.value is None:
-            self._settle(number, Status.KEPT, outcome, task.fallback.missing if task.fallback else None)
-        else:
-            self._locations.learn(number, outcome.value)
-            self._settle(number, Status.DONE, outcome, missing)
-
-    def _record_layout(self, layout: Layout) -> None:
-        tiles, state = self._plan.tiles, self.state
-        for number, location in layout.locations.items():
-            self._place(number, location.footprint)
-        for number in layout.notes.keys() & state.tiles.keys():
-            state.tiles[number].notes += layout.notes[number]
-        state.notes += layout.job_notes + area_notes(self._plan, self._locations.found)
-        for number, outcome in self._failed_context.items():
-            if number in layout.missed:
-                self._settle(number, Status.FAILED, outcome)
-            else:
-                state.notes.append(f"The context tile {tiles[number].name} was not needed. {outcome.error}")
-
-    def _place(self, number: int, footprint: Footprint) -> None:
-        """Its points have now shown where a tile lies, which its header only claimed."""
-        if footprint and number in self.state.tiles:
-            self.state.place(number, main_box(footprint))
-            self.state.tiles[number].frame = self._plan.tiles[number].crs.summary(main_box(footprint))
-
-    def _fail_to_locate(self, number: int, outcome: Outcome) -> None:
-        if self._plan.tiles[number].context and not self._stops_job(number, outcome):
-            self._failed_context[number] = outcome  # it fails the job only if a tile needs it
-        else:
-            self._fail(number, outcome)
-
-    def _fail(self, number: int, outcome: Outcome) -> None:
-        if self._stops_job(number, outcome):
-            self.state.stop(outcome.error or "", outcome.traceback)
-        else:
-            self._settle(number, Status.FAILED, outcome)
-
-    def _stops_job(self, number: int, outcome: Outcome) -> bool:
-        """A worker that cannot see files which we can would fail tiles faster than the others can do them."""
-        if not outcome.not_visible:
-            return outcome.stops_job
-        path = self._plan.tiles[number].path
-        status = store_for(path).stat(path)
-        return status is not None and status.readable
-
-    def _settle(self, number: int, status: Status, outcome: Outcome, missing: list[str] | None = None) -> None:
-        state = self.state
-        if number not in state.tiles:
-            state.add_context_tile(number, record_of(self._plan.tiles[number]))
-        record = state.tiles[number]
-        if record.status == Status.FAILED:
-            return
-        self._add_cost(number, outcome)
-        record.engine, record.worker = outcome.engine, outcome.worker
-        if isinstance(result := outcome.value, TileResult):
-            record.halo_points, record.output_bytes = result.halo_points, result.output_bytes
-            record.decoder, record.encoder = result.decoder, result.encoder
-            record.withheld_points, record.noise_points = result.withheld_points, result.noise_points
-            record.class_points, record.confusion = result.class_points, result.confusion
-            self._place(number, result.footprint)
-        state.settle(number, status, outcome.error, missing, outcome.traceback)
-
-    def _add_cost(self, number: int, outcome: Outcome) -> None:
-        for earlier in outcome.earlier:
-            self._add_cost(number, earlier)
-        for cause in outcome.retries:
-            self.state.retry(number, cause)
-        if number in self.state.tiles:
-            self.state.tiles[number].add_cost(outcome.meter)
+    def _stay_in_touch(self) -> None:
+        """A long last step needs no workers. So it outlives the cluster, and the job's own gives up its GPUs."""
+        if self.client.status == "running":
+            self._announce_state()
+            if self._close_client and isinstance(self.client, OwningClient):
+                self.client.close()
 
     # What the submitter asks
 

@@ -49,7 +49,7 @@ def forecast(plan: Plan) -> Forecast:
                 locations[number] = _presumed_location(tile, records.get(tile.name), namesakes[tile.name] > 1)
         except (TileError, OSError) as error:
             failing[number] = str(error)
-    layout = lay_out(plan, locations, cache.digests)
+    layout = lay_out(plan, locations, cache.past_digests)
     remarks = {number: list(notes) for number, notes in layout.notes.items() if notes and plan.tiles[number].output}
     redone = sum(plan.tiles[number].existing is not None for number in layout.tasks)
     return Forecast(len(layout.tasks), redone, len(layout.kept), failing, remarks, plan.notes + layout.job_notes)
@@ -57,7 +57,7 @@ def forecast(plan: Plan) -> Forecast:
 
 def _recorded_inputs(plan: Plan) -> dict[str, Recorded]:
     """By name: from a tile's own output, or else from a neighbour's."""
-    own, others = {}, {}
+    from_itself, from_others = {}, {}
     for tile in plan.tiles:
         if (
             tile.existing
@@ -66,10 +66,10 @@ def _recorded_inputs(plan: Plan) -> dict[str, Recorded]:
             and (status := store_for(tile.output).stat(tile.output))
         ):
             made = tile.existing
-            own[tile.name] = Recorded(Location(made.input["digest"], made.footprint), status.modified)
+            from_itself[tile.name] = Recorded(Location(made.input["digest"], made.footprint), status.modified)
             for other in made.neighbors:
-                others[other["name"]] = Recorded(Location(other["digest"], [other["box"]]), status.modified)
-    return others | own
+                from_others[other["name"]] = Recorded(Location(other["digest"], [other["box"]]), status.modified)
+    return from_others | from_itself
 
 
 def _presumed_location(tile: PlannedTile, recorded: Recorded | None, has_namesake: bool) -> Location:

@@ -12,8 +12,8 @@ from ..cluster import compat
 from ..cluster.compat import Key
 from ..cluster.scheduler_plugin import Holders
 from ..machine.metrics import Meter
-from .copies import Input
 from .outcome import Outcome
+from .tile_file import TileFile
 
 OPERATION = "lidar_dask_strips"
 ANSWER_SECONDS = 20
@@ -24,7 +24,7 @@ class HeldStrips:
     """The task whose result holds a tile's strips, and what it takes to cut them again if that is lost."""
 
     key: Key
-    file: Input
+    file: TileFile
     digest: str
 
 
@@ -54,5 +54,5 @@ def fetch(worker: Worker, holders: Holders, number: int) -> dict[Key, Outcome]:
     for key, addresses in holders.items():
         if addresses:
             keys[addresses[0]].append(key)
-    answers = compat.call_workers(worker, OPERATION, {own: (keys[own], number) for own in keys}, ANSWER_SECONDS)
+    answers = compat.call_workers(worker, OPERATION, {at: (keys[at], number) for at in keys}, ANSWER_SECONDS)
     return {key: strip for answer in answers for key, strip in answer.items()}

@@ -11,13 +11,13 @@ from ..reporting.events import Step
 from ..storage import store_for
 from ..tiles.task import TileTask
 from . import tasks
-from .copies import Input
 from .outcome import Outcome
 from .submitter import Task
+from .tile_file import TileFile
 
 
 class HugeTile:
-    def __init__(self, plan: Plan, number: int, task: TileTask, sources: tasks.StripSources, file: Input) -> None:
+    def __init__(self, plan: Plan, number: int, task: TileTask, sources: tasks.StripSources, file: TileFile) -> None:
         self._plan, self._number, self._task, self._sources, self._file = plan, number, task, sources, file
         self._waiting = deque([self._as_task(Step.DIVIDE, tasks.divide, task)])
         self._running = 0
@@ -25,7 +25,7 @@ class HugeTile:
         self._paths: list[str] = []
 
     def _as_task(self, step: Step, function: tasks.Function, *arguments: object) -> Task:
-        return Task(step, {self._number: partial(function, self._plan.settings, self._file, *arguments)})
+        return Task(step, {self._number: partial(function, self._plan.product, self._file, *arguments)})
 
     def next_task(self) -> Task | None:
         self._running += bool(self._waiting)
@@ -37,7 +37,7 @@ class HugeTile:
         if step == Step.ENRICH:
             return self._end(outcome)
         self._earlier.append(outcome)
-        if failure := next((own for own in self._earlier if own.error), None):
+        if failure := next((earlier for earlier in self._earlier if earlier.error), None):
             self._waiting.clear()
             return None if self._running else self._end(failure)
         if step == Step.DIVIDE:
@@ -45,7 +45,7 @@ class HugeTile:
         elif not self._waiting and not self._running:
             strips = self._neighbours()
             failures = [strips[other] if other in strips else Outcome() for other in self._sources]
-            results = [own.value for own in self._earlier[1:]]
+            results = [earlier.value for earlier in self._earlier[1:]]
             self._waiting.append(
                 self._as_task(Step.ENRICH, tasks.join_parts, self._number, self._task, failures, results)
             )
@@ -63,11 +63,11 @@ class HugeTile:
 
     def _neighbours(self) -> dict[int, Outcome]:
         """How their strips were cut. One that failed for any part counts as failed."""
-        cuts = [item for own in self._earlier for item in own.neighbours.items()]
+        cuts = [item for earlier in self._earlier for item in earlier.neighbours.items()]
         return dict(sorted(cuts, key=lambda item: item[1].error is not None))
 
     def _end(self, last: Outcome) -> Outcome:
         for path in self._paths:
             store_for(path).remove(path)
-        earlier = [replace(own, value=None) for own in self._earlier if own is not last]
-        return replace(last, neighbours=self._neighbours(), earlier=earlier)
+        costs = [replace(earlier, value=None) for earlier in self._earlier if earlier is not last]
+        return replace(last, neighbours=self._neighbours(), earlier=costs)

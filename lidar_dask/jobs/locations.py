@@ -2,6 +2,7 @@
 
 import time
 
+from ..errors import OutputError
 from ..planning.area import needed_outside
 from ..planning.guess import overlapping_claims, presumed
 from ..planning.location_cache import LocationCache
@@ -19,6 +20,7 @@ class Locations:
         self.found: dict[int, Location | None] = {}  # as `lay_out` takes it
         self.unlocated: dict[int, Location | None] = {}  # with where each was last time
         self.located = self.to_locate = 0
+        self.notes: list[str] = []  # on the last attempt to save the cache
         self._learned: dict[int, Location | None] = {}  # of the tiles that were enriched without being located
         self._next_save = time.monotonic() + SAVE_SECONDS
         for number, tile in enumerate(plan.tiles):
@@ -45,6 +47,7 @@ class Locations:
         self.located += 1
         if location:
             self.found[number] = location
+            self.cache.note_change(self._plan.tiles[number], location.digest)
 
     def learn(self, number: int, result: TileResult) -> None:
         if result.digest:
@@ -67,7 +70,7 @@ class Locations:
         return [n for n, tile in tiles.items() if not tile.header_fits or spans.get(n, 0) > WIDEST_CLAIM]
 
     def to_locate_first(self) -> list[int]:
-        """The unlocated tiles that a job does not begin with on a guess."""
+        """The tiles to locate before the job begins, because a guess would be poor or a waste."""
         numbers, tiles = set(self._without_a_guess()), self._plan.tiles
         numbers |= (
             overlapping_claims(self._plan, self.unlocated.keys() - numbers) if self._plan.settings.halo else set()
@@ -78,10 +81,14 @@ class Locations:
 
     def save(self, unfinished: bool = True) -> None:
         start = time.monotonic()
-        self.cache.save(self.found | self._learned, unfinished)
+        try:
+            self.cache.save(self.found | self._learned, unfinished)
+            self.notes = []
+        except (OSError, OutputError) as error:
+            self.notes = [f"The tiles' locations could not be saved, so the next job reads the tiles again. {error}"]
         self._next_save = time.monotonic() + max(SAVE_SECONDS, IDLE_SHARE * (time.monotonic() - start))
 
-    def save_in_time(self) -> None:
+    def save_now_and_then(self) -> None:
         """So that the job after a killed one need not read the same tiles again."""
         if time.monotonic() > self._next_save:
             self.save()

@@ -9,6 +9,7 @@ from distributed import Client
 from ..cluster.launch import launch, open_client
 from ..errors import RequestError
 from ..planning.plan import Plan, make_plan
+from ..products.features import Features
 from ..spec.settings import CLASSIFY_OPTIONS, Settings
 from .detached import DetachedJob
 from .driver import Driver
@@ -32,7 +33,7 @@ def submit(
     the job starts a cluster of its own, and stops it at the end.
     """
     refuse_options(options, NOT_FOR_JOBS | dict.fromkeys(CLASSIFY_OPTIONS, "`classify`"))
-    return start(make_plan(listed(paths), Settings.of({**options, "output": output}, config)), client)
+    return start(make_plan(listed(paths), Features(Settings.of({**options, "output": output}, config))), client)
 
 
 def refuse_options(options: Mapping[str, Any], owners: Mapping[str, str]) -> None:

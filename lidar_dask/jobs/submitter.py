@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol
+from typing import Protocol
 
 from dask import annotate, delayed
 from distributed import Client, Future, KilledWorker, get_worker
@@ -48,6 +48,10 @@ class Supervisor(Protocol):
         """Hears that a tile's task is submitted again."""
 
 
+class Interrupted(Exception):
+    """Leaves the job without waiting for the tiles in hand."""
+
+
 class TaskFault(Exception):
     """Carries a task's unforeseen error from its worker as an outcome, since Dask would drop a long traceback."""
 
@@ -66,21 +70,21 @@ class Task:
     # If given, each outcome stays on its worker. This much of it comes back, with the future that holds the whole.
     receipt: Receipt | None = None
     worker: str | None = None  # where it would be quickest
-    owner: Any = None  # for whoever made it
+    may_move: bool = False  # whether it goes to any worker if that one has many tasks waiting
 
 
 class Submitter:
     def __init__(self, client: Client, job: str, supervisor: Supervisor) -> None:
         self._client, self._job, self._supervisor = client, job, supervisor
         self._submitted = self.threads = 0
-        self._threads_of: dict[str, int] = {}
+        self.threads_of: dict[str, int] = {}
         self._held_up: set[compat.Key] = set()  # tasks whose results could not be fetched at first
         self._counted_threads, self._had_workers = 0.0, time.monotonic()
 
     @property
     def half_of_the_threads(self) -> int:
         """Half of each worker's, and at least one."""
-        return sum(max(1, threads // 2) for threads in self._threads_of.values())
+        return sum(max(1, threads // 2) for threads in self.threads_of.values())
 
     def run(self, next_task: Callable[[], Task | None]) -> Iterator[tuple[Task, int, Outcome]]:
         """Runs tasks until `next_task` has none and none is running. Yields each with its tile and outcome.
@@ -126,11 +130,11 @@ class Submitter:
     def _fill(self, next_task: Callable[[], Task | None], running: Collection[Task]) -> list[Task]:
         room, batch = TASKS_PER_THREAD * self.threads + 1 - len(running), list[Task]()
         if room > self.threads // 4:  # each submission has a cost of its own
-            placed = Counter(task.worker for task in running)
+            placed = Counter(task.worker for task in running if task.may_move)
             while len(batch) < room and (task := next_task()):
-                most = int(PLACED_PER_THREAD * self._threads_of.get(task.worker or "", 0))
-                batch.append(task if placed[task.worker] < most else replace(task, worker=None))
-                placed[batch[-1].worker] += 1
+                most = int(PLACED_PER_THREAD * self.threads_of.get(task.worker or "", 0))
+                batch.append(replace(task, worker=None) if task.may_move and placed[task.worker] >= most else task)
+                placed[batch[-1].worker] += task.may_move
         return batch
 
     def _take_back_stranded(self, running: dict[Future, Task]) -> list[Task]:
@@ -138,7 +142,7 @@ class Submitter:
 
         Dask moves such a task only to a worker that is there at that moment, and never to one that joins later.
         """
-        orphans = [future for future, task in running.items() if task.worker and task.worker not in self._threads_of]
+        orphans = [future for future, task in running.items() if task.worker and task.worker not in self.threads_of]
         if not orphans:
             return []
         assigned = set(chain(*patiently(self._client, self._client.processing).values()))
@@ -207,8 +211,8 @@ class Submitter:
             raise ClusterLostError(CLUSTER_GONE)
         now = time.monotonic()
         if now - self._counted_threads > 1:
-            self._threads_of, self._counted_threads = patiently(self._client, self._client.nthreads), now
-            self.threads = sum(self._threads_of.values())
+            self.threads_of, self._counted_threads = patiently(self._client, self._client.nthreads), now
+            self.threads = sum(self.threads_of.values())
         if self.threads:
             self._had_workers = now
         elif isinstance(self._client, OwningClient) and now - self._had_workers > RESTART_SECONDS:
@@ -235,7 +239,7 @@ def _failure(future: Future) -> Outcome | None:
 
 
 def _outcome_of(error: BaseException) -> Outcome:
-    """What a task raises is a fault of ours or of the installation, unless the cluster is gone."""
+    """An exception that leaves a task is our bug or a broken installation, unless the cluster is gone."""
     if isinstance(error, ClusterLostError):
         return Outcome(error=str(error), stops_job=True)
     whole = "".join(traceback.format_exception(error))

@@ -1,6 +1,7 @@
 """What runs on the workers: a tile's tasks, with their retries and their halo exchange."""
 
 import os
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import Any
 from distributed import get_worker
 
 from ..cluster import compat, scheduler_plugin
-from ..cluster.workers import DEVICE_VARIABLE, wait_until_settled
+from ..cluster.workers import DEVICE_VARIABLE, wait_until_started
 from ..compute.executor import Executor
 from ..errors import FileNotVisibleError, OutputError, RequestError, TileError
 from ..formats.provenance import Missing
@@ -18,6 +19,8 @@ from ..machine.metrics import Meter
 from ..parts import division
 from ..parts import pipeline as parts
 from ..parts.pipeline import Part, PartResult
+from ..planning.product import Product
+from ..spec.recipe import Recipe
 from ..spec.settings import Settings
 from ..storage import RETRY_PAUSES
 from ..tiles import pipeline
@@ -25,10 +28,10 @@ from ..tiles.footprints import Footprint
 from ..tiles.location import Location
 from ..tiles.strips import TrimmedStrips
 from ..tiles.task import TileResult, TileTask
-from . import copies, halo_exchange
-from .copies import Input
+from . import halo_exchange, tile_file
 from .halo_exchange import HeldStrips
 from .outcome import Outcome
+from .tile_file import TileFile
 
 RUINED_STATUS = 70
 CANCELLED = "the job was cancelled."
@@ -38,18 +41,18 @@ Function = Callable[..., Outcome]
 StripSources = dict[int, HeldStrips | Outcome]  # for each neighbour, where its strips are, or why it has none
 
 
-def locate(settings: Settings, file: Input, known: Location | None) -> Outcome:
-    return _attempt(settings, file, pipeline.locate, file.path, known)
+def locate(product: Product, file: TileFile, known: Location | None) -> Outcome:
+    return _attempt(product, file, pipeline.locate, file.path, known)
 
 
 def cut_strips(
-    settings: Settings, file: Input, location: Location, neighbours: dict[int, Footprint], keep: bool
+    product: Product, file: TileFile, location: Location, neighbours: dict[int, Footprint], cache: bool
 ) -> Outcome:
     halo_exchange.offer(get_worker())
-    return _attempt(settings, file, pipeline.cut_strips, file.path, location, neighbours, keep)
+    return _attempt(product, file, pipeline.cut_strips, file.path, location, neighbours, cache)
 
 
-def enrich(settings: Settings, number: int, task: TileTask, sources: StripSources, file: Input) -> Outcome:
+def enrich(product: Product, number: int, task: TileTask, sources: StripSources, file: TileFile) -> Outcome:
     """The value is None if the tile's present output is better than the one that could be made.
 
     `sources` are in the order of the task's neighbours.
@@ -58,33 +61,33 @@ def enrich(settings: Settings, number: int, task: TileTask, sources: StripSource
     holders = scheduler_plugin.begin(get_worker(), task.job, number, _keys(sources))
     if holders is None:  # if the driver itself halted the job, it has a reason already, which stands
         return Outcome(error=CANCELLED, stops_job=True)
-    cuts = _fetch_strips(settings, number, task, sources, holders)
-    strips = _strips_of(settings, task, cuts)
-    outcome = _without_failed(settings, file, task, list(cuts.values()), pipeline.enrich, strips)
-    return replace(outcome, neighbours=_worth_telling(cuts))
+    cuts = _fetch_strips(product, number, task, sources, holders)
+    strips = _strips_of(product, task, cuts)
+    outcome = _without_failed(product, file, task, list(cuts.values()), pipeline.enrich, strips)
+    return replace(outcome, neighbours=_failures_and_costs(cuts))
 
 
-def divide(settings: Settings, file: Input, task: TileTask) -> Outcome:
-    return _attempt(settings, file, division.divide, file.path, task.location)
+def divide(product: Product, file: TileFile, task: TileTask) -> Outcome:
+    return _attempt(product, file, division.divide, file.path, task.location)
 
 
 def compute_part(
-    settings: Settings, file: Input, number: int, task: TileTask, sources: StripSources, part: Part
+    product: Product, file: TileFile, number: int, task: TileTask, sources: StripSources, part: Part
 ) -> Outcome:
     holders = {key: scheduler_plugin.holders(get_worker(), key) for key in _keys(sources)}
-    cuts = _fetch_strips(settings, number, task, sources, holders)
-    outcome = _attempt(settings, file, parts.compute_part, task, part, _strips_of(settings, task, cuts))
-    return replace(outcome, neighbours=_worth_telling(cuts))
+    cuts = _fetch_strips(product, number, task, sources, holders)
+    outcome = _attempt(product, file, parts.compute_part, task, part, _strips_of(product, task, cuts))
+    return replace(outcome, neighbours=_failures_and_costs(cuts))
 
 
 def join_parts(
-    settings: Settings, file: Input, number: int, task: TileTask, cuts: list[Outcome], results: list[PartResult]
+    product: Product, file: TileFile, number: int, task: TileTask, cuts: list[Outcome], results: list[PartResult]
 ) -> Outcome:
     """The last step of a huge tile, in place of `enrich`. `cuts` say which of the task's neighbours failed."""
     assert task.job is not None
     if scheduler_plugin.begin(get_worker(), task.job, number, []) is None:
         return Outcome(error=CANCELLED, stops_job=True)
-    return _without_failed(settings, file, task, cuts, parts.join_parts, results)
+    return _without_failed(product, file, task, cuts, parts.join_parts, results)
 
 
 def _keys(sources: StripSources) -> list[compat.Key]:
@@ -92,36 +95,35 @@ def _keys(sources: StripSources) -> list[compat.Key]:
 
 
 def _fetch_strips(
-    settings: Settings, number: int, task: TileTask, sources: StripSources, holders: scheduler_plugin.Holders
+    product: Product, number: int, task: TileTask, sources: StripSources, holders: scheduler_plugin.Holders
 ) -> dict[int, Outcome]:
     fetched = halo_exchange.fetch(get_worker(), holders, number)
     return {
         neighbour: source
         if isinstance(source, Outcome)
-        else fetched.get(source.key) or _cut_again(settings, source, number, task)
+        else fetched.get(source.key) or _cut_again(product, source, number, task)
         for neighbour, source in sources.items()
     }
 
 
-def _strips_of(settings: Settings, task: TileTask, cuts: dict[int, Outcome]) -> TrimmedStrips:
+def _strips_of(product: Product, task: TileTask, cuts: dict[int, Outcome]) -> TrimmedStrips:
     strips = [cut.value for cut in cuts.values() if cut.value is not None]
-    return TrimmedStrips(strips, task.halo_footprint, settings.recipe())
+    return TrimmedStrips(strips, task.halo_footprint, product.recipe)
 
 
-def _worth_telling(cuts: dict[int, Outcome]) -> dict[int, Outcome]:
-    """The failures and costs, without the strips."""
+def _failures_and_costs(cuts: dict[int, Outcome]) -> dict[int, Outcome]:
     return {neighbour: replace(cut, value=None) for neighbour, cut in cuts.items() if cut.error or cut.meter.spans}
 
 
-def _cut_again(settings: Settings, lost: HeldStrips, number: int, task: TileTask) -> Outcome:
-    cut = cut_strips(settings, lost.file, Location(lost.digest, []), {number: task.halo_footprint}, False)
+def _cut_again(product: Product, lost: HeldStrips, number: int, task: TileTask) -> Outcome:
+    cut = cut_strips(product, lost.file, Location(lost.digest, []), {number: task.halo_footprint}, False)
     cut.meter.notes.append(CUT_AGAIN)
     return replace(halo_exchange.strip_for(number, cut), meter=cut.meter, retries=cut.retries)
 
 
 def _without_failed(
-    settings: Settings,
-    file: Input,
+    product: Product,
+    file: TileFile,
     task: TileTask,
     strips: list[Outcome],
     write: Callable[..., TileResult],
@@ -134,28 +136,34 @@ def _without_failed(
     present = [other for other, strip in zip(task.neighbours, strips, strict=True) if not strip.error]
     missing = task.missing + [Missing(other["name"], other["box"]) for other in failed]
     task = replace(task, neighbours=present, missing=missing)
-    return _attempt(settings, file, write, task, material)
+    return _attempt(product, file, write, task, material)
 
 
-@lru_cache(maxsize=16)
-def _executor(settings: Settings) -> Executor:
-    return Executor(settings)
+_executor_of = lru_cache(maxsize=16)(Executor)
+_making_executor = threading.Lock()  # an executor holds its job's budget of GPU memory, so threads must share one
 
 
-def _attempt(settings: Settings, file: Input, work: Callable[..., Any], *arguments: Any) -> Outcome:
+def _executor(settings: Settings, recipe: Recipe) -> Executor:
+    with _making_executor:
+        return _executor_of(settings, None, recipe)
+
+
+def _attempt(product: Product, file: TileFile, work: Callable[..., Any], *arguments: Any) -> Outcome:
     """Calls `work(executor, meter, *arguments)`, which reads `file`, and again after an error of the file system."""
-    worker = get_worker()
-    wait_until_settled(worker)
+    worker, settings = get_worker(), product.settings
+    wait_until_started(worker)
     device = os.environ.get(DEVICE_VARIABLE, "auto") if settings.device == "auto" else settings.device
     outcome = Outcome(worker=worker.address)
     try:
-        executor = _executor(replace(settings, device=device, tiles_in_flight=compat.thread_count(worker)))
+        executor = _executor(
+            replace(settings, device=device, tiles_in_flight=compat.thread_count(worker)), product.recipe
+        )
     except RequestError as error:
         return replace(outcome, error=str(error), stops_job=True)
     outcome.engine = executor.engine.name
     for pause in (*RETRY_PAUSES, None):
         try:
-            with copies.reading(settings, file):
+            with tile_file.reading(settings, file):
                 outcome.value, outcome.error = work(executor, outcome.meter, *arguments), None
         except (TileError, RequestError, OutputError) as error:
             outcome.error, outcome.stops_job = str(error), isinstance(error, OutputError)

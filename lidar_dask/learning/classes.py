@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import RequestError
-from ..spec.purposes import CLASS_CODES, UNCLASSIFIED, Class
+from ..spec.classes import CLASS_CODES, UNCLASSIFIED, Class
 from ..spec.recipe import NOISE_CLASSES
 
 COMMON_SHARE = 0.005  # of all points

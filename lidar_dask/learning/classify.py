@@ -6,8 +6,9 @@ from typing import Any
 from ..jobs.job import Job
 from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, start
 from ..planning.plan import make_plan
-from ..spec.purposes import NOT_FOR_CLASSIFY
-from .request import classifying_settings
+from ..products.classes import Classes
+from ..spec.classes import NOT_FOR_CLASSIFY
+from .request import classifying_request
 
 
 def classify(
@@ -24,5 +25,5 @@ def classify(
     `model` is a `Model` or its file. The options are those of `lidar-dask classify`, with underscores.
     """
     refuse_options(options, NOT_FOR_JOBS | dict.fromkeys(NOT_FOR_CLASSIFY, "`submit`"))
-    settings = classifying_settings({**options, "output": output, "model": model}, config)
-    return start(make_plan(listed(paths), settings), client)
+    product = Classes(*classifying_request({**options, "output": output, "model": model}, config))
+    return start(make_plan(listed(paths), product), client)

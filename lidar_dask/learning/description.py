@@ -6,7 +6,7 @@ from typing import Any, Self
 from .._version import VERSION
 from ..models.forest import Forest
 from ..reporting.scores import classes_of
-from ..spec.purposes import Class
+from ..spec.classes import Class
 from ..spec.recipe import Recipe
 from ..spec.settings import Settings
 from .classes import checked

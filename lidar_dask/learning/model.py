@@ -15,7 +15,7 @@ from ..formats.provenance import PARQUET_MAGIC
 from ..models.file import HEADER, damaged_model, pack_model, read_header, unpack_model
 from ..models.forest import Forest
 from ..reporting.scores import Scores
-from ..spec.purposes import Classifying
+from ..spec.classifying import Classifying
 from ..spec.recipe import Recipe
 from ..spec.url import local_file
 from ..storage import store_for
@@ -99,10 +99,11 @@ def current_model(given: object, path: str) -> Model:
     return model
 
 
-def model_purpose(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Classifying]:
+def classifying_with(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Classifying]:
     """What a job has to compute for it, and what it then does."""
-    own = model._description
-    return own.computing(), Classifying(own.classes, model._digest, own.inputs, own.fields, own.density, written)
+    about = model._description
+    classifying = Classifying(about.classes, model._digest, about.inputs, about.fields, about.density, written)
+    return about.computing(), classifying
 
 
 def check_writable(path: str, overwrite: bool) -> None:

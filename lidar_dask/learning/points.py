@@ -14,9 +14,8 @@ from ..compute.executor import Executor
 from ..compute.inputs import Input, has_mask, module_of, per_point
 from ..compute.interchange import Delivery, adopted, gpu_of, on_device_of
 from ..errors import RequestError
-from ..spec.features import Needs
-from ..spec.purposes import CLASS_CODES, Classifying
-from .request import classifying_settings
+from ..spec.classes import CLASS_CODES
+from .request import classifying_request
 
 ARRAY_OPTIONS = (
     *("features", "k", "radius", "ignore_classes", "ignore_withheld", "units", "precision", "keep_classes"),
@@ -41,28 +40,31 @@ def classify_points(
     """
     if unknown := [name for name in options if name not in ARRAY_OPTIONS]:
         raise RequestError(f"There is no option {unknown[0]!r} for arrays. Choose from {', '.join(ARRAY_OPTIONS)}.")
-    settings = replace(classifying_settings({**options, "model": model}, config), into=None, tiles_in_flight=None)
-    assert isinstance(settings.purpose, Classifying)
+    settings, classifying = classifying_request({**options, "model": model}, config)
+    settings = replace(settings, into=None, tiles_in_flight=None)
     _check_named(fields)
     recipe, labels, withheld = settings.recipe(), _field(fields, "classification"), _field(fields, "withheld")
     ignoring = settings.ignore_withheld or has_mask(xyz, labels)
-    executor = Executor(replace(settings, ignore_withheld=ignoring), gpu_of(xyz))
+    settings = replace(settings, ignore_withheld=ignoring)
+    executor = Executor(settings, gpu_of(xyz), classifying.recipe(settings))
     delivery, adopt = Delivery.of(xyz, same_kind), partial(adopted, engine=executor.engine.name)
     xyz, labels, withheld = map(adopt, (xyz, labels, withheld))
-    returns = adopt(_needed(fields, "number_of_returns")) if Needs.RETURNS in recipe.needs else None
+    returns = adopt(_needed(fields, "number_of_returns")) if "number_of_returns" in recipe.step_fields else None
     doubts = list[str]()
     with on_device_of(xyz):
         given = Input.checked(recipe, xyz, labels, withheld, None, returns)
-        own = {name: per_point(given.xyz, adopt(_needed(fields, name)), name, "") for name in settings.purpose.fields}
-        if wrong := [name for name, values in own.items() if values.dtype.kind not in "biuf"]:
-            raise RequestError(f"{wrong[0]} must hold numbers, not {own[wrong[0]].dtype}.")
+        checked = {name: per_point(given.xyz, adopt(_needed(fields, name)), name, "") for name in classifying.fields}
+        if wrong := [name for name, values in checked.items() if values.dtype.kind not in "biuf"]:
+            raise RequestError(f"{wrong[0]} must hold numbers, not {checked[wrong[0]].dtype}.")
         for name, values in (("classification", labels), ("withheld", withheld)):
             zeros = module_of(given.xyz).zeros(len(given.xyz), np.uint8)
             values = zeros if values is None else per_point(given.xyz, values, name, "")
             if len(values) and (values.dtype.kind not in "biu" or values.min() < 0 or values.max() >= CLASS_CODES):
                 raise RequestError(f"{name} must hold whole numbers from 0 to {CLASS_CODES - 1}.")
-            own[name] = values.astype(np.uint8)
-        columns = classify_array(executor, given, own, module_of(xyz) if delivery.on_gpu else np, doubts.append)
+            checked[name] = values.astype(np.uint8)
+        columns = classify_array(
+            executor, classifying, given, checked, module_of(xyz) if delivery.on_gpu else np, doubts.append
+        )
         delivered = {name: delivery.convert(values) for name, values in columns.items()}
     for doubt in dict.fromkeys(doubts):
         warnings.warn(doubt, stacklevel=2)

@@ -16,9 +16,8 @@ from ..errors import RequestError
 from ..formats.provenance import read_existing
 from ..models.forest import Forest
 from ..models.from_treelite import forest_of
-from ..reporting.report import Report
-from ..spec.purposes import CLASS_CODES, Class, Sampling
-from ..spec.settings import Settings
+from ..products.samples import Sampling
+from ..spec.classes import CLASS_CODES, Class
 from ..spec.url import local_file
 from ..tiles.footprints import area
 from . import assess
@@ -152,11 +151,10 @@ def description_of(samples: Samples) -> Description:
     return samples._description
 
 
-def gather(report: Report, settings: Settings, classes: tuple[Class, ...] | None) -> Samples:
+def gather(paths: list[str], sampling: Sampling, classes: tuple[Class, ...] | None) -> Samples:
     """Reads a sampling job's files, sorted by footprint so that the order of the inputs does not change a model."""
-    assert isinstance(settings.purpose, Sampling)
-    made = {path: read_existing(str(path)).provenance for path in report.outputs}
-    tiles = sorted((own.footprint, own.input["name"], path) for path, own in made.items() if own)
+    provenances = {path: read_existing(path).provenance for path in paths}
+    tiles = sorted((made.footprint, made.input["name"], path) for path, made in provenances.items() if made)
     parts = [pq.read_table(path) for *_, path in tiles]
     if not any(map(len, parts)):
         raise RequestError("No tile gave any points to learn from. Give labelled tiles that can be read.")
@@ -171,12 +169,12 @@ def gather(report: Report, settings: Settings, classes: tuple[Class, ...] | None
         label_of[list(own.members)] = label
     labels = label_of[table["classification"]]
     table, numbers, labels = table[labels >= 0].reset_index(drop=True), numbers[labels >= 0], labels[labels >= 0]
-    held_out, scored_on = hold_out(numbers, table[["x", "y"]].to_numpy(), labels, settings.purpose.seed)
+    held_out, scored_on = hold_out(numbers, table[["x", "y"]].to_numpy(), labels, sampling.seed)
     table["classification"] = np.array([own.code for own in classes], np.uint8)[labels]
     names = pd.Categorical([name for _, name, *_ in tiles])[numbers]
     table = table.assign(label=labels, held_out=held_out, tile=names)
 
-    recipe, fields = settings.recipe(), settings.purpose.fields
+    recipe, fields = sampling.recipe, sampling.fields
     description = Description(
         recipe={"features": list(recipe.features), "k": recipe.k, "radius": recipe.radius},
         inputs=(*(column.name for column in recipe.columns), *fields),

@@ -1,12 +1,14 @@
-"""Training: a job samples the labelled tiles, and trees are then fitted to the samples, in this process."""
+"""Training: a job samples the labelled tiles, and its last step fits trees to the samples, in this process."""
 
 import os
+import shutil
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,15 +17,21 @@ import pandas as pd
 from .. import text
 from ..compute import cuml_search
 from ..errors import ClusterError, RequestError
+from ..jobs.job import AttachedJob
 from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, start
 from ..models.forest import Forest
 from ..models.from_treelite import forest_of
-from ..planning.plan import Plan, make_plan
+from ..planning.plan import make_plan
+from ..planning.product import Ending
+from ..products.samples import Sampling
+from ..reporting.progress import Phase
 from ..reporting.records import name_of
 from ..reporting.report import MOST_SHOWN, Report
-from ..spec.purposes import LEARNERS, NOT_FOR_TRAIN, Sampling
+from ..spec.classes import LEARNERS, NOT_FOR_TRAIN, Class
 from ..spec.settings import Settings, given_options
 from ..spec.url import local_file
+from ..storage import store_for
+from ..storage.store import Life
 from . import fit
 from .classes import parse_classes
 from .description import NEVER_INPUTS
@@ -34,7 +42,7 @@ FEWEST_SAMPLES = 100
 NO_FIELDS = ("none",)
 CUML_FOREST = {"n_estimators": 100, "max_depth": 14, "n_streams": 1}  # one stream makes it reproducible
 BELOW_ALL = np.float32(-1e30)  # cuML takes no NaN
-RunJob = Callable[[Callable[[], Plan]], Report]  # makes the plan, and runs it to its end
+SCRATCH_PREFIX = ".lidar-dask-samples-"
 
 
 class Draw(NamedTuple):
@@ -43,6 +51,29 @@ class Draw(NamedTuple):
     classes: Any
     per_class: int | None  # over all tiles
     seed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Sampling):
+    """Its last step returns the samples and, if it is given a path for one, a model."""
+
+    classes: tuple[Class, ...] | None
+    model: str | None
+    learner: str
+
+    def finish(self, ending: Ending) -> tuple[Samples, Model | None]:
+        """It fits twice: without the samples that are held out, for its scores, and then with them."""
+        samples = gather(ending.outputs, self, self.classes)
+        if self.model is None:
+            return samples, None
+        table, count = samples.table, text.counted(len(samples.table), "sample")
+        ending.announce(f"Fitting a trial model, to score it on some of the {count}.")
+        trial = _fit(table[~table["held_out"]], samples.inputs, self.seed, self.learner)
+        description = scored(description_of(samples), trial, table[table["held_out"]])
+        ending.announce(f"Fitting the model to all {count}.")
+        forest = _fit(table, samples.inputs, self.seed, self.learner)
+        ending.announce(f"Saving the model as {self.model}")
+        return samples, save_model(self.model, description, forest)
 
 
 def sample(
@@ -60,10 +91,8 @@ def sample(
 
     Workers hand their samples over in a temporary folder within `folder`, which they must all see.
     """
-    refuse_options(options, NOT_FOR_JOBS | dict.fromkeys(NOT_FOR_TRAIN, "`submit` or `classify`"))
-    return draw_samples(
-        paths, given_options(options, config), Draw(classes, per_class, seed), folder, partial(_run, client)
-    )
+    with training(_given(options, config), Draw(classes, per_class, seed), folder) as product:
+        return _run(paths, product, client)[0]
 
 
 def train(
@@ -82,14 +111,21 @@ def train(
 
     `classes` is as "2,5=3+4+5,6" or {2: [2], 5: [3, 4, 5], 6: [6]}. The options are those of `lidar-dask train`.
     """
-    path = checked_request(model, learner, given_options(options, config))
-    options |= {"classes": classes, "per_class": per_class, "seed": seed}
-    samples = sample(paths, folder=os.path.dirname(path), client=client, config=config, **options)
-    return fit_model(samples, path, seed, learner)
+    given = _given(options, config)
+    path = checked_request(model, learner, given)
+    with training(given, Draw(classes, per_class, seed), os.path.dirname(path), path, learner) as product:
+        return _run(paths, product, client)[1]
 
 
-def _run(client: Client | None, planner: Callable[[], Plan]) -> Report:
-    job = start(planner(), client)
+def _given(options: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:
+    refuse_options(options, NOT_FOR_JOBS | dict.fromkeys(NOT_FOR_TRAIN, "`submit` or `classify`"))
+    return given_options(options, config)
+
+
+def _run(paths: Paths, product: Training, client: Client | None) -> Any:
+    """Returns what the job's last step did."""
+    job = start(make_plan(listed(paths), product), client)
+    assert isinstance(job, AttachedJob)
     try:
         report = job.wait()
     except KeyboardInterrupt:
@@ -97,10 +133,12 @@ def _run(client: Client | None, planner: Callable[[], Plan]) -> Report:
         job.wait()
         raise
     if failed := [f"{os.path.basename(tile['input'])}: {tile['error']}" for tile in report.failed]:
-        warnings.warn(f"{text.counted(len(failed), 'tile')} gave no samples. {text.some(failed)}", stacklevel=4)
+        warnings.warn(f"{text.counted(len(failed), 'tile')} gave no samples. {text.some(failed)}", stacklevel=3)
     for note in _notes(report)[:MOST_SHOWN]:
-        warnings.warn(text.printable(note), stacklevel=4)
-    return report
+        warnings.warn(text.printable(note), stacklevel=3)
+    if (reason := report.to_dict()["stopped"]) and job.progress()["state"] == Phase.STOPPED:
+        raise ClusterError(f"The job stopped, so there is no model: {reason}")
+    return job.driver.last_step.result()
 
 
 def _notes(report: Report) -> list[str]:
@@ -122,59 +160,47 @@ def checked_request(model: str | os.PathLike[str], learner: str, given: Mapping[
     return path
 
 
-def draw_samples(
-    paths: Paths, given: Mapping[str, Any], draw: Draw, folder: str | os.PathLike[str], run: RunJob
-) -> Samples:
-    """`given` has options that are checked already."""
+@contextmanager
+def training(
+    given: Mapping[str, Any], draw: Draw, folder: str | os.PathLike[str], model: str | None = None, learner: str = ""
+) -> Iterator[Training]:
+    """The product, with a temporary folder within `folder`. `given` has options that are checked already."""
     chosen = None if draw.classes is None else parse_classes(draw.classes)
     per_class = fit.SAMPLES_PER_CLASS if draw.per_class is None else draw.per_class
     for name, value, least in (("seed", draw.seed, 0), ("per_class", per_class, FEWEST_SAMPLES)):
         if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value < 2**31:
             raise RequestError(f"{name} cannot be {value!r}: give a whole number from {least} to {2**31 - 1}.")
-    settings = _sampling_settings(given, int(draw.seed))
+    settings, fields = _model_inputs(given)
+    _remove_abandoned_samples(folder)
     try:
-        scratch = tempfile.TemporaryDirectory(prefix="lidar-dask-samples-", dir=folder, ignore_cleanup_errors=True)
+        scratch = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder, ignore_cleanup_errors=True)
     except OSError as error:
         raise RequestError(f"{folder} cannot hold the samples: {error.strerror}. Choose another folder.") from None
     with scratch as output:
-        report = run(partial(_plan, paths, replace(settings, output=output), int(per_class)))
-        if reason := report.to_dict()["stopped"]:
-            raise ClusterError(f"The sampling stopped, so there is no model: {reason}")
-        return gather(report, settings, chosen)
+        sampling = replace(settings, output=output), fields, int(draw.seed), int(per_class)
+        yield Training(*sampling, classes=chosen, model=model, learner=learner)
 
 
-def _sampling_settings(given: Mapping[str, Any], seed: int) -> Settings:
-    own = {name: value for name, value in given.items() if name not in NOT_FOR_TRAIN}
+def _model_inputs(given: Mapping[str, Any]) -> tuple[Settings, tuple[str, ...]]:
+    """Settings that compute the model's features, and the fields that it reads."""
+    options = {name: value for name, value in given.items() if name not in NOT_FOR_TRAIN}
     defaults = given_options(fit.DEFAULT_INPUTS, None)
-    if "k" in own or "radius" in own:
+    if "k" in options or "radius" in options:
         defaults = {"features": defaults["features"]}
-    fields = own.pop("fields", fit.DEFAULT_FIELDS)
+    fields = options.pop("fields", fit.DEFAULT_FIELDS)
     if barred := [name for name in fields if name in NEVER_INPUTS]:
         raise RequestError(f"A model that read {barred[0]} would be of no use on other tiles. Leave it out of fields.")
-    purpose = Sampling(() if fields == NO_FIELDS else fields, seed)
-    settings = Settings(**defaults | own, ground="auto", format="parquet", purpose=purpose)
+    settings = Settings(**defaults | options, ground="auto")
     settings.recipe()
-    return settings
+    return settings, () if fields == NO_FIELDS else fields
 
 
-def _plan(paths: Paths, settings: Settings, per_class: int) -> Plan:
-    """Each tile gives an equal share, so the samples are about as many however many the tiles are."""
-    assert isinstance(settings.purpose, Sampling)
-    plan = make_plan(listed(paths), settings)
-    share = -(-per_class // sum(not tile.context for tile in plan.tiles))
-    plan.settings = replace(settings, purpose=replace(settings.purpose, per_class=share))
-    for tile in plan.tiles:
-        tile.estimate *= min(share, tile.points)  # it was for one sample of each class
-    plan.inspect_outputs()
-    return plan
-
-
-def fit_model(samples: Samples, path: str, seed: int, learner: str) -> Model:
-    """It fits twice: without the samples that are held out, for its scores, and then with them."""
-    table, description = samples.table, description_of(samples)
-    trial = _fit(table[~table["held_out"]], samples.inputs, seed, learner)
-    description = scored(description, trial, table[table["held_out"]])
-    return save_model(path, description, _fit(table, samples.inputs, seed, learner))
+def _remove_abandoned_samples(folder: str | os.PathLike[str]) -> None:
+    """A job that was killed leaves its folder behind, with a claim that nobody holds any more."""
+    for scratch in map(str, Path(folder).glob(f"{SCRATCH_PREFIX}*")):
+        store = store_for(scratch)
+        if {store.probe_claim(scratch, job) for job in store.claimants(scratch)} == {Life.GONE}:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _fit(rows: pd.DataFrame, names: list[str], seed: int, learner: str) -> Forest:

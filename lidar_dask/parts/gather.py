@@ -7,7 +7,7 @@ import numpy as np
 from ..compute.rasterize import tag_extremes
 from ..engines.base import Points, Session
 from ..formats.crs.decision import Placement
-from ..spec.recipe import IGNORED
+from ..spec.tags import IGNORED
 from ..tiles.footprints import grown, widened
 from ..tiles.reader import InputTile
 from ..tiles.strips import reach_boxes
@@ -31,7 +31,7 @@ def gather(session: Session, tile: InputTile, box: np.ndarray, chunks: np.ndarra
         own.append(Points(session.to_host(points.xyz[inside]), session.to_host(points.tags[inside])))
         rows.append(tile.source.chunks.rows_in_file(numbers, session.to_host(inside)))
         points.tags[inside] = IGNORED  # so that they are not selected a second time
-        if tile.recipe.raster_reach > tile.recipe.reach:
+        if tile.recipe.halo_has_extremes:
             tag_extremes(session, points, tile.frame)
         others += session.select(points, [around])
     return Gathered(Points.joined(np, own + others), np.concatenate(rows))

@@ -13,8 +13,7 @@ from ..machine import host
 from ..machine.metrics import Meter
 from ..storage import store_for
 from ..tiles.halo import Halo
-from ..tiles.output import Output
-from ..tiles.pipeline import Features, write_output
+from ..tiles.pipeline import FeatureSource, write_output
 from ..tiles.reader import InputTile
 from ..tiles.strips import Strip
 from ..tiles.task import TileResult, TileTask
@@ -73,13 +72,13 @@ def join_parts(executor: Executor, meter: Meter, task: TileTask, parts: Sequence
     assert task.location is not None
     footprint = task.location.footprint
 
-    def features(session: Session, folder: str) -> Features:
+    def features(session: Session, folder: str) -> FeatureSource:
         stage = ReadFeatures(session, [part.stored for part in parts])
         halo_points, has_copies = min(part.halo_points for part in parts), any(part.has_copies for part in parts)
-        return Features(stage, footprint, halo_points, has_copies)
+        return FeatureSource(stage, footprint, halo_points, has_copies)
 
     with InputTile.opened(executor, meter, task.path, task.location.digest, task.location.stamp) as opened:
-        output = Output(opened.ready_to_copy(executor, meter), task.format, executor.settings)
+        output = task.output_of(opened.ready_to_copy(executor, meter), task.format)
         rows = min(executor.settings.part_points, memory.joining_rows(opened.recipe))
         meter.notes.append("The file is so large that it was computed in parts, which changes no value.")
         workload = Workload(opened.recipe, rows, False, output.row_bytes, most_rows=rows)

@@ -1,24 +1,19 @@
 """`--bounds`: which of the tiles outside the area have to be read.
 
-Only a tile's points show where it lies, but reading a whole survey for one corner of it is dear. So a far tile stays
+Only a tile's points show where it lies, but reading a whole survey for one corner of it is costly. So a far tile stays
 unread while all the evidence is for its header: its first point, earlier outputs, and the tiles that were read.
 """
 
-from collections.abc import Mapping
-
 from .. import text
 from ..tiles.footprints import Footprint, are_near
-from ..tiles.location import Location
 from .adjacency import find_adjacency
 from .plan import Plan
-from .survey import Survey
+from .survey import Found, Survey
 from .tile import PlannedTile
-
-Found = Mapping[int, Location | None]  # as `lay_out` takes it
 
 
 def unread_tiles(plan: Plan, found: Found) -> list[int]:
-    return [number for number, own in found.items() if own is None and plan.tiles[number].may_go_unread]
+    return [number for number, location in found.items() if location is None and plan.tiles[number].may_go_unread]
 
 
 def needed_outside(plan: Plan, found: Found) -> list[int]:
@@ -38,7 +33,7 @@ def needed_outside(plan: Plan, found: Found) -> list[int]:
 
 def _wrong_headers(plan: Plan, found: Found) -> list[str]:
     """The tiles whose headers seemed right, and were not."""
-    tiles = ((plan.tiles[number], own.footprint) for number, own in found.items() if own)
+    tiles = ((plan.tiles[number], location.footprint) for number, location in found.items() if location)
     return [tile.name for tile, footprint in tiles if tile.header_fits and not tile.claims(footprint)]
 
 
@@ -50,7 +45,7 @@ def area_notes(plan: Plan, found: Found) -> list[str]:
             "stray points here that its header does not count, the outputs lack those. To check them all, name the "
             "survey as --context too."
         )
-    if missed := [tiles[n].name for n, own in found.items() if own and _is_missed(plan, tiles[n], own.footprint)]:
+    if missed := [tiles[n].name for n, at in found.items() if at and _is_missed(plan, tiles[n], at.footprint)]:
         notes.append(
             f"{text.tiles(missed)} touched the bounds with points that the header does not count, and served only as "
             "context. For an output, submit it without --bounds, and with the survey as --context."

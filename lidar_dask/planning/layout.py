@@ -1,10 +1,10 @@
-"""Once every tile is located: the task and the neighbours of each one to do, and which outputs stay.
+"""From where the tiles lie: the task and the neighbours of each one to do, and which outputs are kept.
 
 One rule governs it. An output has its whole halo, or it is marked with the tiles that it lacks; and an output with
 right values is never redone without a halo that it has.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from .. import text
@@ -12,7 +12,6 @@ from ..formats.crs import Relation
 from ..formats.provenance import COPIES_COUNTED, Missing
 from ..tiles.copies import SHARED
 from ..tiles.footprints import sweep
-from ..tiles.location import Location
 from ..tiles.task import Fallback, TileTask
 from .adjacency import Adjacency, find_adjacency
 from .corrections import corrections_for, what_is_wrong
@@ -21,8 +20,11 @@ from .outputs import recorded_settings
 from .plan import Plan
 from .resume import History, history_of
 from .seams import LEFT_OUT, LEFT_OUT_PLACELESS, Gap, Seams
-from .survey import Survey
+from .survey import Found, PastDigests, Survey
 
+# A remote survey is crossed in bands, so that a download can stay from its cut until it is enriched, a row later.
+# Only the tiles along a band's side are downloaded twice.
+ROWS_IN_SCRATCH, BAND_MARGIN = 2, 2  # one row waits while the next is downloaded; each has a tile more on either side
 INPUT_CHANGED = "The output was made from another file of this name, or an earlier state of it, and is redone."
 COLUMNS_CHANGED = "The output is redone with the columns of the folder's other Parquet files, to make one table."
 KEPT = f"Kept, since redoing would bring a seam: the output was made with {NAMES}, which this job lacks."
@@ -34,6 +36,10 @@ NOT_COMPARED = (
     "Tiles here overlap, and the output is from a version that did not look for shared points. "
     "If the tiles have buffers, its features near the edges are wrong: run the job again with --buffered."
 )
+OTHER_REVISION = (
+    "The output is from another version of lidar-dask, whose method differs ({names}). It is kept as it is, so the "
+    "folder may hold results of both methods. To redo such outputs, add --overwrite."
+)
 OTHER_CRS = f"By their numbers, tiles here border {NAMES}. That is in another CRS, so they are not neighbours."
 UNSCALED = (
     "The tile has no CRS, so its lengths are not corrected for the projection, as those of its neighbours are. "
@@ -43,7 +49,8 @@ UNSCALED = (
 
 @dataclass
 class Layout:
-    locations: dict[int, Location]
+    survey: Survey
+    near: dict[int, dict[int, Relation]]  # for each tile, those within its reach
     tasks: dict[int, TileTask] = field(default_factory=dict)  # in the order in which to run them
     neighbours: dict[int, list[int]] = field(default_factory=dict)  # of the tiles that have a task
     kept: dict[int, list[str]] = field(default_factory=dict)  # with the neighbours that each one's output lacks
@@ -52,14 +59,8 @@ class Layout:
     notes: dict[int, list[str]] = field(default_factory=dict)
 
 
-def lay_out(
-    plan: Plan, found: Mapping[int, Location | None], cached_digests: Mapping[str, str] | None = None
-) -> Layout:
-    """`found` has every tile that can be read, with None for one that did not need locating.
-
-    `cached_digests` are those that an earlier job found at each path.
-    """
-    survey = Survey(plan, found, cached_digests or {})
+def lay_out(plan: Plan, found: Found, past_digests: PastDigests | None = None) -> Layout:
+    survey = Survey(plan, found, past_digests or {})
     adjacency = (
         find_adjacency(survey, plan.settings.join_datums) if plan.settings.halo else Adjacency(survey.footprints)
     )
@@ -72,13 +73,14 @@ class _Planner:
         others = [made for made in plan.other_outputs.values() if made.settings.get("halo")]
         self._seams = Seams(survey, adjacency, others) if plan.settings.halo else None
         self._under_other_names = {made.input["digest"]: made for made in others}
-        self._settings = {own: recorded_settings(plan.settings, own) for own in {tile.format for tile in plan.tiles}}
-        self._layout, self._notes = Layout(survey.locations), Notes()
+        self._settings = {kind: recorded_settings(plan.product, kind) for kind in {tile.format for tile in plan.tiles}}
+        self._layout, self._notes = Layout(survey, adjacency.near), Notes()
 
     def lay_out(self) -> Layout:
-        for number in sweep(self._survey.footprints):
-            if number in self._survey.readable and self._plan.tiles[number].output:
-                self._decide(number)
+        numbers = [number for number in sorted(self._survey.readable) if self._plan.tiles[number].output]
+        footprints = [self._survey.footprints[number] for number in numbers]
+        for place in sweep(footprints, self._plan.tiles_in_scratch / ROWS_IN_SCRATCH - BAND_MARGIN):
+            self._decide(numbers[place])
         for (x, y), owners in self._adjacency.strays.items():
             self._layout.job_notes.append(
                 f"{text.counted(len(owners), 'tile')} ({text.some([self._plan.tiles[n].name for n in owners])}) each "
@@ -113,7 +115,7 @@ class _Planner:
         """Whether this job can make a better output than the present one, whose values are right."""
         tile = self._plan.tiles[number]
         assert tile.existing is not None
-        if columns_changed := tile.format == "parquet" and tile.existing.fields != self._plan.fields:
+        if columns_changed := tile.existing.fields != self._plan.fields:
             self._notes.add(number, COLUMNS_CHANGED)
         if history.gained:
             self._notes.add(number, NEW_HALO, [other["name"] for other in history.gained])
@@ -130,6 +132,9 @@ class _Planner:
             self._notes.add(number, KEPT, [other.name for other in history.absent])
         if history.gained:
             self._notes.add(number, KEPT_STALE, [other["name"] for other in history.gained])
+        revisions = self._plan.product.recipe.revisions
+        if changed := [step for step, _ in made.revisions.items() ^ revisions.items()]:
+            self._notes.add(number, OTHER_REVISION, changed)
         if made.copies == COPIES_COUNTED:
             self._notes.add(number, SHARED)
         elif not made.copies and self._may_hold_copies(number, neighbours):
@@ -163,10 +168,11 @@ class _Planner:
             output=tile.output,
             format=tile.format,
             settings=self._settings[tile.format],
+            output_of=plan.product.output,
             location=self._survey.locations.get(number),
             neighbours=[self._survey.named[other] for other in neighbours],
             missing=[gap.missing for gap in _distinct(gaps)],
-            fields=plan.fields if tile.format == "parquet" else [],
+            fields=plan.fields,
             halo_footprint=self._adjacency.halo_footprints[number],
             corrections=corrections_for(self._survey, number, neighbours),
             overlaps=self._may_hold_copies(number, neighbours),
@@ -205,7 +211,9 @@ def _lacking(history: History, gaps: list[Gap]) -> list[Gap]:
 
 def _marks(history: History, gaps: list[Gap]) -> list[str]:
     """The names of all tiles that the present output lacks a halo from."""
-    return sorted({*(gap.missing.name for gap in _lacking(history, gaps)), *(own["name"] for own in history.gained)})
+    return sorted(
+        {*(gap.missing.name for gap in _lacking(history, gaps)), *(other["name"] for other in history.gained)}
+    )
 
 
 def _left_out(missing: Iterable[Missing]) -> list[Gap]:

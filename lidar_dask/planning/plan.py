@@ -1,9 +1,11 @@
 """What a job will do, from names and headers alone. A request that cannot work is refused here."""
 
+import math
 import os
 import secrets
 from collections.abc import Container, Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -18,21 +20,22 @@ from ..spec.url import absolute, is_url
 from ..storage import pacing, store_for
 from ..storage.excerpts import Excerpt, load_excerpts
 from ..tiles.footprints import hull
-from .columns import check_field_names, job_fields, table_notes
+from .headers import describe
 from .inputs import Inputs, identity
 from .outputs import inspect_output, read_other_outputs
-from .tile import PlannedTile, describe
+from .product import Product
+from .tile import PlannedTile
 
 HUGE_TILES_AT_ONCE = 4  # their parts lie in the output folder until they are joined
 
 
 @dataclass
 class Plan:
-    settings: Settings
+    product: Product
     folder: str
     tiles: list[PlannedTile]
     free_bytes: float
-    fields: Fields = field(default_factory=list)
+    fields: Fields = field(default_factory=list)  # that all the folder's outputs share
     needed_bytes: int = 0
     part_bytes: int = 0  # of those, what the parts of huge tiles take for a while
     notes: list[str] = field(default_factory=list)  # on the job as a whole
@@ -42,44 +45,55 @@ class Plan:
     excerpts: dict[str, Excerpt] = field(default_factory=dict)  # of remote tiles, if the folder's are out of date
 
     @property
+    def settings(self) -> Settings:
+        return self.product.settings
+
+    @property
     def has_remote_tiles(self) -> bool:
         return any(tile.is_remote for tile in self.tiles)
+
+    @cached_property
+    def tiles_in_scratch(self) -> float:
+        """About how many remote tiles the scratch limit has room for."""
+        sizes = [tile.size for tile in self.tiles if tile.is_remote]
+        return self.settings.scratch_limit / max(sum(sizes) / len(sizes), 1) if sizes else math.inf
 
     @property
     def subfolders(self) -> list[str]:
         """Those that get outputs."""
-        return sorted({tile.subfolder for tile in self.tiles if tile.output} - {""})
+        return sorted(
+            {os.path.dirname(tile.output[len(self.folder) :]).strip("/") for tile in self.tiles if tile.output} - {""}
+        )
 
     def inspect_outputs(self) -> None:
         """Finds the outputs that may be kept and the space needed for the rest, or refuses."""
-        settings, own = self.settings, [tile for tile in self.tiles if tile.output]
-        found = pacing.parallel(lambda tile: inspect_output(tile, settings), own, settings, is_url(self.folder))
+        product, tiles = self.product, [tile for tile in self.tiles if tile.output]
+        found = pacing.parallel(lambda tile: inspect_output(tile, product), tiles, self.settings, is_url(self.folder))
         if conflicts := [conflict for conflict, _ in found if conflict]:
             more = f" So do {len(conflicts) - 1:,} more outputs." if len(conflicts) > 1 else ""
             raise RequestError(
                 f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
             )
-        huge = sorted(tile.points for tile in own if tile.is_huge and not tile.existing and not tile.error)
-        self.part_bytes = stored_bytes(sum(huge[-HUGE_TILES_AT_ONCE:]), len(settings.recipe().columns))
+        huge = sorted(tile.points for tile in tiles if tile.is_huge and not tile.existing and not tile.error)
+        self.part_bytes = stored_bytes(sum(huge[-HUGE_TILES_AT_ONCE:]), len(product.recipe.columns))
         self.needed_bytes = sum(needed for _, needed in found) + self.part_bytes
         self._inspect_other_outputs()
 
     def _inspect_other_outputs(self) -> None:
-        settings, self.notes = self.settings, list(self.input_notes)
-        if not settings.halo and settings.format != "parquet":
+        self.notes = list(self.input_notes)
+        if not self.product.reads_other_outputs:
             return
-        own = {tile.output for tile in self.tiles if tile.output and not tile.error}
-        self.other_outputs, unread = read_other_outputs(self.folder, own, settings)
+        planned = {tile.output for tile in self.tiles if tile.output and not tile.error}
+        self.other_outputs, unread = read_other_outputs(self.folder, planned, self.product)
         if unread:
             self.notes.append(
                 f"{text.some(unread)} in the output folder cannot be read, so it is not checked against this job."
             )
-        if settings.format == "parquet":
-            self.fields = job_fields(self.tiles, self.other_outputs, settings)
-            self.notes += table_notes(self.tiles, self.other_outputs, settings, self.fields)
+        self.fields, notes = self.product.inspect_folder(self.tiles, self.other_outputs)
+        self.notes += notes
 
     def needs_locating(self, tile: PlannedTile) -> bool:
-        """Not if it can have no neighbours, there is no output to compare it with, and it stays whole."""
+        """A tile is located if it has an output to compare with, is cut into parts, or may have neighbours."""
         known = bool(tile.previous or self.other_outputs)
         return tile.existing is not None or tile.is_huge or (self.settings.halo and (len(self.tiles) > 1 or known))
 
@@ -93,9 +107,9 @@ class Plan:
             )
 
 
-def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Plan:
-    recipe, folder = settings.recipe(), absolute(settings.output)
-    if recipe.search == "cuml" and settings.cluster is None:
+def make_plan(paths: Iterable[str | os.PathLike[str]], product: Product) -> Plan:
+    settings, folder = product.settings, absolute(product.settings.output)
+    if settings.search == "cuml" and settings.cluster is None:
         cuml_search.require_cuml()
     if settings.context and not settings.halo:
         raise RequestError("Context tiles serve as neighbours, which --no-halo forbids. Leave one of the two out.")
@@ -103,8 +117,6 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
         raise RequestError(
             "--buffered takes halos from the neighbours, which --no-halo forbids. Leave one of the two out."
         )
-    if settings.fields and settings.format != "parquet":
-        raise RequestError("--fields is for Parquet: LAS and LAZ outputs keep every field. Add --format parquet.")
     with pacing.limited(settings.request_rate):
         inputs = Inputs(folder, settings.recursive)
         inputs.add(paths, context=False)
@@ -113,22 +125,21 @@ def make_plan(paths: Iterable[str | os.PathLike[str]], settings: Settings) -> Pl
     if not tiles or tiles[0].context:
         raise RequestError("No tiles are given. Name LAS or LAZ files, folders or patterns.")
     free = store_for(folder).free_bytes(folder)
-    excerpts = _describe(tiles, settings, folder)
+    excerpts = _describe(tiles, product, folder)
     _check_bounds(tiles)
     tiles = [tile for tile in tiles if settings.halo or not tile.outside]
     _check_names([tile for tile in tiles if tile.output], inputs.by_identity)
-    check_field_names(settings, {name for tile in tiles for name in tile.field_names})
-    plan = Plan(settings, folder, tiles, free, input_notes=notes, excerpts=excerpts)
+    plan = Plan(product.for_tiles(tiles), folder, tiles, free, input_notes=notes, excerpts=excerpts)
     plan.inspect_outputs()
     return plan
 
 
-def _describe(tiles: list[PlannedTile], settings: Settings, folder: str) -> dict[str, Excerpt]:
+def _describe(tiles: list[PlannedTile], product: Product, folder: str) -> dict[str, Excerpt]:
     """Returns the excerpts to keep in the folder, or nothing if it has them all."""
     remote = any(tile.is_remote for tile in tiles)
     stored = load_excerpts(folder) if remote else {}
     excerpts = dict(stored)
-    pacing.parallel(lambda tile: describe(tile, settings, folder, excerpts), tiles, settings, remote)
+    pacing.parallel(lambda tile: describe(tile, product, folder, excerpts), tiles, product.settings, remote)
     return {} if excerpts == stored else excerpts
 
 

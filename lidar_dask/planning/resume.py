@@ -17,7 +17,7 @@ class History:
     still_missing: list[Missing]  # its marks that this job does not mend
 
     def has_halo_from(self, other: Missing) -> bool:
-        """From that tile, or from one in its place that this job lacks, as it may be under its earlier name."""
+        """Whether the output has a halo from that tile, under its present name or an earlier one."""
         boxes = [old.box for old in self.absent if old.box]
         namesakes = [old["box"] for old in self.used if old["name"] == other.name]
         if other.box is None:
@@ -34,14 +34,14 @@ def history_of(
         return History([], [], False, now, [])
     digest = survey.locations[number].digest if number in survey.locations else ""
     same_input, used_digests = made.input["digest"] == digest, {old["digest"] for old in made.neighbors}
-    # An output that counted copies is mended by leaving out a tile whose place another one covers.
+    # If the output counted copies twice, a neighbour that another one covers is meant to be left out now.
     before = {digest, *([] if made.copies == COPIES_COUNTED else names_and_digests(made.neighbors))}
 
     def still_near(name: str, box: list[float] | None) -> list[Missing]:
-        """A tile whose input has changed may have moved away from what its output knew."""
+        """A box is only the largest part of a tile. So a neighbour is dropped only if this tile has moved away."""
         if has_wrong_units(tile, made):
             return [Missing(name, None)]
-        near = same_input or box is None or are_near(survey.footprints[number], [box], survey.reach)
+        near = same_input or box is None or are_near(survey.footprints[number], [box, *made.footprint], survey.reach)
         return [Missing(name, box)] if near else []
 
     absent, superseded = [], False

@@ -77,20 +77,20 @@ class Seams:
         return OTHER_UNITS.replace("{units}", units_name(declared.crs.unit[0], declared.crs.unit[2])), assumed.name
 
     def _is_at_an_edge(self, number: int) -> bool:
-        survey, own = self._survey, self._adjacency.halo_footprints[number]
+        survey, footprint = self._survey, self._adjacency.halo_footprints[number]
         around = [box for other in (number, *self._adjacency.near.get(number, ())) for box in survey.footprints[other]]
-        return bool(own) and covered_share(grown(own, survey.reach), around) < WHOLLY
+        return bool(footprint) and covered_share(grown(footprint, survey.reach), around) < WHOLLY
 
     def _find_left_out(self, outputs: list[Provenance]) -> dict[int, list[Missing]]:
         """The output folder shows tiles that exist, though the job was not given them."""
         survey, count = self._survey, len(self._survey.tiles)
         outputs = [made for made in outputs if made.footprint and made.input["digest"] not in survey.by_digest]
-        places = [[main_box(made.footprint)] for made in outputs]
+        places = [made.footprint for made in outputs]
         found = defaultdict(list)
         for number, other in borders(self._adjacency.halo_footprints + places, survey.reach).tolist() if places else ():
             if number < count <= other:
-                made, (box,) = outputs[other - count], places[other - count]
-                coexisted = names_and_digests(made.neighbors)
+                made = outputs[other - count]
+                box, coexisted = main_box(made.footprint), names_and_digests(made.neighbors)
                 if not survey.stands_in_for(made.input["name"], made.input["digest"], box, number, coexisted):
                     found[number].append(Missing(made.input["name"], box))
         return found

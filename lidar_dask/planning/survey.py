@@ -15,15 +15,18 @@ from .tile import PlannedTile
 
 WHOLLY = 1 - 1e-6  # of a box's area, allowing for rounding
 MOSTLY = 0.5
+Found = Mapping[int, Location | None]  # every tile that can be read, with None for one that did not need locating
+PastDigests = Mapping[str, Container[str]]  # by path, those that earlier jobs found there
 
 
 class Survey:
-    def __init__(self, plan: Plan, found: Mapping[int, Location | None], cached_digests: Mapping[str, str]) -> None:
-        """`found` has the tiles that can be read, with None for one that did not need locating."""
-        self.tiles, self.readable = plan.tiles, found.keys()
+    def __init__(self, plan: Plan, found: Found, past_digests: PastDigests) -> None:
+        self.tiles, self.readable = plan.tiles, set(found)
         self.locations = {number: location for number, location in found.items() if location}
-        self.reach = plan.settings.recipe().halo_reach
-        self._cached_digests = cached_digests
+        self.reach = plan.product.recipe.halo_reach
+        self.past_digests = past_digests
+        outputs = [*plan.other_outputs.values(), *(tile.previous for tile in plan.tiles if tile.previous)]
+        self._past_footprints = {made.input["digest"]: made.footprint for made in outputs}
         earlier = {made.input["name"]: made.footprint for made in plan.other_outputs.values()}
         self.footprints = [
             self.locations[number].footprint if number in self.locations else _likely_place(tile, earlier)
@@ -61,22 +64,31 @@ class Survey:
     ) -> bool:
         """Whether the job has a later state of a tile that lay beside one of its own, or others in all of its place.
 
-        A name alone proves nothing, since surveys reuse names. `coexisted` are the names and digests of tiles that
-        were there together with it. They do not replace it, whether they have been renamed or edited since.
+        Surveys reuse names. So a namesake is that tile only if its path once had that tile's content, or it lies in
+        that tile's place. `coexisted` are the names and digests of tiles that were there together with the old one.
+        They do not replace it, whether they have been renamed or edited since.
         """
+        place = self._past_footprints.get(digest or "") or ([box] if box else [])
         for number in self._by_name.get(name, ()):
-            if number == beside:
-                continue
-            tile = self.tiles[number]
-            signs = (
-                os.path.dirname(tile.path) == os.path.dirname(self.tiles[beside].path),
-                digest is None or digest in (self._cached_digests.get(tile.path), _made_from(tile)),
-                box is None or covered_share([box], self.footprints[number]) > MOSTLY,
-            )
-            if sum(signs) >= 2:
+            if number != beside and (self._once_had(number, digest, beside) or self._lies_in(number, place, coexisted)):
                 return True
-        if box is None:
-            return False
+        return bool(place) and all(self._is_covered(part, name, coexisted) for part in place)
+
+    def _once_had(self, number: int, digest: str | None, beside: int) -> bool:
+        """A mark has no digest. A namesake in the marked tile's folder is taken to be the tile that it lacks."""
+        tile = self.tiles[number]
+        if digest is None:
+            return os.path.dirname(tile.path) == os.path.dirname(self.tiles[beside].path)
+        return digest == _made_from(tile) or digest in self.past_digests.get(tile.path, ())
+
+    def _lies_in(self, number: int, place: Footprint, coexisted: Container[str]) -> bool:
+        """It may have grown or shrunk since. A place that is not known could be anywhere."""
+        now = self.footprints[number]
+        if not place or self.named[number]["digest"] in coexisted:
+            return not place
+        return max(covered_share(place, now), covered_share(now, place)) > MOSTLY
+
+    def _is_covered(self, box: list[float], name: str, coexisted: Container[str]) -> bool:
         numbers, boxes = self._all_boxes
         meet = (boxes[:, :2] <= box[2:]).all(axis=1) & (boxes[:, 2:] >= box[:2]).all(axis=1)
         others = {at: self.named[numbers[at]] for at in np.flatnonzero(meet)}
@@ -90,7 +102,7 @@ class Survey:
     @cached_property
     def _all_boxes(self) -> tuple[list[int], np.ndarray]:
         owners = [number for number, location in self.locations.items() for _ in location.footprint]
-        return owners, np.reshape([box for own in self.locations.values() for box in own.footprint], (-1, 4))
+        return owners, np.reshape([box for location in self.locations.values() for box in location.footprint], (-1, 4))
 
 
 def names_and_digests(tiles: list[Neighbour]) -> set[str]:

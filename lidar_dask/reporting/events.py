@@ -59,7 +59,7 @@ class JobLocating(Event):
 class JobRunning(Event):
     """Every tile is located. The outputs that stay are only counted, except for those with a seam.
 
-    A job with remote tiles has it twice: first when it begins on tiles while it still locates others.
+    A job that begins on a guess has it twice: first while it still locates tiles.
     """
 
     name = "job_running"
@@ -81,6 +81,18 @@ class JobWaiting(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class JobFinishing(Event):
+    """No tile is left to do, and a long last step says what it is at."""
+
+    name = "job_finishing"
+    needs_attention = True
+    doing: str
+
+    def __str__(self) -> str:
+        return self.doing
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobStopping(Event):
     name = "job_stopping"
     needs_attention = True
@@ -96,6 +108,7 @@ class JobEnded(Event):
     name = "job_ended"
     stopped: str | None  # why it did not run to its end
     traceback: str | None = None
+    failed: bool = False  # whether that is because its last step failed
 
     def __str__(self) -> str:
         return f"Ended early: {self.stopped}" if self.stopped else "Ended."
@@ -260,7 +273,7 @@ class WorkerBack(WorkerEvent):
 EVENTS: dict[str, type[Event]] = {
     kind.name: kind
     for kind in (
-        *(JobStarted, JobLocating, JobRunning, JobWaiting, JobStopping, JobEnded),
+        *(JobStarted, JobLocating, JobRunning, JobWaiting, JobFinishing, JobStopping, JobEnded),
         *(TileBegun, StepEnded, TileRetried, TileDone, TileKept, TileReopened, TileFailed),
         *(WorkerJoined, WorkerSilent, WorkerFrozen, WorkerLost, WorkerBack),
     )

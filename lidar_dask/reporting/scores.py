@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import text
-from ..spec.purposes import Class
+from ..spec.classes import Class
 
 
 @dataclass(frozen=True, eq=False)

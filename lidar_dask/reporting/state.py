@@ -4,7 +4,7 @@ import json
 import os
 import socket
 import time
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -67,10 +67,9 @@ class JobState:
 
     @classmethod
     def of_plan(cls, plan: Plan) -> Self:
-        recipe = plan.settings.recipe()
-        settings = json.loads(json.dumps({**asdict(plan.settings), "k": recipe.k}))
+        settings = json.loads(json.dumps(plan.product.reported_settings()))
         tiles = {number: record_of(tile) for number, tile in enumerate(plan.tiles) if not tile.context}
-        columns = [column.name for column in plan.settings.written_columns()]
+        columns = [column.name for column in plan.product.columns]
         state = cls(plan.id, plan.folder, settings, columns, plan.needed_bytes, tiles)
         state.notes += plan.notes
         state._names = {number: tile.name for number, tile in enumerate(plan.tiles)}
@@ -127,7 +126,19 @@ class JobState:
         """Ends the job as stopped, whatever has become of its tiles."""
         self._emit(events.JobEnded(stopped=reason, traceback=traceback))
 
+    def announce(self, doing: str) -> None:
+        self._emit(events.JobFinishing(doing=doing))
+
+    def fail(self, cause: str) -> None:
+        """Ends the job because its last step has failed."""
+        self._emit(events.JobEnded(stopped=cause, failed=True))
+
     # Its tiles
+
+    @property
+    def outputs(self) -> list[str]:
+        ready = (self.tiles[number] for number in sorted(self.tiles))
+        return [record.output for record in ready if record.output and record.status in (Status.DONE, Status.KEPT)]
 
     def add_context_tile(self, number: int, record: TileRecord) -> None:
         """Only to settle it as failed."""

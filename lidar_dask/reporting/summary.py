@@ -143,7 +143,9 @@ class Summary:
     def _phase(self) -> Phase:
         if self.end is None:
             return Phase.LOCATING if self._running_since is None else Phase.RUNNING
-        return Phase.STOPPED if self.end.stopped else Phase.FAILED if self.failures else Phase.DONE
+        if self.end.stopped:
+            return Phase.FAILED if self.end.failed else Phase.STOPPED
+        return Phase.FAILED if self.failures else Phase.DONE
 
     def progress(self, fate: Phase | None = None) -> Progress:
         """`fate` is the state of a job that has fallen silent before its end. Waiting does not count in the rate."""

@@ -1,6 +1,6 @@
 """What to compute: the settings that decide the values, and the columns and halos that follow."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import or_
 
@@ -9,22 +9,15 @@ import numpy as np
 from ..errors import RequestError
 from . import features as table
 from .features import FEATURES, F, Feature, Needs
+from .raster_step import raster_step
+from .steps import CloudStep
+from .tags import ANY_POINT, EXTREME, GROUND, IGNORED, NOISE, WITHHELD
 
 MAX_NAME_BYTES = 32  # of a LAS extra dimension
 NAMED_PRECISIONS = {"full": 23, "compact": 10}  # mantissa bits
 MAX_DIMENSIONS = 341  # 192-byte descriptors in one VLR
 
-# Bits of the one-byte tag that each point carries beside its coordinates.
-GROUND = 1
-IGNORED = 2
-NOISE = 4  # these two are only counted
-WITHHELD = 8
-CHANNEL_SHIFT = 4  # two bits
-MULTIPLE = 64  # its pulse had several returns
-EXTREME = 128  # it is the lowest or the highest in its cell of the raster
-
 NOISE_CLASSES = (7, 18, 65, 66)  # low and high noise; IGN's artefacts and virtual points
-CELL_METRES = 1.0  # a raster's cell, which has to be whole wherever it is within reach
 
 
 def mantissa_bits(precision: str) -> int:
@@ -59,6 +52,7 @@ class Recipe:
     units: str | None
     buffered: bool
     ground: str
+    product_steps: tuple[CloudStep, ...] = field(default=(), kw_only=True)  # those that a product runs itself
 
     def __post_init__(self) -> None:
         if len(self.ks) > 1 and len(self.radius) > 1:
@@ -102,7 +96,7 @@ class Recipe:
 
     @cached_property
     def needs(self) -> Needs:
-        return reduce(or_, (column.feature.needs for column in self.columns))
+        return reduce(or_, (column.feature.needs for column in self.columns), Needs(0))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -120,23 +114,52 @@ class Recipe:
 
     @cached_property
     def searched(self) -> "Recipe | None":
-        """The part that an engine's search computes, if any. The rest comes from rasters."""
+        """The part that an engine's search computes, if any. The rest comes from its steps."""
         names = dict.fromkeys(c.feature.name for c in self.columns if Needs.RASTER not in c.feature.needs)
-        return replace(self, features=tuple(names), ground="classes") if names else None
+        return replace(self, features=tuple(names), ground="classes", product_steps=()) if names else None
 
     @property
-    def raster_columns(self) -> list[Column]:
+    def step_columns(self) -> list[Column]:
+        """Those that steps over the whole cloud compute."""
         return [column for column in self.columns if Needs.RASTER in column.feature.needs]
+
+    @cached_property
+    def feature_steps(self) -> tuple[CloudStep, ...]:
+        """The steps over the whole cloud that its features need, in the order in which they run."""
+        from_rasters = [column.feature for column in self.columns if Needs.RASTER in column.feature.needs]
+        if not from_rasters and not self.finds_ground:
+            return ()
+        return (raster_step(from_rasters, self._ground_needed_within if self.finds_ground else None),)
+
+    @property
+    def steps(self) -> tuple[CloudStep, ...]:
+        return (*self.feature_steps, *self.product_steps)
+
+    @property
+    def step_fields(self) -> tuple[str, ...]:
+        """The fields that its steps read, of a tile's points and of its halo's."""
+        return tuple(dict.fromkeys(name for step in self.steps for name in step.fields))
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        """Of its steps, as outputs record them. One that is not recorded is at its first revision."""
+        return {step.name: step.revision for step in self.steps if step.revision > 1}
+
+    @cached_property
+    def _ground_needed_within(self) -> float:
+        """Metres around a point, or 0 if nothing needs to know which points are ground."""
+        for_heights = table.GROUND_REACH if Needs.HEIGHT in self.needs else 0.0
+        return max([for_heights, *(step.reach(GROUND) for step in self.product_steps)])
 
     @property
     def finds_ground(self) -> bool:
         """Whether heights are measured from what the ground filter finds."""
-        return Needs.HEIGHT in self.needs and self.ground == "auto"
+        return self._ground_needed_within > 0 and self.ground == "auto"
 
     @property
     def reads_ground(self) -> bool:
         """Whether they are measured from the ground classes."""
-        return Needs.HEIGHT in self.needs and not self.finds_ground
+        return self._ground_needed_within > 0 and not self.finds_ground
 
     @property
     def uses_rasters(self) -> bool:
@@ -161,36 +184,41 @@ class Recipe:
     def bound(self) -> float:
         return max(bound for _, bound in self.scales)
 
-    @property
+    @cached_property
     def reach(self) -> float:
-        """How far from a point, in metres, another point can change its features."""
-        reaches = {
+        """How far from a point, in metres, any other point can change its features."""
+        searched = {
             Needs.NEIGHBOURHOOD: self.bound,
             Needs.NORMALS: 2 * self.bound,
             Needs.COUNT: table.COUNT_RADIUS,
             Needs.DROP: table.DROP_RADIUS,
         }
-        near = [column.feature.near for column in self.raster_columns]
-        near += [table.GROUND_REACH + table.GROUND_FILTER_NEAR] if self.finds_ground else []
-        searched = [reach for need, reach in reaches.items() if need in self.needs]
-        return max([0.0, *searched, *(reach + CELL_METRES for reach in near)])
+        reaches = [reach for need, reach in searched.items() if need in self.needs]
+        return max([0.0, *reaches, *(step.reach(ANY_POINT) for step in self.steps)])
+
+    @cached_property
+    def reaches(self) -> dict[int, float]:
+        """By tag bits, how far the points with those bits matter. Tags are listed only if they reach beyond `reach`."""
+        far = {GROUND: self._ground_needed_within}
+        for tag, metres in (pair for step in self.steps for pair in step.reaches):
+            far[tag] = max(metres, far.get(tag, 0.0))
+        near = {ANY_POINT: self.reach} if self.reach else {}
+        return near | {tag: metres for tag, metres in far.items() if metres > self.reach}
 
     @property
     def ground_reach(self) -> float:
         """How far from a point a ground point can change its features."""
-        return max(self.reach, table.GROUND_REACH if Needs.HEIGHT in self.needs else 0.0)
-
-    @property
-    def raster_reach(self) -> float:
-        """How far from a point the lowest or highest point of a cell can change its features."""
-        far = [column.feature.far for column in self.raster_columns]
-        far += [table.GROUND_REACH + table.GROUND_FILTER_FAR] if self.finds_ground else []
-        return max([0.0, *(reach + CELL_METRES for reach in far)])
+        return self.reaches.get(GROUND, self.reach)
 
     @property
     def halo_reach(self) -> float:
         """Beyond this, no point can."""
-        return max(self.ground_reach, self.raster_reach)
+        return max(self.reaches.values(), default=0.0)
+
+    @property
+    def halo_has_extremes(self) -> bool:
+        """Whether the far part of a halo is made of each cell's lowest and highest points, which have to be found."""
+        return EXTREME in self.reaches
 
     @property
     def uses_classes(self) -> bool:

@@ -11,14 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from ..errors import RequestError
 from ..text import suggestion, without_secrets
 from . import features as table
-from .purposes import CONFIDENCE, PREDICTED_CLASS, Classifying, Sampling
-from .recipe import MAX_NAME_BYTES, NAMED_PRECISIONS, NOISE_CLASSES, Column, Recipe
+from .recipe import MAX_NAME_BYTES, NAMED_PRECISIONS, NOISE_CLASSES, Recipe
 from .units import METRES_PER_UNIT
 from .url import local_file, path_or_url
 
@@ -121,7 +119,7 @@ def _precision(value: Any) -> str:
     if str(value).strip().isalpha():
         return _choice(*NAMED_PRECISIONS)(value)
     bits = _whole(1, NAMED_PRECISIONS["full"])(value)
-    return next((name for name, own in NAMED_PRECISIONS.items() if own == bits), str(bits))
+    return next((name for name, its_bits in NAMED_PRECISIONS.items() if its_bits == bits), str(bits))
 
 
 def _units(value: Any) -> str:
@@ -199,7 +197,7 @@ def _option(default: Any, parse: Parser, metavar: str, text: str) -> Any:
 _CLASSES = _several(_whole(0, 255), 0, 256)
 
 
-def _kept_classes(value: Any) -> tuple[int, ...]:
+def _classes_or_none(value: Any) -> tuple[int, ...]:
     return () if str(value).strip().lower() == "none" else _CLASSES(value)
 
 
@@ -240,7 +238,10 @@ class Settings:
     )
     model: str | None = _option(None, _path, "FILE", "from `lidar-dask train` (default: only find the ground)")
     keep_classes: tuple[int, ...] = _option(
-        NOISE_CLASSES, _kept_classes, "N,N", "points of these classes keep them (default: the noise classes 7,18,65,66)"
+        NOISE_CLASSES,
+        _classes_or_none,
+        "N,N",
+        "points of these classes keep them (default: the noise classes 7,18,65,66)",
     )
     into: str | None = _option(
         None, _dimension_name, "NAME", "write the classes to this extra dimension, and keep the classification"
@@ -294,7 +295,6 @@ class Settings:
         None, str, "NAME", "network interface to listen on, such as ib0 (default: loopback)"
     )
     dtype: str = _option("float32", _dtype, "float32|float16", "of the arrays that Python callers get")
-    purpose: Classifying | Sampling | None = None  # no option: it follows from the command
 
     @classmethod
     def of(cls, options: Mapping[str, Any], config: str | os.PathLike[str] | None = None) -> "Settings":
@@ -317,24 +317,12 @@ class Settings:
         return self.cluster
 
     def recipe(self) -> Recipe:
-        values = {option.name: getattr(self, option.name) for option in fields(Recipe)}
+        values = {option.name: getattr(self, option.name) for option in fields(Recipe) if not option.kw_only}
         values["k"] = self.k or (() if self.radius else (20,))
-        values["precision"] = "full" if self.purpose else self.precision  # a model's inputs are never rounded
         return Recipe(**values)
 
-    def written_columns(self) -> tuple[Column, ...]:
-        """What an output gets beside the input's fields."""
-        columns = self.recipe().columns
-        if not isinstance(self.purpose, Classifying):
-            return columns
-        return (
-            *(column for column in columns if column.feature.name in self.purpose.written),
-            *([Column(CONFIDENCE.name, CONFIDENCE)] if self.confidence else []),
-            *([Column(self.into, PREDICTED_CLASS, dtype=np.dtype(np.uint8))] if self.into else []),
-        )
 
-
-OPTIONS = {option.name: option.metadata for option in fields(Settings) if option.metadata}
+OPTIONS = {option.name: option.metadata for option in fields(Settings)}
 CLASSIFY_OPTIONS = ("model", "keep_classes", "into", "confidence")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..engines.base import Points
 from ..spec.grid import Frame, is_whole
-from ..spec.recipe import GROUND
+from ..spec.tags import GROUND
 from .footprints import Footprint, hull, widened
 from .strips import Strip
 

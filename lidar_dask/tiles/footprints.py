@@ -136,12 +136,18 @@ def covered_share(boxes: Footprint, cover: Footprint) -> float:
     return covered / sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in boxes) if boxes else 0.0
 
 
-def sweep(footprints: Sequence[Footprint]) -> list[int]:
-    """An order that crosses the survey's shorter side, so that few strips wait at any time."""
+def sweep(footprints: Sequence[Footprint], widest: float = math.inf) -> list[int]:
+    """An order that crosses the survey's shorter side, so that few strips wait at any time.
+
+    If that side has more than `widest` tiles, the survey is taken in bands, and every other band runs backwards.
+    """
     boxes = np.array([main_box(boxes) for boxes in footprints]).reshape(-1, 4)
     if not len(boxes):
         return []
     centres, size = (boxes[:, :2] + boxes[:, 2:]) / 2, np.maximum(np.median(boxes[:, 2:] - boxes[:, :2], axis=0), 1)
     steps = (centres - centres.min(axis=0)) / size
     along = int(np.argmax(steps.max(axis=0)))
-    return np.lexsort([steps[:, 1 - along], np.rint(steps[:, along])]).tolist()
+    places, column = np.unique(np.rint(steps[:, 1 - along]), return_inverse=True)
+    bands = max(1, math.ceil(len(places) / max(widest, 1)))
+    band = column // math.ceil(len(places) / bands)
+    return np.lexsort([steps[:, 1 - along], np.where(band % 2, -1, 1) * np.rint(steps[:, along]), band]).tolist()

@@ -34,7 +34,7 @@ class Halo:
 
     def add_to(self, session: Session, own: Points, footprint: Footprint) -> Points:
         """The tile's points, followed by the halo's."""
-        self._settle_copies(session, own, footprint)
+        self._handle_copies(session, own, footprint)
         kind = np.int64 if self.wide else np.int32
         if self.frame != self._tile.frame:
             terms = np.array([np.zeros(3), *self._tile.frame.conversion(self.frame)])
@@ -49,7 +49,7 @@ class Halo:
         tags = np.concatenate([strip.points.tags for strip in self._strips])
         return Points.joined(session.xp, [own, Points(session.upload(xyz), session.upload(tags))])
 
-    def _settle_copies(self, session: Session, own: Points, footprint: Footprint) -> None:
+    def _handle_copies(self, session: Session, own: Points, footprint: Footprint) -> None:
         """Removes the points that the halo has twice, or shares with the tile; without `buffered`, only notes them."""
         frame = self._tile.frame
 

@@ -11,10 +11,8 @@ from ..compute.memory import Workload, cutting_bytes, decoding_demand
 from ..engines.base import Session
 from ..formats.crs.decision import Placement
 from ..machine.metrics import Meter
-from ..spec.purposes import Classifying
 from ..storage import store_for
-from .classify import Classify
-from .footprints import Footprint, area
+from .footprints import Footprint
 from .halo import Halo
 from .location import Location, find_location
 from .output import Output
@@ -30,7 +28,7 @@ CELLS_ON_THE_MAP = (
 )
 
 
-class Features(NamedTuple):
+class FeatureSource(NamedTuple):
     """Where a tile's features come from."""
 
     stage: Stage | None  # gives each batch its values and tags. A tile without points has none
@@ -44,20 +42,20 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     digest = task.location.digest if task.location else None
     tile = InputTile.read(executor, meter, task.path, digest).ready_to_copy(executor, meter)
     halo = Halo(tile, strips)
-    output = Output(tile, task.format, executor.settings)
+    output = task.output_of(tile, task.format)
     wide = halo.wide or executor.is_wide(halo.metric(Placement()))
     count = len(tile) + len(halo)
     workload = Workload(tile.recipe, count, wide, output.row_bytes, tile.source, codes_records=output.codes_records)
 
-    def index(session: Session, folder: str) -> Features:
+    def index(session: Session, folder: str) -> FeatureSource:
         if not len(tile):
-            return Features(None, [], len(halo), False)
+            return FeatureSource(None, [], len(halo), False)
         holder = executor.holder(session, workload)
         points = tile.decode(session, holder)
         footprint = (task.location or find_location(holder, tile, lambda: [(tile.all_chunks, points)])).footprint
         points, metric = halo.add_to(holder, points, footprint), halo.metric(tile.placement(footprint))
         search = executor.index(session, workload, points, halo.frame, metric, len(tile), spill_folder=folder)
-        return Features(ComputeFeatures(session, search, points.tags), footprint, len(halo), halo.has_copies)
+        return FeatureSource(ComputeFeatures(session, search, points.tags), footprint, len(halo), halo.has_copies)
 
     return write_output(executor, meter, task, output, workload, index)
 
@@ -68,23 +66,26 @@ def write_output(
     task: TileTask,
     output: Output,
     workload: Workload,
-    features_of: Callable[[Session, str], Features],
+    features_of: Callable[[Session, str], FeatureSource],
 ) -> TileResult:
     """`features_of` is also given a folder for temporary files."""
-    tile, settings = output.tile, executor.settings
+    tile = output.tile
 
     def compute(session: Session) -> TileResult:
         reader, tags = RecordReader(session, tile, output.fields_read), CountTags(session, tile.recipe)
         first, footprint, halo_points, has_copies = features_of(session, file.folder)
-        stages: list[Stage] = [first, tags, CountUndefined(session, tile.recipe, tags)] if first else [tags]
-        if first and isinstance(settings.purpose, Classifying):
-            stages.append(Classify(session, settings, reader, len(tile) / area(footprint)))
+        stages: list[Stage] = [tags]
+        if first:
+            undefined = CountUndefined(session, tile.recipe, tags)
+            stages = [first, tags, undefined, *output.stages(session, reader, footprint)]
         provenance = task.provenance(tile, footprint, executor.engine.name, has_copies)
+        file.clear()  # of an attempt that ran out of memory
         with output.sink(session, reader, file, provenance) as sink:
-            for rows in sink.batches(workload.settle(session)):
-                _run_batch(session, Batch(rows, reader.read(rows) if settings.purpose else None), stages, sink)
+            for rows in sink.batches(workload.release_sorting_memory(session)):
+                records = reader.read(rows) if output.stages_read_records else None
+                _run_batch(session, Batch(rows, records), stages, sink)
         placement = tile.placement(footprint)
-        meter.notes += [*tile.notes, *placement.notes, *output.schema.notes]
+        meter.notes += [*tile.notes, *placement.notes, *output.notes()]
         meter.notes += [CELLS_ON_THE_MAP] if placement.is_scaled and tile.recipe.uses_rasters else []
         meter.notes += [note for stage in stages for note in stage.notes()]
         codecs = tile.codec.name, output.encoder(executor.engine.name)

@@ -115,7 +115,7 @@ class RepackingSink(RecordSink):
         session, codec = self._session, self._codec
         data = self._records(batch)
         if self._schema.columns:
-            data = codec.pack(session, data, self._repacker.kept_bytes, _new_bytes(session, self._schema, batch))
+            data = codec.pack(session, data, self._repacker.carried_bytes, _new_bytes(session, self._schema, batch))
         sizes = [data.nbytes]
         if self._compressed:
             sizes, data = codec.compress(session, data, self._source.header.point_format, laz.chunk_starts(len(data)))

@@ -9,7 +9,8 @@ import numpy as np
 
 from ..engines.base import Array, Search, Session
 from ..spec.features import GROUND_REACH, Needs
-from ..spec.recipe import GROUND, IGNORED, NOISE, WITHHELD, Recipe
+from ..spec.recipe import Recipe
+from ..spec.tags import GROUND, IGNORED, NOISE, WITHHELD
 
 MANY_UNDEFINED = 0.2  # the share of NaN above which a tile gets a note
 ALWAYS_DEFINED = ("density", "neighbor_count", "neighborhood_extent")  # even with too few neighbours for a shape

@@ -12,7 +12,7 @@ from ..compute.memory import cutting_bytes
 from ..compute.rasterize import tag_extremes
 from ..engines.base import Points, Session
 from ..spec.grid import Frame
-from ..spec.recipe import EXTREME, GROUND, Recipe
+from ..spec.recipe import Recipe
 from .footprints import Footprint, covered_share, grown, ordered, widened
 from .location import Location, find_location
 from .reader import InputTile
@@ -132,7 +132,7 @@ class _Cutter:
 
     def __init__(self, session: Session, tile: InputTile, own: Footprint, neighbours: dict[int, Footprint]) -> None:
         self._session, self._frame = session, tile.frame
-        self._tags_extremes = tile.recipe.raster_reach > tile.recipe.reach
+        self._tags_extremes = tile.recipe.halo_has_extremes
         self._boxes = {
             group: reach_boxes(tile, [box for number in group for box in neighbours[number]])
             for group in _sharing_groups(own, neighbours, tile.recipe.halo_reach)
@@ -178,8 +178,6 @@ def reach_boxes(tile: InputTile, footprint: Footprint) -> np.ndarray:
 
 
 def _reach_boxes(recipe: Recipe, frame: Frame, footprint: Footprint) -> np.ndarray:
-    reaches = {0: recipe.reach} if recipe.reach else {}
-    far = {GROUND: recipe.ground_reach, EXTREME: recipe.raster_reach}
-    reaches |= {tag: reach for tag, reach in far.items() if reach > recipe.reach}
+    reaches = recipe.reaches
     boxes = [[*box, tag] for tag, reach in reaches.items() for box in widened(footprint, reach, frame).tolist()]
     return np.array(boxes, np.int64).reshape(-1, 5)

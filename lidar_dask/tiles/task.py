@@ -1,11 +1,13 @@
 """What is asked of a worker for one tile, and what it answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ..formats.provenance import COPIES_COUNTED, NO_COPIES, Missing, Neighbour, Provenance
 from .footprints import Footprint
 from .location import Location
+from .output import Output
 from .reader import InputTile
 
 
@@ -26,10 +28,11 @@ class TileTask:
     output: str
     format: str
     settings: dict[str, Any]  # as recorded in the output
+    output_of: Callable[[InputTile, str], Output]  # the product's, which is given the tile and the format
     location: Location | None = None  # None if the tile has no neighbours, and so was not located beforehand
     neighbours: list[Neighbour] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)  # tiles nearby that can give it no halo
-    fields: list[list[str]] = field(default_factory=list)  # of a Parquet output
+    fields: list[list[str]] = field(default_factory=list)  # that a Parquet output has
     halo_footprint: Footprint = field(default_factory=list)  # what its neighbours cut their strips around
     corrections: list[str] = field(default_factory=list)
     overlaps: bool = False  # whether it, or a neighbour, shares an area with another neighbour
@@ -49,6 +52,7 @@ class TileTask:
             missing_boxes=[other.box for other in self.missing],
             ground_scale=list(placement.scale) if placement.is_scaled else [],
             corrections=self.corrections,
+            revisions=tile.recipe.revisions,
             copies=COPIES_COUNTED if has_copies else NO_COPIES if self.overlaps else "",
         )
 

@@ -107,6 +107,7 @@ def test_use_stays_flat_over_hundreds_of_tiles(tmp_path):
     import cupy
 
     from lidar_dask.machine.metrics import Meter
+    from lidar_dask.products.features import Features
     from lidar_dask.tiles import pipeline
     from lidar_dask.tiles.location import Location
 
@@ -116,8 +117,10 @@ def test_use_stays_flat_over_hundreds_of_tiles(tmp_path):
     def use_after(tiles):
         for number in range(tiles):
             path, format = str(paths[number % 3]), ("laz", "las")[number % 2]
-            assert pipeline.cut_strips(own, Meter(), path, Location("", box), {0: box}, True).is_kept
-            pipeline.enrich(own, Meter(), TileTask(path, "a", str(tmp_path / "out"), format, {}), [])
+            assert pipeline.cut_strips(own, Meter(), path, Location("", box), {0: box}, True).is_cached
+            pipeline.enrich(
+                own, Meter(), TileTask(path, "a", str(tmp_path / "out"), format, {}, Features(own.settings).output), []
+            )
         pool = cupy.get_default_memory_pool()
         return (
             pool.used_bytes(),

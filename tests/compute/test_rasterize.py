@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from lidar_dask import RequestError, compute_features
-from lidar_dask.compute.memory import RASTER_CELL_BYTES, RASTER_POINT_BYTES
 from lidar_dask.rasters.features import raster_columns
 from lidar_dask.rasters.ground import find_ground
 from lidar_dask.spec.features import GROUND_FILTER_FAR
 from lidar_dask.spec.raster_features import RASTER_FEATURES
+from lidar_dask.spec.raster_step import CELL_BYTES, POINT_BYTES
 
 from ..clouds import street
 from ..rasters.cells import cells_of
@@ -77,4 +77,4 @@ def test_the_memory_constants_cover_every_feature(count, side):
         assert len(column) == count
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 0.5 < peak / (count * RASTER_POINT_BYTES + np.prod(cells.shape) * RASTER_CELL_BYTES) < 1
+    assert 0.5 < peak / (count * POINT_BYTES + np.prod(cells.shape) * CELL_BYTES) < 1

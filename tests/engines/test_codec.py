@@ -10,8 +10,9 @@ from lidar_dask.engines.base import Demand
 from lidar_dask.errors import TileError
 from lidar_dask.formats.source import read_outline, read_source
 from lidar_dask.machine.metrics import Meter
-from lidar_dask.spec.recipe import EXTREME, MULTIPLE
+from lidar_dask.products.features import Features
 from lidar_dask.spec.settings import Settings
+from lidar_dask.spec.tags import EXTREME, MULTIPLE
 from lidar_dask.tiles import pipeline
 from lidar_dask.tiles.task import TileTask
 
@@ -200,7 +201,14 @@ def test_damaged_chunks_fail_only_their_tile(device, tmp_path, seed):
             pipeline.enrich(
                 executor,
                 Meter(),
-                TileTask(str(tmp_path / "b.laz"), "b.laz", str(tmp_path / "c.laz"), "laz", {}),
+                TileTask(
+                    str(tmp_path / "b.laz"),
+                    "b.laz",
+                    str(tmp_path / "c.laz"),
+                    "laz",
+                    {},
+                    Features(executor.settings).output,
+                ),
                 [],
             )
         except TileError as error:

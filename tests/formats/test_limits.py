@@ -17,6 +17,7 @@ from lidar_dask.errors import TileError
 from lidar_dask.formats.provenance import read_existing
 from lidar_dask.formats.source import read_source
 from lidar_dask.machine.metrics import Meter
+from lidar_dask.products.features import Features
 from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
 from lidar_dask.tiles.task import TileTask
@@ -30,7 +31,12 @@ SPARE_MEMORY, CPU_SECONDS = 1 << 30, 60
 def enrich(path, format="laz"):
     executor = Executor(Settings.of({"device": "cpu", "features": "normal_z"}))
     fields = [["x", "float64"]] if format == "parquet" else []
-    pipeline.enrich(executor, Meter(), TileTask(str(path), "a", f"{path}.out", format, {}, fields=fields), [])
+    pipeline.enrich(
+        executor,
+        Meter(),
+        TileTask(str(path), "a", f"{path}.out", format, {}, Features(executor.settings).output, fields=fields),
+        [],
+    )
 
 
 def capped(function, *arguments):

@@ -10,7 +10,8 @@ import pytest
 from lidar_dask import ClusterError, Report, connect, submit
 from lidar_dask.cluster import compat, scheduler_plugin
 from lidar_dask.errors import TileError
-from lidar_dask.jobs import driver, halo_exchange
+from lidar_dask.jobs import halo_exchange
+from lidar_dask.jobs import pipeline as job_pipeline
 from lidar_dask.tiles import pipeline
 
 from ..processes import SLOWLY, contents, logged, meddling, row_of_tiles, serving, started, until
@@ -20,14 +21,14 @@ from ..processes import SLOWLY, contents, logged, meddling, row_of_tiles, servin
 def test_an_exception_in_the_driver(run, client, tmp_path, monkeypatch, detach, raised):
     tiles = row_of_tiles(tmp_path / "in", 2, 30)
     with monkeypatch.context() as own:
-        own.setattr(driver, "lay_out", lambda *arguments: 1 / 0)
+        own.setattr(job_pipeline, "lay_out", lambda *arguments: 1 / 0)
         job = submit(tiles, tmp_path / "out", client=client, device="cpu", detach=detach)
         with pytest.raises(raised, match="division by zero"):
             job.wait(60)
     assert job.done() and job.progress()["state"] == "stopped"
     assert scheduler_plugin.status(client).jobs[job.id].progress.state == "stopped"
     report = Report.load(tmp_path / "out")
-    assert not report.ok and "ZeroDivisionError" in str(report) and "in _enrich" in report.to_dict()["traceback"]
+    assert not report.ok and "ZeroDivisionError" in str(report) and "in run_job" in report.to_dict()["traceback"]
     assert logged(tmp_path / "out", "job_ended")[0]["traceback"] == report.to_dict()["traceback"]
     assert run(tiles).ok
 

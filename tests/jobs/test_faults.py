@@ -10,6 +10,7 @@ import pytest
 from lidar_dask import Report, connect, submit
 from lidar_dask.planning import location_cache
 from lidar_dask.planning.plan import make_plan
+from lidar_dask.products.features import Features
 from lidar_dask.reporting.folder import FolderStatus
 from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles.location import Location
@@ -68,7 +69,7 @@ if (task, name) == ("enrich", "t03.laz") and not (here / "died").exists():
 def test_a_tile_that_always_kills_its_worker(job, tmp_path, tasks):
     if "locate" in tasks:  # it is a step of its own for a tile that has been seen before, and touched since
         (tmp_path / "out").mkdir()
-        plan = make_plan([tmp_path / "in"], Settings(output=str(tmp_path / "out")))
+        plan = make_plan([tmp_path / "in"], Features(Settings(output=str(tmp_path / "out"))))
         location_cache.LocationCache(plan).save({3: Location("old", [plan.tiles[3].claimed_box], stamp="old")}, True)
     result = cli(*job[0], env=meddling(tmp_path / "meddle", f"if name == 't03.laz' and task in {tasks}: {KILL}"))
     report = Report.load(tmp_path / "out")

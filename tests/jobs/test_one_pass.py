@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from lidar_dask.jobs import driver
+from lidar_dask.jobs import driver, ledger
 from lidar_dask.tiles import pipeline
 
 from ..clouds import street, write_las
@@ -132,12 +132,18 @@ def test_copies_just_out_of_reach_are_not_counted(run, tmp_path):
 
 @pytest.mark.parametrize("at_once", [False, True])
 def test_a_stop_after_the_last_tile_is_forgotten(run, tmp_path, monkeypatch, at_once):
-    def record_output(self, *arguments, real=driver.Driver._record_output):
+    def record_output(self, *arguments, real=ledger.Ledger._record_output):
         real(self, *arguments)
         if not self.state.has_pending_tiles:
-            self.stop("interrupted.", at_once)
+            drivers[0].stop("interrupted.", at_once)
 
-    monkeypatch.setattr(driver.Driver, "_record_output", record_output)
+    def start(self, *arguments, real=driver.Driver.start, **options):
+        drivers.append(self)
+        real(self, *arguments, **options)
+
+    drivers = []
+    monkeypatch.setattr(driver.Driver, "start", start)
+    monkeypatch.setattr(ledger.Ledger, "_record_output", record_output)
     report = run(row_of_tiles(tmp_path / "in", 2, 30))
     assert report.ok and not report.to_dict()["notes"]
 

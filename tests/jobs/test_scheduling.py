@@ -3,8 +3,11 @@
 import os
 import socket
 import threading
+import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import lru_cache
 
 import lazrs
 import pytest
@@ -12,9 +15,11 @@ import pytest
 from lidar_dask import RequestError, start_cluster, submit
 from lidar_dask.bench import simulation
 from lidar_dask.cluster import isolation
-from lidar_dask.jobs import halo_exchange, schedule, submitter
+from lidar_dask.compute import executor
+from lidar_dask.jobs import halo_exchange, submitter, sweep, tasks
 from lidar_dask.jobs.submit import start
 from lidar_dask.planning.plan import make_plan
+from lidar_dask.products.features import Features
 from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
 
@@ -106,7 +111,7 @@ def test_a_fault_in_a_batch_fails_only_its_tile(run, tmp_path, monkeypatch):
         return real(executor, meter, path, known)
 
     monkeypatch.setattr(pipeline, "locate", locate)
-    monkeypatch.setattr(schedule, "THREADS_PER_LOCATED", 1)
+    monkeypatch.setattr(sweep, "THREADS_PER_LOCATED", 1)
     report = run(without_bounds(row_of_tiles(tmp_path / "in", 16, 30)))
     assert calls["t00.laz"] == 2, "it should have shared a task with the faulty tile"
     assert len(report.outputs) == 15 and "Unexpected ZeroDivisionError" in report.failed[0]["error"]
@@ -135,7 +140,7 @@ def test_our_own_cluster_without_workers_ends_the_job(tmp_path, monkeypatch):
 
 def test_outputs_that_appear_after_planning_are_not_replaced(run, client, tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 2, 30)
-    plan = make_plan(tiles, Settings.of({"output": tmp_path / "out", "k": 5}))
+    plan = make_plan(tiles, Features(Settings.of({"output": tmp_path / "out", "k": 5})))
     run(tiles)
     with pytest.raises(RequestError, match="other settings"):
         start(plan, client)
@@ -160,3 +165,12 @@ def test_the_simulation(monkeypatch):
         monkeypatch.setattr(simulation, name, value)
     lines = list(simulation.simulate(None))
     assert len(lines) == 2 and all("12 tiles" in line and "on 2 workers" in line for line in lines)
+
+
+def test_a_workers_threads_share_one_executor_and_so_one_budget(monkeypatch):
+    monkeypatch.setattr(executor, "_engine", lambda *arguments: time.sleep(0.05))
+    monkeypatch.setattr(tasks, "_executor_of", lru_cache(executor.Executor))
+    settings = Settings(device="cpu", vram_limit=10**9)
+    with ThreadPoolExecutor(8) as pool:
+        made = list(pool.map(lambda _: tasks._executor(settings, settings.recipe()), range(8)))
+    assert len(set(made)) == 1

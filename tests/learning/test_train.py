@@ -3,22 +3,26 @@
 import datetime
 import importlib.machinery
 import os
+import signal
 import sys
+import threading
 import types
 
 import laspy
 import numpy as np
 import pytest
 
-from lidar_dask import Model, RequestError, classify_points, compute_features, sample, train
+from lidar_dask import ClusterError, Model, RequestError, classify_points, compute_features, sample, train
+from lidar_dask.cluster import scheduler_plugin
+from lidar_dask.learning import fit
 from lidar_dask.learning.classes import common_classes, parse_classes
 from lidar_dask.learning.holdout import hold_out
 from lidar_dask.models.file import pack_model, unpack_model
 from lidar_dask.reporting.scores import Scores
-from lidar_dask.spec.purposes import Class
+from lidar_dask.spec.classes import Class
 
 from ..clouds import street, write_las
-from ..processes import cli
+from ..processes import cli, meddling, started, until
 from .conftest import SMALL, write_street
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*No usable CRS")
@@ -301,3 +305,47 @@ def test_a_wrong_file_is_refused_without_being_read(model, tmp_path):
     for path, words in ((tmp_path, "Name a model's file"), (model.path / "m", "Not a directory")):
         with pytest.raises(RequestError, match=words):
             Model.load(path)
+
+
+def test_a_job_is_not_done_until_its_model_is(labelled, client, tmp_path, monkeypatch):
+    def states():
+        return [job.progress.state for job in scheduler_plugin.status(client).jobs.values()]
+
+    seen, real = [], fit.fit
+    monkeypatch.setattr(fit, "fit", lambda *arguments: seen.append(states()[-1]) or real(*arguments))
+    train(labelled, tmp_path / "m", classes="2,5,6", client=client, **SMALL)
+    assert seen == ["running"] * 2 and states()[-1] == "done"
+    with pytest.raises(RequestError, match="Class 9"):
+        train(labelled, tmp_path / "other", classes="2,9", client=client, **SMALL)
+    assert states()[-1] == "failed"
+
+
+def test_a_job_that_is_cancelled_while_it_fits_leaves_no_model(labelled, client, tmp_path, monkeypatch):
+    ended = threading.Event()
+
+    def cancelled_meanwhile(*arguments, real=fit.fit):
+        scheduler_plugin.halt(client, list(scheduler_plugin.status(client).jobs)[-1])
+        ended.wait(60)
+        return real(*arguments)
+
+    monkeypatch.setattr(fit, "fit", cancelled_meanwhile)
+    with pytest.raises(ClusterError, match="no model: the job was cancelled"):
+        train(labelled, tmp_path / "m", classes="2,5,6", client=client, **SMALL)
+    ended.set()
+    until(lambda: not any("last-step" in thread.name for thread in threading.enumerate()))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_samples_of_a_killed_job_are_hidden_and_then_cleared(labelled, client, tmp_path):
+    folder, slowly = tmp_path / "models", meddling(tmp_path / "meddle", "time.sleep(60)")
+    folder.mkdir()
+    with started(
+        "train", labelled, "--model", folder / "m", "--device", "cpu", log=tmp_path / "log", env=slowly
+    ) as job:
+        until(lambda: list(folder.glob("*/_log.jsonl")), process=job)
+        sample(labelled, folder=folder, client=client, **SMALL)
+        os.killpg(job.pid, signal.SIGKILL)
+    assert [path.name[0] for path in folder.iterdir()] == ["."]
+    sample(labelled, folder=folder, client=client, **SMALL)
+    assert not list(folder.iterdir())

@@ -9,6 +9,7 @@ import pytest
 
 from lidar_dask import RequestError, submit
 from lidar_dask.planning.plan import make_plan
+from lidar_dask.products.features import Features
 from lidar_dask.spec.settings import Settings
 from lidar_dask.storage import local, store_for
 from lidar_dask.tiles import reader
@@ -21,7 +22,7 @@ X, Y = 700_000, 6_600_000  # where a row of tiles begins; each is 30 m wide
 
 
 def names(*paths, **options):
-    return [tile.name for tile in make_plan(paths, Settings.of(options)).tiles if not tile.context]
+    return [tile.name for tile in make_plan(paths, Features(Settings.of(options))).tiles if not tile.context]
 
 
 def statuses(report):
@@ -53,7 +54,7 @@ def test_a_list_as_people_save_it(tmp_path, encoding):
     lines = [f"été 1/{a.name}  ", "", "# not this one", f'"{b}"', f"survey\\été 1\\{c.name}", " ", str(a), ""]
     (tmp_path / "survey" / "list.txt").write_bytes("\r\n".join(lines).encode(encoding))
     assert names("@survey/list.txt") == [a.name, b.name, c.name]
-    assert len(make_plan([a], Settings.of({"context": "@survey/list.txt"})).tiles) == 3
+    assert len(make_plan([a], Features(Settings.of({"context": "@survey/list.txt"}))).tiles) == 3
 
 
 @pytest.mark.parametrize(

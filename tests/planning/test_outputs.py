@@ -9,6 +9,7 @@ import pytest
 from lidar_dask import RequestError
 from lidar_dask.planning import outputs
 from lidar_dask.planning.plan import make_plan
+from lidar_dask.products.features import Features
 from lidar_dask.spec import settings
 from lidar_dask.spec.recipe import Recipe
 from lidar_dask.spec.settings import Settings
@@ -30,7 +31,7 @@ def test_a_read_error_does_not_make_our_output_foreign(run, tmp_path, monkeypatc
 
     monkeypatch.setattr(os, "pread", pread)
     monkeypatch.setattr(outputs, "RETRY_PAUSES", (0, 0))
-    options = Settings.of({"output": tmp_path / "out", "format": format})
+    options = Features(Settings.of({"output": tmp_path / "out", "format": format}))
     faults += [False] * good_reads + [True]
     assert make_plan(tiles, options).tiles[0].existing is not None and not faults
     faults += [False] * good_reads + [True] * 3
@@ -40,7 +41,7 @@ def test_a_read_error_does_not_make_our_output_foreign(run, tmp_path, monkeypatc
 
 
 def test_a_new_option_leaves_stored_outputs_as_they_are(monkeypatch):
-    stored = outputs.recorded_settings(Settings(), "laz")
+    stored = outputs.recorded_settings(Features(Settings()), "laz")
 
     @dataclass(frozen=True)
     class LaterRecipe(Recipe):
@@ -52,10 +53,10 @@ def test_a_new_option_leaves_stored_outputs_as_they_are(monkeypatch):
 
     monkeypatch.setattr(settings, "Recipe", LaterRecipe)
     monkeypatch.setattr(outputs, "Settings", LaterSettings)
-    assert outputs.recorded_settings(LaterSettings(), "laz") == stored
-    assert outputs.changed_settings(stored, LaterSettings(), "laz") == []
-    assert outputs.changed_settings(stored, LaterSettings(smoothing=2), "laz") == ["smoothing"]
-    smoothed = outputs.recorded_settings(LaterSettings(smoothing=2), "laz")
-    assert outputs.changed_settings(smoothed, LaterSettings(), "laz") == ["smoothing"]
+    assert outputs.recorded_settings(Features(LaterSettings()), "laz") == stored
+    assert outputs.changed_settings(stored, Features(LaterSettings()), "laz") == []
+    assert outputs.changed_settings(stored, Features(LaterSettings(smoothing=2)), "laz") == ["smoothing"]
+    smoothed = outputs.recorded_settings(Features(LaterSettings(smoothing=2)), "laz")
+    assert outputs.changed_settings(smoothed, Features(LaterSettings()), "laz") == ["smoothing"]
     monkeypatch.undo()
-    assert outputs.changed_settings(smoothed, Settings(), "laz") == ["smoothing"]
+    assert outputs.changed_settings(smoothed, Features(Settings()), "laz") == ["smoothing"]

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 import threading
+from unittest.mock import Mock
 
 import laspy
 import numpy as np
@@ -14,7 +15,9 @@ from lidar_dask.cli import main
 from lidar_dask.cluster import scheduler_plugin
 from lidar_dask.engines.host_codec import HostCodec
 from lidar_dask.formats import provenance
-from lidar_dask.jobs import tasks
+from lidar_dask.jobs import locations, tasks
+from lidar_dask.planning.location_cache import LocationCache
+from lidar_dask.spec import raster_step
 from lidar_dask.storage import local
 from lidar_dask.tiles import pipeline, reader
 
@@ -273,3 +276,44 @@ def test_a_dry_run_writes_nothing(tiles, tmp_path):
     report = submit(tiles, tmp_path / "out", dry_run=True).wait()
     assert statuses(report) == "pending pending pending pending" and report.to_dict()["estimated_bytes"] > 50_000
     assert not (tmp_path / "out").exists() and "_report.json" not in str(report)
+
+
+def test_a_neighbour_that_touches_only_across_its_lake_is_missed(run, tmp_path):
+    """The neighbour's largest box lies beyond the lake, far from this tile."""
+    shore, land = street(300)[0], [street(300)[0] + np.array([x, y, 0]) for x in (60_000, 70_000) for y in (0, 9000)]
+    lake = write_las(tmp_path / "in" / "a.laz", np.vstack([shore + np.array([3000, 0, 0]), *land]))
+    tile = write_las(tmp_path / "in" / "b.laz", shore)
+    run(lake)
+    assert run(tile).tiles[0]["missing_neighbors"] == ["a.laz"]
+    run(tile, tmp_path / "other", context=lake)
+    patch(tile, 26, "4s", b"edit")
+    assert run(tile, tmp_path / "other").tiles[0]["missing_neighbors"] == ["a.laz"]
+
+
+@pytest.mark.parametrize("now_at", [0, 500_000], ids=["without its stray", "moved away"])
+def test_a_tile_that_is_mended_alone_has_its_old_neighbours_redone(run, tmp_path, now_at):
+    far = write_las(tmp_path / "in" / "d.laz", street(300)[0] + np.array([9000, 0, 0]))
+    mended = write_las(tmp_path / "in" / "b.laz", np.vstack([street(300)[0], [[9500, 500, -5000]]]))
+    run([mended, far])
+    write_las(mended, street(300)[0] - np.array([now_at, 0, 0]))
+    run(mended, context=far)
+    report = run([mended, far])
+    assert statuses(report) == "kept done" and "lacks" not in str(report)
+    run([mended, far], tmp_path / "fresh")
+    assert contents(tmp_path / "out") == contents(tmp_path / "fresh")
+
+
+def test_a_cache_that_cannot_be_saved_is_only_a_note(run, tiles, tmp_path, monkeypatch):
+    monkeypatch.setattr(LocationCache, "save", Mock(side_effect=OSError(errno.ESTALE, "Stale file handle")))
+    monkeypatch.setattr(locations, "SAVE_SECONDS", 0)
+    assert run(tiles).ok
+    assert str(Report.load(tmp_path / "out")).count("locations could not be saved") == 1
+
+
+def test_outputs_of_another_revision_of_a_step_are_kept_with_one_note(run, tiles, monkeypatch):
+    run(tiles[:2], context=tiles[2], features="above_lowest_3m")
+    monkeypatch.setattr(raster_step, "REVISION", raster_step.REVISION + 1)
+    report = run(tiles[:3], features="above_lowest_3m")
+    assert statuses(report) == "kept kept done" and str(report).count("add --overwrite") == 1
+    assert Raw(report.outputs[2]).provenance()["revisions"] == {"rasters": raster_step.REVISION}
+    assert "--overwrite" not in str(run(tiles[2], features="above_lowest_3m"))

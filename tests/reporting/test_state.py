@@ -12,6 +12,7 @@ from lidar_dask.cluster.compat import WorkerState
 from lidar_dask.cluster.monitor import DRIVER_SILENT_SECONDS, Monitor, task_key
 from lidar_dask.planning.plan import Plan
 from lidar_dask.planning.tile import PlannedTile
+from lidar_dask.products.features import Features
 from lidar_dask.reporting import events
 from lidar_dask.reporting.log import LogWriter, read_latest_job
 from lidar_dask.reporting.records import Status
@@ -22,7 +23,7 @@ from lidar_dask.spec.settings import Settings
 
 def state_of(points):
     tiles = [PlannedTile(f"/{i}.laz", False, f"/out/{i}.laz", points=count) for i, count in enumerate(points)]
-    return JobState.of_plan(Plan(Settings(), "/out", tiles, 0))
+    return JobState.of_plan(Plan(Features(Settings()), "/out", tiles, 0))
 
 
 @pytest.mark.parametrize("seed", range(20))

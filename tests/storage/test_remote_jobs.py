@@ -17,11 +17,13 @@ from distributed import Client
 from lidar_dask import RequestError, submit
 from lidar_dask.bench.octree import write_copc
 from lidar_dask.cluster import scheduler_plugin
-from lidar_dask.jobs import copies
+from lidar_dask.jobs import downloads as provider
+from lidar_dask.jobs import tile_file
 from lidar_dask.reporting.folder import FolderStatus
 from lidar_dask.spec.settings import Settings
 from lidar_dask.spec.url import Url
 from lidar_dask.storage import scratch, store_for
+from lidar_dask.tiles import pipeline
 
 from ..clouds import street, write_las
 from ..lasfiles import AT_BOUNDS, Raw, patch
@@ -75,14 +77,31 @@ def test_a_survey_is_downloaded_about_once_into_bounded_scratch(run, web, tmp_pa
 def test_workers_share_their_downloads_and_one_pace(run, web, tmp_path, monkeypatch):
     survey(web.folder, 3, 100)
     options = {"n_workers": 3, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
-    borrowed, real = [], copies._PeerCopy.read_into
-    monkeypatch.setattr(copies._PeerCopy, "read_into", lambda *arguments: borrowed.append(1) or real(*arguments))
+    monkeypatch.setattr(provider.Downloads, "holder", lambda *arguments: None)  # so tasks run on any worker
+    borrowed, real = [], tile_file._OnAnotherWorker.read_into
+    monkeypatch.setattr(
+        tile_file._OnAnotherWorker, "read_into", lambda *arguments: borrowed.append(1) or real(*arguments)
+    )
     with Client(processes=False, protocol="tcp://", set_as_default=False, **options) as client:
         assert submit(web.urls(), tmp_path / "out", client=client, device="cpu", request_rate=10, **QUICK).wait().ok
     times = [own.time for own in web.requests if "Range" not in own.headers]
     assert set(downloads(web).values()) == {1} and borrowed and times[-1] - times[0] > 0.7
     run(web.folder, tmp_path / "local", **QUICK)
     assert contents(tmp_path / "out") == contents(tmp_path / "local")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scratch_share", [2, 0.12])
+def test_a_remote_tile_is_cut_once_on_the_worker_that_holds_it(web, tmp_path, monkeypatch, scratch_share):
+    size, cuts, borrowed = sum(tile.stat().st_size for tile in survey(web.folder, 12, 400)), [], []
+    cut, read = pipeline.cut_strips, tile_file._OnAnotherWorker.__init__
+    monkeypatch.setattr(pipeline, "cut_strips", lambda *arguments: cuts.append(1) or cut(*arguments))
+    monkeypatch.setattr(tile_file._OnAnotherWorker, "__init__", lambda *all: borrowed.append(1) or read(*all))
+    options = {"n_workers": 4, "threads_per_worker": 2, "dashboard_address": "127.0.0.1:0", "host": "127.0.0.1"}
+    with Client(processes=False, protocol="tcp://", set_as_default=False, **options) as client:
+        limits = {"scratch_limit": int(scratch_share * size), "request_rate": 1000}
+        assert submit(web.urls(), tmp_path / "out", client=client, device="cpu", **limits, **QUICK).wait().ok
+    assert len(cuts) == 144 and len(borrowed) < 144 and downloads(web).total() <= 1.3 * 144
 
 
 @pytest.mark.parametrize("ranges", [True, False])
@@ -205,15 +224,15 @@ def test_a_workers_tasks_share_the_download_that_replaces_a_lost_copy(client, we
     url, both_read = Url(web.urls()[0]), threading.Barrier(2, timeout=20)
 
     def read(number):
-        with copies.reading(Settings(), copies.Input(url, "lost")), store_for(url).open(url):
+        with tile_file.reading(Settings(), tile_file.TileFile(url, "lost")), store_for(url).open(url):
             both_read.wait()
 
     (worker,) = client.cluster.workers.values()
     scheduler_plugin.install(client)
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2) as pool:
-        patch.setattr(copies, "get_worker", lambda: worker)
+        patch.setattr(tile_file, "get_worker", lambda: worker)
         list(pool.map(read, range(2)))
-    assert downloads(web) == {"t00.laz": 1} and not copies._replacements
+    assert downloads(web) == {"t00.laz": 1} and not tile_file._replacements
 
 
 def test_slow_downloads_leave_room_for_the_tiles_that_have_arrived(run, web, tmp_path):

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...machine import host
 from ...spec.grid import DECIMAL_TOLERANCE, DECIMALS
-from ...spec.recipe import IGNORED
+from ...spec.tags import IGNORED
 from ..base import CELL_TABLE_SIDE, Extent, Points
 from ..jit import kernel
 

@@ -11,7 +11,8 @@ from ...machine.metrics import Meter
 from ...spec import features
 from ...spec.features import F, Needs
 from ...spec.grid import Metric
-from ...spec.recipe import GROUND, IGNORED, Recipe
+from ...spec.recipe import Recipe
+from ...spec.tags import GROUND, IGNORED
 from ..base import CORE, NeighbourTable, Points, Search, crowded, lone_row, uses_nearest_ground
 from . import surroundings
 from .describe import CROWDED, Task, describe, settle

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ...spec.recipe import GROUND
+from ...spec.tags import GROUND
 from ..jit import helper, kernel
 from .lanes import WIDTH, Lanes, any_within, greater, if_within, points_at, spread, store
 from .scratch import Scratch

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from ...spec.features import TERRAIN_DAMPING, TERRAIN_POINTS, TERRAIN_RIDGE, TERRAIN_SOFTENING
-from ...spec.recipe import GROUND
+from ...spec.tags import GROUND
 from ..jit import helper, kernel
 from .scratch import Scratch
 from .tree import Tree, Vector, gap, is_one_spot, list_queries, point_at, squared

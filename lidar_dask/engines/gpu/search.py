@@ -11,7 +11,8 @@ from ...machine import host
 from ...spec import features
 from ...spec.features import Needs
 from ...spec.grid import NARROW_REACH, Metric
-from ...spec.recipe import GROUND, IGNORED, Recipe
+from ...spec.recipe import Recipe
+from ...spec.tags import GROUND, IGNORED
 from ..base import CORE, Array, Extent, NeighbourTable, Points, Search, Session, crowded, lone_row, uses_nearest_ground
 from .kernels import WARP, Kernel
 from .sources import describe_constants

@@ -4,7 +4,7 @@ import re
 from importlib.resources import files
 
 from ...models.forest import Link
-from ...spec import features, grid, recipe
+from ...spec import features, grid, tags
 from ...spec.features import F, Needs
 from ...spec.recipe import Recipe
 from .. import packed_forest
@@ -28,7 +28,7 @@ _SHARED: Constants = {
             *("TERRAIN_POINTS", "TERRAIN_SOFTENING", "TERRAIN_RIDGE", "TERRAIN_DAMPING"),
         )
     },
-    **{name: getattr(recipe, name) for name in ("GROUND", "IGNORED", "CHANNEL_SHIFT", "MULTIPLE")},
+    **{name: getattr(tags, name) for name in ("GROUND", "IGNORED", "CHANNEL_SHIFT", "MULTIPLE")},
     **{name: getattr(grid, name) for name in ("DECIMALS", "DECIMAL_TOLERANCE")},
 }
 _FOREST_CONSTANTS = (

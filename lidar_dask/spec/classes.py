@@ -1,4 +1,4 @@
-"""What a job does with the features, if not write them: classify the points, or sample them for training."""
+"""The classes that points can get, and the options that `classify` and `train` do not take."""
 
 from dataclasses import dataclass
 
@@ -58,22 +58,3 @@ GROUND_AND_REST = (
     Class(UNCLASSIFIED, (UNCLASSIFIED, *range(GROUND_CLASS + 1, CLASS_CODES))),
     Class(GROUND_CLASS, (GROUND_CLASS,)),
 )
-
-
-@dataclass(frozen=True)
-class Classifying:
-    """Without a model, the ground filter tells the ground from the rest."""
-
-    classes: tuple[Class, ...] = GROUND_AND_REST
-    digest: str | None = None  # of the model's file
-    inputs: tuple[str, ...] = ("is_ground",)  # columns of the recipe and fields of the tiles, in the model's order
-    fields: tuple[str, ...] = ()  # those of the inputs that are fields
-    density: float | None = None  # points per square metre in the tiles that the model learnt from
-    written: tuple[str, ...] = ()  # features that the outputs get too
-
-
-@dataclass(frozen=True)
-class Sampling:
-    fields: tuple[str, ...]  # of the tiles, which the samples carry beside the features
-    seed: int
-    per_class: int = 1  # the most points of each class that a tile gives

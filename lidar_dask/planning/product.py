@@ -1,0 +1,99 @@
+"""What a job makes. Planning, scheduling and reporting are the same for every product, and ask it for what differs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self
+
+from ..formats.fields import Fields
+from ..formats.header import Header
+from ..formats.provenance import Existing, Provenance, read_existing
+from ..spec.recipe import Column, Recipe
+from ..spec.settings import Settings
+from ..tiles.output import Output
+from ..tiles.reader import InputTile
+from .tile import PlannedTile
+
+
+class Ending(NamedTuple):
+    """What a product's last step is given."""
+
+    folder: str
+    outputs: list[str]  # of the job's tiles, whether they were made now or kept
+    # A long step calls this with a sentence on what it is about to do. If the job is cancelled, the call raises.
+    announce: Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Product(ABC):
+    """It travels to the workers with each task, so it is small and can be pickled."""
+
+    settings: Settings
+    command: ClassVar[str]  # that makes it
+    suffixes: ClassVar[tuple[str, ...]]  # by which its outputs are found in a folder
+    can_resume: ClassVar[bool] = True  # whether its outputs outlast the job
+
+    # What it computes
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return self.settings.recipe()
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        """Those that its outputs get."""
+        return self.recipe.columns
+
+    @abstractmethod
+    def summary(self) -> str:
+        """A few words for the line that opens a job."""
+
+    def reported_settings(self) -> dict[str, Any]:
+        """For the log and the report. `purpose` has what the product knows beyond the options."""
+        return {**asdict(self.settings), "k": self.recipe.k, "purpose": None}
+
+    # Its files
+
+    @abstractmethod
+    def plan_output(self, tile: PlannedTile, header: Header, is_copc: bool) -> str:
+        """Returns the name of the tile's output within the folder, and notes its format in the tile.
+
+        A TileError fails this tile, and a RequestError refuses the job.
+        """
+
+    def for_tiles(self, tiles: list[PlannedTile]) -> Self:
+        """The product as it is for these tiles, once all their headers are read. It may refuse them."""
+        return self
+
+    @abstractmethod
+    def estimate(self, tile: PlannedTile) -> int:
+        """Bytes of the tile's output."""
+
+    def read_existing(self, path: str) -> Existing:
+        return read_existing(path)
+
+    def inspect_folder(self, tiles: list[PlannedTile], others: dict[str, Provenance]) -> tuple[Fields, list[str]]:
+        """The fields that all the folder's outputs must share, and notes. `others` are the outputs of other tiles."""
+        return [], []
+
+    @property
+    def reads_other_outputs(self) -> bool:
+        """Whether the job needs to know the folder's outputs of tiles that it was not given."""
+        return self.settings.halo
+
+    # Its provenance
+
+    def deciding_values(self) -> dict[str, Any]:
+        """Whatever changes its outputs beyond the recipe, as JSON holds it. None is not recorded."""
+        return {}
+
+    # Its work
+
+    @abstractmethod
+    def output(self, tile: InputTile, format: str) -> Output:
+        """On a worker: the stages and the sink that make one tile's output."""
+
+    def finish(self, ending: Ending) -> Any:
+        """The job's last step, once no tile is left to do. It runs where the driver does, and may return a result."""
+        return None

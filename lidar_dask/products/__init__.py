@@ -1,0 +1,1 @@
+"""What a job can make of its tiles. Each product implements `planning.product.Product`."""

@@ -1,0 +1,69 @@
+"""An output that holds the input's points with new columns: LAS, LAZ or Parquet."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from ..compute import memory
+from ..engines.base import Session
+from ..formats.container import Container
+from ..formats.extra_bytes import Schema
+from ..formats.parquet import ParquetWriter
+from ..formats.provenance import Provenance
+from ..formats.repack import Repacker
+from ..formats.splice import Splicer
+from ..spec.recipe import Column
+from ..storage.atomic import PartialFile
+from ..tiles.output import Output
+from ..tiles.reader import InputTile
+from ..tiles.records import RecordReader
+from ..tiles.sinks import ParquetSink, RepackingSink, SplicingSink
+from ..tiles.stages import Sink
+
+
+class PointFile(Output):
+    def __init__(self, tile: InputTile, format: str, columns: Sequence[Column]) -> None:
+        super().__init__(tile)
+        self._format, self._schema = format, Schema.of(tile.source.header, tuple(columns))
+        self.is_spliced = format == "laz" and tile.source.can_splice
+
+    @property
+    def codes_records(self) -> bool:
+        return super().codes_records and (self.stages_read_records or not self.is_spliced)
+
+    @property
+    def row_bytes(self) -> int:
+        source = self.tile.source
+        reading = memory.reading_bytes(source) if self.stages_read_records else 0
+        if self.is_spliced:
+            return reading + memory.SPLICING_BYTES_PER_COLUMN * len(self._schema.columns)
+        if self.record_codec.name == "host":
+            return reading
+        return reading + memory.rewriting_bytes(source, self._schema.record_length, self._format)
+
+    def encoder(self, engine: str) -> str:
+        if self.is_spliced:
+            return f"{engine} splice"
+        return "host" if self._format == "parquet" else self.record_codec.name
+
+    def notes(self) -> list[str]:
+        return list(self._schema.notes)
+
+    @contextmanager
+    def sink(self, session: Session, reader: RecordReader, file: PartialFile, provenance: Provenance) -> Iterator[Sink]:
+        source, schema, is_laz = self.tile.source, self._schema, self._format == "laz"
+        if self._format == "parquet":
+            with closing(ParquetWriter(file, source, schema, self.tile.crs, provenance, session.meter)) as parquet:
+                yield ParquetSink(session, source, reader, schema, parquet)
+                parquet.finish()
+            return
+        container = Container(file, source, schema, is_laz, provenance)
+        writer: Splicer | Repacker
+        if self.is_spliced:
+            writer = Splicer(container, source, schema)
+            yield SplicingSink(session, self.tile, reader, schema, writer)
+        else:
+            writer = Repacker(container, source.header.count, schema)
+            yield RepackingSink(session, source, reader, schema, writer, is_laz)
+        session.wait()
+        with session.meter.stage("write"):
+            writer.finish()

@@ -1,0 +1,22 @@
+"""A step over a tile's whole cloud, halo included, which runs before the cloud is indexed.
+
+What it declares here decides the halo that is cut, the memory that is reserved and the provenance that is recorded.
+`compute/steps.py` has the function that runs each step.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class CloudStep:
+    name: str
+    revision: int  # raised whenever the step's values change
+    # Pairs of tag bits and metres: how far away a point with those bits can change the step's results.
+    reaches: tuple[tuple[int, float], ...]
+    columns: tuple[str, ...] = ()  # of the recipe, which it computes
+    fields: tuple[str, ...] = ()  # of the points, which it reads beside their coordinates
+    point_bytes: int = 0  # of the engine's memory while it runs: for each point,
+    fixed_bytes: int = 0  # and however many they are
+
+    def reach(self, tag: int) -> float:
+        return dict(self.reaches).get(tag, 0.0)
