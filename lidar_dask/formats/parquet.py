@@ -157,7 +157,7 @@ def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
 
 
 def _encodings(table: pa.Schema, fields: list[str]) -> dict[str, Any]:
-    """docs/performance.md has the measurements behind these choices."""
+    """docs/internals.md has the measurements behind these choices."""
     listed = [name for name in table.names if name in DICTIONARY_COLUMNS]
     floats = [field.name for field in table if pa.types.is_floating(field.type) and field.name not in listed]
     return {
