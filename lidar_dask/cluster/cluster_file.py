@@ -1,4 +1,4 @@
-"""The cluster file: where a cluster is, and the credentials that let one in."""
+"""The cluster file: where a cluster is, and the credentials for connecting to it."""
 
 import json
 import os
@@ -30,7 +30,7 @@ class ClusterFile:
         return Security(require_encryption=True, tls_ca_file=self.certificate, **pems)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Whole or not at all, and never readable by others."""
+        """Writes the file atomically. Only its owner can ever read it."""
         descriptor, draft = tempfile.mkstemp(dir=Path(path).parent, prefix=".lidar-dask-cluster-")
         with open(descriptor, "w") as file:
             json.dump(asdict(self), file, indent=2)

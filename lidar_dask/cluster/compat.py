@@ -33,7 +33,7 @@ def offer_on_scheduler(scheduler: Scheduler, operation: str, function: Callable[
 
 
 def call_scheduler(caller: Client | Worker, operation: str, *arguments: Any) -> Any:
-    """From any thread but the caller's event loop. Raises OSError if the scheduler does not answer."""
+    """Calls the scheduler, and raises OSError if it does not answer. Do not use it on the caller's event loop."""
     loop: Any = caller.loop
     return pickle.loads(sync(loop, getattr(caller.scheduler, operation), arguments=pickle.dumps(arguments)))
 
@@ -62,7 +62,7 @@ def call_workers(worker: Worker, operation: str, calls: dict[str, tuple[Any, ...
 
 
 def gather_within(client: Client, futures: list[Future], seconds: float) -> list[Any]:
-    """`Client.gather`, with a TimeoutError. Without one it waits while Dask makes a lost result again."""
+    """`Client.gather` with a timeout. Without one, it would block while Dask recomputes a lost result."""
     return client.sync(partial(client.gather, futures, direct=False, asynchronous=True), callback_timeout=seconds)
 
 
@@ -73,10 +73,10 @@ def gather_within(client: Client, futures: list[Future], seconds: float) -> list
 class WorkerState:
     address: str
     name: str
-    nanny: str | None  # the address of the process that restarts it, which its successor has too
+    nanny: str | None  # the address of the process that restarts it; a restarted worker has the same nanny
     threads: int
     tasks: int
-    metrics: dict[str, Any]  # these three from its last heartbeat
+    metrics: dict[str, Any]  # this field and the next two come from its last heartbeat
     heartbeat: float = 0.0  # when it was sent, by the worker's clock
     executing: dict[Key, float] = field(default_factory=dict)  # the seconds for which each task had run
 
@@ -87,14 +87,16 @@ class ProcessState:
 
     id: int
     stopped: bool
-    cpu_seconds: float  # in its own code, not the kernel's
+    cpu_seconds: float  # user time, without time in the kernel
 
 
 def worker_state(scheduler: Scheduler, address: str) -> WorkerState:
-    own = scheduler.workers[address]
-    executing = {task.key: seconds for task, seconds in own.executing.items()}
-    tasks, heartbeat = len(own.processing), own.metrics.get("time", 0.0)
-    return WorkerState(address, str(own.name), own.nanny, own.nthreads, tasks, own.metrics, heartbeat, executing)
+    worker = scheduler.workers[address]
+    executing = {task.key: seconds for task, seconds in worker.executing.items()}
+    tasks, heartbeat = len(worker.processing), worker.metrics.get("time", 0.0)
+    return WorkerState(
+        address, str(worker.name), worker.nanny, worker.nthreads, tasks, worker.metrics, heartbeat, executing
+    )
 
 
 def worker_states(scheduler: Scheduler) -> list[WorkerState]:
@@ -102,7 +104,7 @@ def worker_states(scheduler: Scheduler) -> list[WorkerState]:
 
 
 async def ask_nanny(scheduler: Scheduler, nanny: str, seconds: float) -> ProcessState | None:
-    """How its worker's process is. None if the nanny does not answer, or has no worker now."""
+    """Asks a nanny about its worker's process. Returns None if it does not answer or has no worker."""
     try:
         async with asyncio.timeout(seconds), rpc(nanny, connection_args=scheduler.connection_args) as remote:
             answer = await remote.run(function=pickle.dumps(_process_of))
@@ -122,18 +124,18 @@ def _process_of(dask_worker: Nanny) -> tuple[int, bool, float] | None:
 
 
 def vouch_for_worker(scheduler: Scheduler, address: str) -> None:
-    """Dask restarts a worker that has sent no heartbeat for five minutes. This starts those minutes anew."""
+    """Dask restarts a worker that has sent no heartbeat for five minutes. This resets that timer."""
     if address in scheduler.workers:
         scheduler.workers[address].last_seen = time.time()
 
 
 async def replace_worker(scheduler: Scheduler, address: str) -> None:
-    """Its nanny kills it and starts another. Its tasks run again, as after any death."""
+    """Has the nanny kill the worker and start another. The worker's tasks run again."""
     await scheduler.restart_workers([address], wait_for_workers=False, on_error="return", stimulus_id="frozen")
 
 
 async def drop_worker(scheduler: Scheduler, address: str) -> None:
-    """Its tasks run elsewhere. Should it wake, it finds itself unknown, and ends."""
+    """Removes the worker, so that its tasks run elsewhere. If it wakes, the scheduler rejects it and it exits."""
     await scheduler.remove_worker(address, stimulus_id="frozen")
 
 
@@ -148,7 +150,7 @@ def receipts_of(scheduler: Scheduler, keys: Sequence[Key]) -> list[bytes]:
 
 
 def repeat_on_scheduler(scheduler: Scheduler, name: str, function: Callable[[], None], seconds: float) -> None:
-    """Until the scheduler closes."""
+    """Calls the function at this interval until the scheduler closes."""
     callback = scheduler.periodic_callbacks[name] = PeriodicCallback(function, 1000 * seconds)
     callback.start()
 
@@ -161,7 +163,7 @@ def held_results(worker: Worker, keys: Sequence[Key]) -> dict[Key, Any]:
 
 
 def leave_receipt(worker: Worker, receipt: Any) -> None:
-    """From a task. It travels with the news of the task's end, and stays on the scheduler as long as the task."""
+    """Attaches a value to the current task. The scheduler gets it when the task ends, and stores it with the task."""
     worker.state.tasks[worker.get_current_task()].metadata[RECEIPT] = pickle.dumps(receipt)
 
 
@@ -196,12 +198,12 @@ def stop_watching_unreadable_gpu() -> None:
 
 
 def keep_slow_nannies(cluster: Any) -> None:
-    """A local cluster would close a nanny for good if its worker is still restarting 15 s after a death."""
+    """Stops a local cluster from closing a nanny whose worker takes more than 15 s to restart."""
     cluster._update_worker_status = partial(Cluster._update_worker_status, cluster)
 
 
 async def stop_at_once(nannies: list[Nanny]) -> None:
-    """Dask would wait for running tasks. An unfinished tile leaves only a hidden file, which the job removes."""
+    """Stops workers without waiting for their tasks. A tile then leaves only a hidden file, which the job removes."""
 
     async def stop(nanny: Nanny) -> None:
         process = nanny.process and nanny.process.process
@@ -228,7 +230,7 @@ def dashboard_socket(cluster: Any) -> tuple[str, int]:
 
 
 def add_dashboard(cluster: Any) -> None:
-    """To a local cluster whose scheduler was started with `dashboard=False`."""
+    """Adds the dashboard to a local cluster whose scheduler was started with `dashboard=False`."""
     from distributed.dashboard.scheduler import connect
 
     async def add() -> None:
@@ -238,14 +240,14 @@ def add_dashboard(cluster: Any) -> None:
 
 
 def remove_stock_page(path: str) -> None:
-    """From the schedulers that this process starts afterwards."""
+    """Removes one of Dask's pages from the dashboards that this process starts afterwards."""
     from distributed.dashboard.scheduler import applications
 
     applications.pop(path, None)
 
 
 def unlink_worker_dashboard(scheduler: Scheduler, address: str) -> None:
-    """Dask's page Info links to a worker's own dashboard through a proxy, even if the scheduler has none."""
+    """Removes the link from Dask's Info page to a worker's dashboard if there is no proxy, since it would be dead."""
     rules = scheduler.http_application.wildcard_router.rules
     if not any("proxy" in rule.matcher.regex.pattern for rule in rules):
         scheduler.workers[address].services.pop("dashboard", None)

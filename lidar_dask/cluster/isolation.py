@@ -2,7 +2,7 @@
 
 import time
 
-SILENT_SECONDS = 60  # after which a job, perhaps on a suspended laptop, no longer holds up the others
+SILENT_SECONDS = 60  # a job that is silent for this long, as on a suspended laptop, stops blocking the others
 
 
 class Isolation:

@@ -84,7 +84,7 @@ def launch(settings: Settings, interface: str | None = None, default: bool = Fal
 
 @contextmanager
 def _starting() -> Iterator[None]:
-    """Puts a failure to start into words, and restores the variables that Dask sets in this process."""
+    """Turns a failure to start into a ClusterError, and restores the environment variables that Dask sets."""
     before = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
     compat.stop_watching_unreadable_gpu()
     try:
@@ -125,7 +125,7 @@ def dashboard_of(client: OwningClient) -> str:
 
 
 def check_file_is_free(path: str) -> None:
-    """A file that a dead cluster left is removed, so that nobody takes it for a sign of readiness."""
+    """Refuses a path that is in use. A dead cluster's file is removed, since it would suggest that one is ready."""
     if not os.access(os.path.dirname(os.path.abspath(path)), os.W_OK | os.X_OK):
         raise RequestError(f"{path} cannot be written. Choose a folder that exists and is yours.")
     if not os.path.lexists(path):
@@ -161,7 +161,7 @@ def open_client(path: str | os.PathLike[str], default: bool = False) -> Client:
 
 
 def _check_reachable(details: ClusterFile, path: str | os.PathLike[str]) -> None:
-    """Fails at once, and with the cause, where Dask would keep trying and then not say why."""
+    """Raises at once, with the cause, if the cluster cannot be reached. Dask would retry and then give no cause."""
     address = urlsplit(details.address)
     try:
         context = details.security().get_connection_args("client")["ssl_context"]

@@ -20,7 +20,7 @@ POLL_SECONDS = 0.01
 
 @contextmanager
 def starting(machine: WorkerSpec, address: str, dashboard_address: str) -> Iterator[LocalCluster]:
-    """The block runs while the workers start, and is left once all have joined. An error closes the cluster."""
+    """Runs the `with` block while the workers start, then waits for them all to join. An error closes the cluster."""
     cluster = _without_workers(machine, address, dashboard_address)
     try:
         compat.keep_slow_nannies(cluster)
@@ -46,7 +46,7 @@ def _without_workers(machine: WorkerSpec, address: str, dashboard_address: str) 
     routes = dask.config.get("distributed.scheduler.http.routes")
     settings = {
         "distributed.scheduler.http.routes": [route for route in routes if route != "distributed.http.proxy"],
-        "distributed.scheduler.allowed-failures": 1,  # the job then tries the suspects alone
+        "distributed.scheduler.allowed-failures": 1,  # the job then reruns a dead worker's tasks one by one
     }
     with dask.config.set(settings):
         return type(kind.__name__, (_OurWorkers, kind), {})(
@@ -65,13 +65,13 @@ def _without_workers(machine: WorkerSpec, address: str, dashboard_address: str) 
 class _OurWorkers(LocalCluster):
     """Makes either kind of cluster start its workers as `lidar-dask worker` does.
 
-    Left to themselves, they give all workers one size, and dask-cuda asks NVML for what MIG and WSL2 refuse.
+    By default they give all workers the same size, and dask-cuda makes NVML calls that fail under MIG and WSL2.
     """
 
     _machine: WorkerSpec | None = None
 
     async def spawn_workers(self, machine: WorkerSpec, address: str) -> None:
-        """Returns once their processes exist. `joined` is done when they all work, or one has failed to start."""
+        """Returns once the workers' processes exist. `joined` completes when all have joined, or one has failed."""
         self._machine, self._address = machine, address
         self._nannies: weakref.WeakSet[Nanny] = weakref.WeakSet()
         for _ in machine.shares:
@@ -81,7 +81,7 @@ class _OurWorkers(LocalCluster):
             await asyncio.sleep(POLL_SECONDS)
 
     def scale(self, n: int = 0, memory: Any = None, cores: Any = None) -> Any:
-        """Does nothing within dask-cuda's constructor, which would wait for the workers, and not close on an error."""
+        """Ignores the call from dask-cuda's constructor, which would wait for workers and not clean up on errors."""
         return super().scale(n, memory, cores) if self._machine else None
 
     def new_worker_spec(self) -> dict[int, Any]:

@@ -17,9 +17,9 @@ from ..errors import ClusterError
 from . import compat
 from .sizing import Share
 
-GIL_SECONDS = 0.0005  # a tile takes the GIL hundreds of times, for moments
+GIL_SECONDS = 0.0005  # the switch interval is short because a tile takes the GIL hundreds of times, briefly
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for these options
-LARGEST_REUSED = 1 << 25  # bytes; the most that it allows
+LARGEST_REUSED = 1 << 25  # bytes; the highest mmap threshold that glibc allows
 
 
 class PreparedWorker(Worker):
@@ -46,9 +46,9 @@ class PreparedWorker(Worker):
 
 
 def _keep_freed_memory() -> None:
-    """Dask has glibc return all but the smallest arrays to the system at once, and each new one is faulted in again.
+    """Makes glibc reuse freed memory. With Dask's settings it returns that at once, so new arrays cause page faults.
 
-    That is slow, above all in a virtual machine, and much of it is done with the GIL held.
+    Those are slow, above all in a virtual machine, and many happen while the GIL is held.
     """
     libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED)
@@ -56,7 +56,7 @@ def _keep_freed_memory() -> None:
 
 
 def _open_cuda_context() -> None:
-    """Takes about as long as the imports, and lets them run meanwhile. If it fails, `_prepare_gpu` will say why."""
+    """Opens the CUDA context during the imports, which take about as long. `_prepare_gpu` reports any failure."""
     with suppress(OSError):
         driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
         if driver.cuInit(0) == 0:
@@ -64,7 +64,7 @@ def _open_cuda_context() -> None:
 
 
 def _prepare_gpu(share: Share) -> None:
-    """Gives CuPy a pool of RMM's, and runs a kernel: a worker that cannot must not join, and then fail every tile."""
+    """Sets up the RMM pool and runs a kernel, so that a broken worker fails now rather than on every tile."""
     try:
         from ..engines.gpu.device import device
         from ..engines.gpu.engine import self_test
@@ -80,6 +80,6 @@ def _prepare_gpu(share: Share) -> None:
 
 
 def _unless_cuda(unraisable: Any) -> None:
-    """Once a CUDA context is ruined, every destructor fails too. The task meets the same error, and ends the worker."""
+    """Hides the errors of destructors after a fatal CUDA error. The task gets that error too, and ends the worker."""
     if not unraisable.exc_type.__name__.startswith("CUDA"):
         sys.__unraisablehook__(unraisable)

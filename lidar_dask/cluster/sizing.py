@@ -10,8 +10,8 @@ from ..spec.settings import Settings
 
 GPU_PACKAGES = ("cupy", "dask_cuda", "rmm")
 CONTEXT_BYTES = 600_000_000  # of GPU memory that CUDA takes for itself
-SMALLEST_ROOM = 100_000_000  # for a pool
-USEFUL_ROOM = 1_000_000_000  # with less, a GPU would hold on to tiles that any other does sooner
+SMALLEST_ROOM = 100_000_000  # the least free GPU memory in which a worker can have a pool
+USEFUL_ROOM = 1_000_000_000  # a GPU with less would take tiles that any other GPU could finish sooner
 POOL_ALIGNMENT = 256
 GPU_BYTES_PER_TILE, HOST_BYTES_PER_TILE = 500_000_000, 1_500_000_000  # tiles wait if the pool is short
 CPU_BYTES_PER_TILE = 4_000_000_000
@@ -27,7 +27,7 @@ class Share:
     tiles_in_flight: int
     gpu: Gpu | None = None
     pool: int = 0
-    pinned_to: frozenset[int] = frozenset()  # the cores that it keeps to; if none, it may run on any
+    pinned_to: frozenset[int] = frozenset()  # the cores that it may run on; empty means all
 
     def describe(self) -> str:
         pool = f"a pool of {text.size(self.pool)}, " if self.gpu else ""
@@ -40,7 +40,7 @@ class Share:
 
 @dataclass(frozen=True)
 class WorkerSpec:
-    """This machine's workers, alike for a cluster's own and for those that join one."""
+    """The workers to start on this machine, whether for a new cluster or to join a running one."""
 
     engine: str
     reason: str
@@ -115,7 +115,7 @@ def _gpu_shares(gpus: list[Gpu], settings: Settings) -> tuple[Share, ...]:
 
 
 def _socket_of(gpu: Gpu, gpus: list[Gpu], cores_each: int) -> frozenset[int]:
-    """The allowed cores near a GPU, if they hold a full share for every worker there. Else none."""
+    """The allowed cores near a GPU, or an empty set if they are too few for all the workers on that socket."""
     allowed = host.allowed_cores()
     near = gpu.near_cores & allowed
     sharers = sum(bool(other.near_cores & near) for other in gpus)
@@ -137,7 +137,7 @@ def _explained(left_out: list[tuple[Gpu, str]]) -> str:
 
 
 def _ranges(numbers: frozenset[int]) -> str:
-    """Such as 0-15,32-47."""
+    """Formats numbers as ranges, such as 0-15,32-47."""
     firsts = sorted(number for number in numbers if number - 1 not in numbers)
     lasts = sorted(number for number in numbers if number + 1 not in numbers)
     return ",".join(

@@ -1,8 +1,8 @@
-"""Names workers that fall silent, and replaces those that are frozen.
+"""Reports workers that fall silent, and replaces those that are frozen.
 
-Silence alone proves nothing: a tile that holds the GIL keeps a sound worker from sending heartbeats. So the worker's
-nanny is asked what the operating system says of the process. Silence is counted in rounds and not by the clock, since
-a scheduler that has itself been stalled has heard nobody.
+Silence alone proves nothing: a tile that holds the GIL stops a healthy worker's heartbeats. So the worker's
+nanny is asked for the state of the process. Silence is counted in rounds of checking and not by the clock, so that
+a stall of the scheduler itself is not blamed on the workers.
 """
 
 import asyncio
@@ -16,11 +16,11 @@ from . import compat
 from .compat import ProcessState, WorkerState
 
 ROUND_SECONDS = 1.0
-SILENT_ROUNDS = 15  # after which a worker is named
-STOPPED_ROUNDS = 30  # after which one whose process is stopped is replaced
-UNREACHABLE_ROUNDS = 120  # for which its nanny may be silent too
+SILENT_ROUNDS = 15  # a worker that is silent for this long is reported
+STOPPED_ROUNDS = 30  # a worker that is silent for this long is replaced, if its process is stopped
+UNREACHABLE_ROUNDS = 120  # a worker is dropped if its nanny is also silent for this long
 ANSWER_SECONDS = 5
-BUSY_SHARE = 0.1  # of a core, from which a process counts as computing
+BUSY_SHARE = 0.1  # a process that uses more than this share of a core counts as computing
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Watchdog:
         self._watched: dict[str, Watched] = {}
 
     def look(self) -> None:
-        """One round, on the scheduler's event loop."""
+        """Checks every worker once. It runs on the scheduler's event loop."""
         before, self._watched = self._watched, {}
         for worker in compat.worker_states(self._scheduler):
             watched = before.get(worker.address)
@@ -56,7 +56,7 @@ class Watchdog:
     async def _examine(self, worker: WorkerState, watched: Watched) -> None:
         scheduler, address = self._scheduler, worker.address
         process = await compat.ask_nanny(scheduler, worker.nanny, ANSWER_SECONDS) if worker.nanny else None
-        if self._watched.get(address) is not watched or watched.given_up:  # it has spoken or left meanwhile
+        if self._watched.get(address) is not watched or watched.given_up:  # it answered or left meanwhile
             return
         if not watched.named:
             watched.named = True

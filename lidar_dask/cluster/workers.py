@@ -24,7 +24,7 @@ DASK_SETTINGS = {
 
 
 def nanny_for(scheduler: str, share: Share, **options: Any) -> Nanny:
-    """Awaiting it starts the worker, which it restarts after a death. `options` are further ones of `Nanny`."""
+    """Makes a nanny, which starts its worker when awaited and restarts it if it dies. `options` go to `Nanny`."""
     with dask.config.set(DASK_SETTINGS):  # for the nanny itself
         return Nanny(
             scheduler,
@@ -51,13 +51,13 @@ def _environment(share: Share) -> dict[str, str]:
         DEVICE_VARIABLE: "gpu" if share.gpu else "cpu",
         host.CORES_VARIABLE: str(share.cores),
         host.MEMORY_VARIABLE: str(share.memory),
-        # Not by number: NVML and CUDA count in different orders, and MIG slices have none.
+        # The GPU is named by UUID, since NVML and CUDA number GPUs differently and MIG slices have no number.
         **({"CUDA_VISIBLE_DEVICES": share.gpu.uuid} if share.gpu else {}),
     }
 
 
 class WorkerSetup(WorkerPlugin):
-    """For every worker of a cluster of ours, whoever started it."""
+    """Runs on every worker of a cluster that we started, including those that join it later."""
 
     name = "lidar-dask-setup"
     idempotent = True
@@ -68,6 +68,6 @@ class WorkerSetup(WorkerPlugin):
 
 
 def wait_until_settled(worker: Any) -> None:
-    """A nanny gives up on a worker that dies before it has reported its start, as a fatal tile could make it."""
+    """Delays a new worker's first tile. If that killed it before it reported its start, it would not be restarted."""
     if setup := compat.plugin_of(worker, WorkerSetup.name):
         time.sleep(max(0, setup.safe_from - time.monotonic()))

@@ -1,7 +1,7 @@
 """The classification layer of point formats 6 to 10, encoded apart from the others.
 
-It depends only on three bytes of each record: the returns, the scanner channel and the class. So any encoder makes
-it from records that are blank but for these, and has next to nothing to do for the other layers.
+It depends only on three bytes of each record: the returns, the scanner channel and the class. So any encoder can make
+it from records whose other bytes are zero, and then has almost no work to do for the other layers.
 """
 
 from collections.abc import Sequence
@@ -18,10 +18,10 @@ DECIDING_BYTES, AT_CLASS = slice(14, 17), 16
 
 
 class ClassLayer(NamedTuple):
-    """A chunk's classes."""
+    """The encoded classes of one chunk."""
 
-    first: int  # its first record is stored as it is
-    data: memoryview  # empty if all have that class
+    first: int  # the first point's class, since a chunk stores its first record uncompressed
+    data: memoryview  # empty if every point has that class
 
 
 def blank_records(records: np.ndarray) -> np.ndarray:
@@ -31,7 +31,7 @@ def blank_records(records: np.ndarray) -> np.ndarray:
 
 
 def class_layers(sizes: Sequence[int], chunks: np.ndarray) -> list[ClassLayer]:
-    """From the chunks that blank records became, which lie end to end."""
+    """Extracts the class layer of each chunk. `chunks` holds the compressed blank records, chunk after chunk."""
     at_sizes = BASE_LENGTHS[POINT_FORMAT] + 4  # after the first record and the count
     at_layers = at_sizes + 4 * BASE_LAYERS[POINT_FORMAT]
     found = []

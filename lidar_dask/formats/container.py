@@ -30,7 +30,7 @@ class Container:
         self._kept = [record for record in header.vlrs if self._stays(record)]
         self._dropped = [record for record in header.evlrs if not self._stays(record)]
         self._data_offset = len(header.raw) + sum(len(r.head + r.data) for r in self._vlrs(0, -1)) + len(header.padding)
-        self.start = self._data_offset + (8 if compressed else 0)  # of the first point
+        self.start = self._data_offset + (8 if compressed else 0)  # where the first point goes
 
     def _stays(self, record: Record) -> bool:
         stale = self._hierarchy is None and record.key[0] in copc.USERS
@@ -55,7 +55,7 @@ class Container:
         return laszip.index_offset if indexed else header.data_end
 
     def finish(self, end: int, counts: Sequence[int] = (), sizes: Sequence[int] = ()) -> None:
-        """Writes the rest, given where the points end and, for LAZ, each chunk's points and bytes."""
+        """Writes all but the points. They stop at byte `end`; for LAZ, `counts` and `sizes` describe each chunk."""
         source, header = self._source, self._source.header
         patches = []
         if self._laszip is not None:

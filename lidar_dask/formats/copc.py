@@ -11,7 +11,7 @@ from .laz import Chunks
 
 INFO: Key = ("copc", 1)
 HIERARCHY: Key = ("copc", 1000)
-USERS = ("copc", "entwine")  # the second is the draft's
+USERS = ("copc", "entwine")  # user IDs of COPC's records; the draft specification used "entwine"
 INFO_SIZE, AT_ROOT = 160, 40
 ENTRY = np.dtype([("key", "<i4", 4), ("offset", "<u8"), ("size", "<i4"), ("count", "<i4")])
 
@@ -24,7 +24,7 @@ class Hierarchy:
     def patches(
         self, info: Record, chunks: Chunks, offsets: np.ndarray, moved: Callable[[int], int]
     ) -> list[tuple[int, bytes]]:
-        """What to write where, once the chunks lie at `offsets` and the records have `moved`."""
+        """Returns (offset, bytes) pairs that point the hierarchy at the output's chunks, which lie at `offsets`."""
         patches = [(moved(info.start + AT_ROOT), struct.pack("<Q", moved(self.root)))]
         for start, old in self.pages.items():
             page = old.copy()
@@ -42,7 +42,7 @@ def notes(header: Header, hierarchy: Hierarchy | None) -> list[str]:
 
 
 def read_hierarchy(header: Header, chunks: Chunks) -> Hierarchy | None:
-    """None unless the file is COPC 1.0, and its hierarchy lists exactly its chunks."""
+    """Returns None unless the file is COPC 1.0 and its hierarchy lists exactly the file's chunks."""
     if not header.vlrs or header.vlrs[0].key != INFO or header.vlrs[0].size != INFO_SIZE or len(header.raw) != 375:
         return None
     root, size = struct.unpack_from("<QQ", header.vlrs[0].data, AT_ROOT)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from .extra_bytes import Schema
 from .header import Header
 
-Fields = list[list[str]]  # name and type: NumPy's, or DECIMAL
+Fields = list[list[str]]  # pairs of a name and a type, which is a NumPy type's name or DECIMAL
 DECIMAL = "decimal20"  # holds both int64 and uint64
 COORDINATES = ("x", "y", "z")
 
@@ -41,9 +41,9 @@ def own_fields(header: Header, schema: Schema, records: np.ndarray | None = None
 
 
 def union(each: Iterable[Fields]) -> Fields:
-    """One list for a whole job, so that its files open as one table. A tile's missing fields are null.
+    """Merges the tiles' fields, so that a job's files open as one table. A field that a tile lacks is null.
 
-    No value is rounded. A field whose types in two tiles have no common one gets a second column, named after a type.
+    No value is rounded. If no type can hold a field's values in two tiles, it gets a second column, such as id_int64.
     """
     merged: dict[str, list[str]] = {}
     for fields in each:
@@ -72,17 +72,23 @@ def _common_type(one: str, other: str) -> str | None:
 def _column_for(name: str, kind: str, fields: Fields) -> str | None:
     """The column that holds a tile's field exactly."""
     names = name.lower(), f"{name.lower()}_{kind}"
-    return next((column for column, own in fields if column.lower() in names and _common_type(own, kind) == own), None)
+    return next(
+        (column for column, stored in fields if column.lower() in names and _common_type(stored, kind) == stored), None
+    )
 
 
-def lost_fields(own: Fields, fields: Fields) -> set[str]:
+def lost_fields(tile_fields: Fields, fields: Fields) -> set[str]:
     """The names, in lower case, of a tile's fields that these columns do not hold exactly."""
-    return {name.lower() for name, kind in own if _column_for(name, kind, fields) is None}
+    return {name.lower() for name, kind in tile_fields if _column_for(name, kind, fields) is None}
 
 
-def column_values(own: dict[str, np.ndarray], fields: Fields) -> dict[str, np.ndarray]:
+def column_values(tile_values: dict[str, np.ndarray], fields: Fields) -> dict[str, np.ndarray]:
     """A tile's fields under the names of the job's columns. A column that is left out is null for this tile."""
-    return {column: values for name, values in own.items() if (column := _column_for(name, values.dtype.name, fields))}
+    return {
+        column: values
+        for name, values in tile_values.items()
+        if (column := _column_for(name, values.dtype.name, fields))
+    }
 
 
 def arrow_type(kind: str) -> pa.DataType:

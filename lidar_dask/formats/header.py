@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from ..errors import TileError, damaged
 from ..spec.grid import Triple
 
-Reader = Callable[[int, int], bytes]  # offset and size; short only at the end of the file
+Reader = Callable[[int, int], bytes]  # takes an offset and a size; returns fewer bytes only at the file's end
 Key = tuple[str, int]
 
 LASZIP: Key = ("laszip encoded", 22204)
@@ -19,7 +19,7 @@ VLR = struct.Struct("<2s16sHH32s")
 EVLR = struct.Struct("<2s16sHQ32s")
 MAX_POINTS = 2**31 - 2**27  # leaves room for a halo
 MAX_RECORDS = 100_000
-MAX_LOADED = 1 << 26  # bytes of an EVLR that we interpret
+MAX_LOADED = 1 << 26  # the size in bytes of the largest EVLR that we load
 INTERPRETED = ("LASF_Projection", "copc", "liblas")
 
 # Offsets of the header's fields.
@@ -45,7 +45,7 @@ class Record:
     key: Key
     head: bytes
     data: bytes  # empty for an EVLR that we only copy
-    start: int = -1  # of its data in the input; -1 for a new record
+    start: int = -1  # where its data starts in the input, or -1 for a new record
     size: int = 0
 
     @classmethod
@@ -82,7 +82,7 @@ class Header:
 
     @property
     def middle(self) -> list[float]:
-        """Of the bounds that it claims."""
+        """The centre of the bounds that the header claims."""
         claims = struct.iter_unpack("<2d", self.raw[AT_SCALE + 48 : AT_SCALE + 96])
         return [(most + least) / 2 for most, least in claims]
 
@@ -92,12 +92,12 @@ class Header:
 
     @property
     def data_end(self) -> int:
-        """Where the points, or the chunks and their table, end at the latest."""
+        """The latest offset at which the point data can end. In LAZ, that includes the chunk table."""
         starts = [self.waveform_offset, *(record.start - EVLR.size for record in self.evlrs[:1])]
         return min((start for start in starts if self.data_offset <= start <= self.file_size), default=self.file_size)
 
     def holds(self, low: Iterable[float], high: Iterable[float]) -> bool:
-        """Whether points with these extreme integers lie inside the bounds that it claims."""
+        """Whether the header's bounds contain these lowest and highest integer coordinates."""
         claims = struct.iter_unpack("<2d", self.raw[AT_SCALE + 48 : AT_SCALE + 96])
         return all(
             least - 2 * abs(scale) <= value * scale + offset <= most + 2 * abs(scale)
@@ -195,7 +195,7 @@ def _check_signature(start: bytes) -> None:
 
 
 def _read_records(read: Reader, layout: struct.Struct, offset: int, end: int, count: int) -> list[Record]:
-    """As many of `count` records as fit before `end`."""
+    """Reads up to `count` records, and stops at the first that does not fit before `end`."""
     records: list[Record] = []
     while len(records) < count and offset + layout.size <= end:
         if len(records) == MAX_RECORDS:

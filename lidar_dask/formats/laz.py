@@ -16,8 +16,8 @@ from .libraries import LibraryError, library_errors
 UNCHUNKED, POINTWISE, LAYERED = 1, 2, 3
 VARIABLE = 0xFFFFFFFF
 CHUNK_POINTS = 50_000
-MAX_POINTS_PER_BYTE = 2000  # identical points take more than this allows
-SPARE_RECORDS = 10  # fewer records' worth of bytes after the points may be a writer's own, and are kept
+MAX_POINTS_PER_BYTE = 2000  # even identical points do not compress this well
+SPARE_RECORDS = 10  # trailing bytes shorter than this many records may be the writer's data, and are copied
 Item = tuple[int, int, int]  # type, size, version
 
 BYTES, BYTES_LAYERED = 0, 14
@@ -81,7 +81,7 @@ class Laszip:
 
     @property
     def is_layered(self) -> bool:
-        """Whether each field is a stream of its own, in the item versions that we implement."""
+        """Whether each field is compressed as a separate layer, in an item version that we implement."""
         return self.compressor == LAYERED and self.is_standard
 
     def pack(self) -> bytes:
@@ -95,15 +95,15 @@ class Laszip:
 
 
 def chunk_starts(points: int) -> np.ndarray:
-    """Where each chunk of the usual size begins, and then the number of points."""
+    """The first row of each chunk of the usual size, followed by the total number of points."""
     return np.append(np.arange(0, points, CHUNK_POINTS), points)
 
 
 @dataclass(frozen=True)
 class Chunks:
-    """Runs of points that can be read on their own."""
+    """A file's chunks: runs of points that can each be decoded independently."""
 
-    offsets: np.ndarray  # in the file, and then the end of the last
+    offsets: np.ndarray  # where each chunk starts in the file, followed by where the last one ends
     counts: np.ndarray
 
     def __len__(self) -> int:
@@ -111,21 +111,21 @@ class Chunks:
 
     @cached_property
     def starts(self) -> np.ndarray:
-        """Each one's first point, and then the number of points."""
+        """The first row of each chunk, followed by the total number of points."""
         return np.concatenate([[0], np.cumsum(self.counts)])
 
     def rows(self, part: slice) -> slice:
-        """The points of a run of chunks."""
+        """The rows that a run of chunks holds."""
         return slice(*self.starts[[part.start, part.stop]].tolist())
 
     def rows_in_file(self, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """From rising row numbers among the points of just these chunks."""
+        """Converts ascending `rows`, counted within only the chunks `numbers`, to rows of the whole file."""
         ends = np.cumsum(self.counts[numbers])
         per_chunk = np.diff(np.searchsorted(rows, ends), prepend=0)
         return rows + np.repeat(self.starts[numbers + 1] - ends, per_chunk)
 
     def batches(self, points: int, within: slice | None = None, overhead: int = 0) -> list[slice]:
-        """Runs of about equal size, of at most that many points unless one chunk has more."""
+        """Groups the chunks into runs of similar size. Each has at most `points`, unless a single chunk has more."""
         within = within or slice(0, len(self))
         ends = np.concatenate([[0], np.cumsum(self.counts[within] + overhead)])
         batches, first = [], 0

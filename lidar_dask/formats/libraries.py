@@ -23,18 +23,18 @@ import lazrs
 Buffer = Any  # flat bytes of any kind
 Call = Callable[..., Buffer]
 SIZES = struct.Struct("<QQ")  # of a message's pickled head, and of its data
-LASZIP_POINTS = 50_000  # at a time
+LASZIP_POINTS = 50_000  # points passed to LASzip in one call
 
 
 class LibraryError(Exception):
-    """A library refused its data, or died of it."""
+    """lazrs or LASzip rejected the data, or crashed on it."""
 
 
 @contextmanager
 def library_errors() -> Iterator[None]:
     try:
         yield
-    except BaseException as error:  # a panic in lazrs is no Exception, and its class cannot be imported
+    except BaseException as error:  # a panic in lazrs is not an Exception, and its class cannot be imported
         if isinstance(error, lazrs.LazrsError | laszip.LaszipError) or type(error).__name__ == "PanicException":
             raise LibraryError(str(error)) from None
         raise
@@ -79,7 +79,7 @@ def call_here(function: Call, data: Buffer, *arguments: Any) -> Buffer:
 
 
 def call_in_helper(function: Call, data: Buffer, *arguments: Any) -> Buffer:
-    """The calling thread sleeps meanwhile."""
+    """Runs the function in a helper process. The calling thread waits without holding the GIL."""
     try:
         helper = _idle.pop()
     except IndexError:
@@ -100,12 +100,12 @@ def call_in_helper(function: Call, data: Buffer, *arguments: Any) -> Buffer:
 
 
 class Helper:
-    """It ends when its connection closes, and so with this process at the latest."""
+    """A helper process. It exits when its connection closes, so it cannot outlive this process."""
 
     def __init__(self) -> None:
         self.connection, theirs = socket.socketpair()
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "RAYON_NUM_THREADS": "1"}
-        environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # with Dask's, every buffer would get fresh pages
+        environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask's value gives every buffer fresh pages
         with theirs:
             self.process = subprocess.Popen(
                 [sys.executable, "-P", __file__], stdin=theirs.fileno(), env=environment, start_new_session=True

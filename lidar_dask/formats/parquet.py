@@ -1,6 +1,6 @@
-"""Parquet outputs: coordinates, each point's own fields, and the features.
+"""Parquet outputs: coordinates, the input's other fields, and the features.
 
-Each row group is encoded on a core of its own, and they are written in order.
+Row groups are encoded in parallel, one per core, and written in order.
 """
 
 import base64
@@ -43,12 +43,12 @@ class Part(NamedTuple):
     """Some rows of a row group."""
 
     columns: list[np.ndarray]  # the writer's standard fields, then the features
-    records: np.ndarray | None  # if it needs them, for the extra dimensions
+    records: np.ndarray | None  # whole records, given only if the writer needs the extra dimensions
 
 
 @cache
 def _encoding_turns() -> threading.Semaphore:
-    """Bounds the row groups that all of a process's tiles hold in memory. A few wait, so that no core does."""
+    """Limits the row groups that this process holds in memory. A few spare ones keep every core supplied."""
     return threading.Semaphore(host.cores() + host.cores() // 4)
 
 
@@ -77,8 +77,8 @@ class ParquetWriter:
         self._table = pa.schema([f.with_nullable(f.name not in never_null) for f in self._table], metadata)
         self._options = _encodings(self._table, [name for name, _ in self._fields])
 
-        own, standard = own_fields(header, schema), standard_fields(header)
-        written = [name for name in own if column_values({name: own[name]}, self._fields)]
+        available, standard = own_fields(header, schema), standard_fields(header)
+        written = [name for name in available if column_values({name: available[name]}, self._fields)]
         self._names = [name for name in written if name in standard]
         self.standard_fields = [standard[name] for name in self._names]
         self.needs_records = len(written) > len(self._names)
@@ -89,7 +89,7 @@ class ParquetWriter:
         self._groups: list[parquet_footer.Struct] = []
 
     def parts(self, count: int) -> list[slice]:
-        """The next rows, cut where row groups end. Those do not depend on how the rows arrive."""
+        """Splits the next `count` rows where row groups end, so that the groups do not depend on the batch size."""
         cuts = [0, *range(ROW_GROUP - self._added % ROW_GROUP, count, ROW_GROUP), count]
         return [slice(*ends) for ends in pairwise(cuts)]
 
@@ -113,7 +113,7 @@ class ParquetWriter:
             self._file.write(self._end, [parquet_footer.ending(footer, self._groups)])
 
     def close(self) -> None:
-        """Even after an error, nothing is still running on return."""
+        """Cancels or waits for all encoding, so that none goes on after an error."""
         wait([future for future in self._encoding if not future.cancel()])
 
     def _encode(self, parts: list[Part]) -> tuple[memoryview, parquet_footer.Struct]:
@@ -121,16 +121,16 @@ class ParquetWriter:
             return self._as_file(pa.concat_tables(map(self._as_table, parts)).combine_chunks())
 
     def _as_table(self, part: Part) -> pa.Table:
-        own = {} if part.records is None else own_fields(self._header, self._schema, part.records)
-        values = column_values(own | dict(zip(self._names, part.columns, strict=False)), self._fields)
+        from_records = {} if part.records is None else own_fields(self._header, self._schema, part.records)
+        values = column_values(from_records | dict(zip(self._names, part.columns, strict=False)), self._fields)
         features = part.columns[len(self._names) :]
-        values |= {column.name: own for column, own in zip(self._schema.columns, features, strict=True)}
+        values |= {column.name: feature for column, feature in zip(self._schema.columns, features, strict=True)}
         count = len(part.columns[-1])
         arrays = [_array(values[f.name], f.type) if f.name in values else pa.nulls(count, f.type) for f in self._table]
         return pa.Table.from_arrays(arrays, schema=self._table.remove_metadata())
 
     def _as_file(self, table: pa.Table) -> tuple[memoryview, parquet_footer.Struct]:
-        room = host.recycled_bytes(_most_bytes(table))  # a buffer that grows is copied, and faults its pages in anew
+        room = host.recycled_bytes(_most_bytes(table))  # a growing buffer would cost copies and page faults
         stream = pa.FixedSizeBufferWriter(pa.py_buffer(room))
         pq.write_table(table, stream, ROW_GROUP, write_page_index=False, **self._options)
         return parquet_footer.split(room.data[: stream.tell()])
@@ -143,13 +143,13 @@ class ParquetWriter:
 
 
 def _most_bytes(table: pa.Table) -> int:
-    """More than its file can take. Parquet has no value under 4 bytes, and stores metadata twice, once in base 64."""
+    """An upper bound on the file's size. Values take 4 bytes or more, and metadata is stored twice, once in base64."""
     values = sum(max(f.type.byte_width, 4) + 1 + INDEX_BYTES * (f.name in DICTIONARY_COLUMNS) for f in table.schema)
     return len(table) * values + table.num_columns * COLUMN_BYTES + 3 * table.schema.serialize().size
 
 
 def _array(values: np.ndarray, kind: pa.DataType) -> pa.Array:
-    """Most need no conversion. `pa.array` and `cast` would each give up the GIL, and the core would wait for it."""
+    """Wraps the values directly if possible: `pa.array` and `cast` release the GIL, which is slow to get back."""
     is_plain = type(values) is np.ndarray and values.flags.c_contiguous and values.dtype.kind in "iuf"
     if is_plain and pa.from_numpy_dtype(values.dtype) == kind:
         return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])

@@ -1,4 +1,4 @@
-"""Joins row groups that Arrow wrote as files of their own, since it encodes one file on one core.
+"""Joins row groups that Arrow wrote as separate files. Arrow uses one core per file, so this lets us use them all.
 
 Their pages stay as they are, and only the offsets in the footer change. A footer is a struct in Thrift's compact
 protocol, and is held here as {field number: (type, value)}.
@@ -12,7 +12,7 @@ Struct = dict[int, tuple[int, Any]]
 
 MAGIC = b"PAR1"
 TRUE, FALSE, BYTE, INT16, INT32, INT64, DOUBLE, BINARY, LIST, STRUCT = 1, 2, 3, 4, 5, 6, 7, 8, 9, 12
-LONG_LIST = 15  # from this length on, it does not share a byte with the type of the items
+LONG_LIST = 15  # a list this long stores its length separately, not in the byte that gives its items' type
 # Field numbers in the file's metadata, in a row group, and in a column chunk.
 FILE_ROWS, FILE_GROUPS = 3, 4
 GROUP_CHUNKS, GROUP_ROWS, GROUP_OFFSET, GROUP_ORDINAL = 1, 3, 5, 7
@@ -26,7 +26,7 @@ def split(file: memoryview) -> tuple[memoryview, Struct]:
 
 
 def moved_groups(footer: Struct, start: int) -> list[Struct]:
-    """A file's row groups, once its pages lie at `start` in another. It has no page index and no Bloom filter."""
+    """A file's row groups, updated for pages moved to `start`. The file must have no page index or Bloom filter."""
 
     def move(fields: Struct, *numbers: int) -> None:
         for number in numbers:
@@ -43,7 +43,7 @@ def moved_groups(footer: Struct, start: int) -> list[Struct]:
 
 
 def ending(footer: Struct, groups: list[Struct]) -> bytes:
-    """What follows the pages of a file with these row groups, and with all else as in `footer`."""
+    """The last bytes of the joined file: `footer`, with its row groups replaced by `groups`."""
     groups = [group | {GROUP_ORDINAL: (INT16, number)} for number, group in enumerate(groups)]
     rows = sum(group[GROUP_ROWS][1] for group in groups)
     data = bytearray()
@@ -75,9 +75,9 @@ def _read(stream: io.BytesIO, kind: int) -> Any:
         fields: Struct = {}
         number = 0
         while head := stream.read(1)[0]:
-            step, own_kind = divmod(head, 16)
+            step, field_kind = divmod(head, 16)
             number = number + step if step else _read(stream, INT16)
-            fields[number] = own_kind, None if own_kind in (TRUE, FALSE) else _read(stream, own_kind)
+            fields[number] = field_kind, None if field_kind in (TRUE, FALSE) else _read(stream, field_kind)
         return fields
     return stream.read(_read_varint(stream) if kind == BINARY else {TRUE: 1, FALSE: 1, BYTE: 1, DOUBLE: 8}[kind])
 
@@ -101,13 +101,13 @@ def _write(data: bytearray, kind: int, value: Any) -> None:
             _write(data, item_kind, item)
     elif kind == STRUCT:
         last = 0
-        for number, (own_kind, own) in sorted(value.items()):
+        for number, (field_kind, field) in sorted(value.items()):
             step, last = number - last if number - last < 16 else 0, number
-            data.append(step << 4 | own_kind)
+            data.append(step << 4 | field_kind)
             if not step:
                 _write(data, INT16, number)
-            if own is not None:
-                _write(data, own_kind, own)
+            if field is not None:
+                _write(data, field_kind, field)
         data.append(0)
     else:
         if kind == BINARY:

@@ -1,6 +1,6 @@
 """The host codec: whole point records, through lazrs, or LASzip where lazrs refuses or alters them.
 
-Each core takes about a chunk at a time.
+The work is spread over the cores, about one chunk per call.
 """
 
 import os
@@ -31,7 +31,7 @@ class Field:
     start: int
     stored: np.dtype
     mask: int = 0xFF  # of a field within one byte
-    scale: float = 0.0  # with a scale, it becomes a float64
+    scale: float = 0.0  # a field with a scale is converted to float64
     offset: float = 0.0
 
     @property
@@ -50,7 +50,7 @@ class Field:
 
 
 def standard_fields(header: Header) -> dict[str, Field]:
-    """By the names that they have as columns."""
+    """The fields of the header's point format, keyed by column name."""
     layout, composed = laspy.PointFormat(header.point_format).dtype(), laspy.point.dims.COMPOSED_FIELDS
     fields = {}
     for name, (stored, start) in layout.fields.items():
@@ -65,7 +65,7 @@ def standard_fields(header: Header) -> dict[str, Field]:
 
 
 def points_per_call() -> int:
-    """Enough to keep every core busy."""
+    """How many points to decode or encode at once, so that every core is busy."""
     return laz.CHUNK_POINTS * max(2, host.cores())
 
 
@@ -84,15 +84,15 @@ def read_records(source: Source, part: slice) -> np.ndarray:
     records = np.empty((rows.stop - rows.start, source.header.record_length), np.uint8)
 
     def read(run: slice) -> None:
-        own = source.chunks.rows(run)
-        records[own.start - rows.start : own.stop - rows.start] = _read_run(source, run)
+        run_rows = source.chunks.rows(run)
+        records[run_rows.start - rows.start : run_rows.stop - rows.start] = _read_run(source, run)
 
     host.parallel(read, source.chunks.batches(laz.CHUNK_POINTS, part))
     return records
 
 
 def _read_run(source: Source, part: slice, layers: int = lazrs.SELECTIVE_DECOMPRESS_ALL) -> np.ndarray:
-    """On one core. Layers left out hold junk."""
+    """Decodes a run of chunks on one core. Fields that are not in `layers` hold arbitrary values."""
     header, settings = source.header, source.laszip
     if source.records is not None:
         return source.records[source.chunks.rows(part)]
@@ -123,7 +123,7 @@ def _as_file(header: Header, settings: laz.Laszip, chunks: np.ndarray, counts: l
 
 
 def with_records(source: Source, room: int) -> Source:
-    """Decodes and keeps the records of formats 0 to 5, if they fit in `room` bytes. Their XYZ alone costs as much."""
+    """Decodes and caches the records of formats 0 to 5 if they fit in `room` bytes, since XYZ alone is no cheaper."""
     header = source.header
     if source.laszip is None or source.layers or header.count * header.record_length > room:
         return source
@@ -177,7 +177,7 @@ def read_points(source: Source, chunks: slice, recipe: Recipe, xy_only: bool) ->
 
 
 def compress_chunk(records: np.ndarray, point_format: int) -> np.ndarray:
-    """As one chunk, on one core. In formats 9 and 10 it takes at most CHUNK_POINTS records."""
+    """Compresses the records as one chunk, on one core. Formats 9 and 10 allow at most CHUNK_POINTS records."""
     count, length = records.shape
     if point_format in LAYERED_WAVEFORMS:
         head = _bare_header(point_format, length, count, b"")

@@ -1,4 +1,4 @@
-"""Lays out whole records, plain or as new chunks, where layers cannot be spliced in."""
+"""Writes an output from whole records, as plain LAS or new LAZ chunks, when layers cannot be spliced in."""
 
 from collections.abc import Callable, Sequence
 

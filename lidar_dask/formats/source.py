@@ -18,12 +18,12 @@ from . import copc, laz
 from .header import AT_DATA_OFFSET, AT_EVLRS, HEADER_SIZES, LASZIP, Header, Reader, read_header
 
 READ_BLOCK = 1 << 24  # part of the digest's definition
-FIRST_POINT_BYTES = 16  # in LAZ, the chunk table's offset; then x and y
+FIRST_POINT_BYTES = 16  # enough for LAZ's chunk table offset and the first point's x and y
 
 
 @dataclass
 class Outline:
-    """What can be known without reading the points."""
+    """The structure of a file, which is known without reading its points."""
 
     header: Header
     laszip: laz.Laszip | None
@@ -51,7 +51,7 @@ class Outline:
 class Source(Outline):
     data: np.ndarray  # use only its slices and its length: that is all a streamed file offers
     digest: str
-    records: np.ndarray | None = None  # all of them, if they have been decoded and kept
+    records: np.ndarray | None = None  # all the file's records, if they have been decoded and cached
 
     def __post_init__(self) -> None:
         self._layers: laz.Layers | None = None
@@ -88,7 +88,7 @@ def read_head(file: InputFile) -> Header:
 
 
 def first_point(file: InputFile, head: Header) -> list[float] | None:
-    """Its x and y, which even LAZ stores as they are."""
+    """The x and y of the file's first point, which even LAZ stores uncompressed."""
     unchunked = struct.pack("<H", laz.UNCHUNKED)
     chunked = head.compressed and not any(record.data.startswith(unchunked) for record in head.records(LASZIP))
     data = file.read(head.data_offset + 8 * chunked, 8)
@@ -130,7 +130,7 @@ def read_exactly(file: InputFile, offset: int, data: np.ndarray) -> np.ndarray:
 
 
 def digest_of(size: int, block_at: Callable[[slice], np.ndarray]) -> str:
-    """Of a file, which `block_at` reads on several threads."""
+    """Computes a file's digest. Several threads call `block_at` to read its blocks."""
 
     def digest_of_block(span: slice) -> bytes:
         hasher = xxhash.xxh3_128()
@@ -141,7 +141,7 @@ def digest_of(size: int, block_at: Callable[[slice], np.ndarray]) -> str:
 
 
 def read_source(path: str, digest: str | None = None) -> Source:
-    """Reads the whole file, so that a later change to it cannot reach us. `digest` is what it must have."""
+    """Reads the whole file, so that later changes cannot affect us. Fails if it does not match a given `digest`."""
     with store_for(path).open(path) as file:
         data = host.recycled_bytes(file.size)
         found = digest_of(len(data), lambda span: read_exactly(file, span.start, data[span]))

@@ -1,6 +1,6 @@
 """Adds layers to the chunks of point formats 6 to 10, and can replace the class layer. No other old byte changes.
 
-first record | its new bytes | count | old sizes | new sizes | old layers | new layers
+An output chunk is: first record | its new bytes | count | old sizes | new sizes | old layers | new layers
 """
 
 from bisect import bisect_left
@@ -25,7 +25,7 @@ class Splicer:
         self._layers = np.concatenate([np.arange(base), base + schema.kept_bytes])
         later = self._layers[class_layer.LAYER + 1 :]
         runs = np.split(later, np.flatnonzero(np.diff(later) > 1) + 1)
-        self._runs = [(run[0], run[-1] + 1) for run in runs]  # of the old layers that stay, after the class layer
+        self._runs = [(run[0], run[-1] + 1) for run in runs]  # runs of old layers to copy, after the class layer
 
     def add(
         self, part: slice, first_rows: np.ndarray, sizes: np.ndarray, classes: list[class_layer.ClassLayer] | None

@@ -31,12 +31,12 @@ class FileBytes:
 
 
 def is_huge(header: Header, most_points: int) -> bool:
-    """Whether it is to be cut into parts. The oldest kind of LAZ has no chunks, and can only be read whole."""
+    """Whether to split the file into parts. The oldest kind of LAZ has no chunks, and can only be read whole."""
     return header.count > most_points and not (header.compressed and laz.Laszip.of(header).compressor == laz.UNCHUNKED)
 
 
 def stream_source(file: InputFile, digest: str | None, stamp: str) -> Source:
-    """`digest` is what the file must have. It is not read to its end if it still has the `stamp` that it had then."""
+    """Opens a file for streaming. It is read through and checked against `digest`, unless its `stamp` is unchanged."""
     data = FileBytes(file)
     if not (digest and stamp and stamp == file.stamp):
         found = digest_of(file.size, data.__getitem__)

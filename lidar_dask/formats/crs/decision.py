@@ -35,7 +35,7 @@ UNPROJECTED = {
 
 @dataclass(frozen=True)
 class Placement:
-    """What follows from where in its CRS a tile lies."""
+    """The projection's scale at a tile's position, with any notes or refusal that the position causes."""
 
     scale: tuple[float, float] = (1.0, 1.0)  # metres on the map for each on the ground, along x and y
     notes: tuple[str, ...] = ()
@@ -63,7 +63,7 @@ class Crs:
     units_corrected: bool = False  # see first_rule.py
 
     def at(self, box: Sequence[float] | None) -> Placement:
-        """For a tile that lies mainly in this box, in metres on the map; None if it has no points."""
+        """The placement of a tile that lies mainly in `box`, in map metres. `box` is None for an empty tile."""
         if box is None:
             return Placement()
         if DEGREES in self.unprojected and max(abs(box[0]), abs(box[2])) <= 360 and max(abs(box[1]), abs(box[3])) <= 90:
@@ -90,7 +90,7 @@ class Crs:
         return Placement(found.scale, tuple(notes))
 
     def check_not_geocentric(self, point: Sequence[float]) -> None:
-        """Given one of the tile's points, in its units. Some files only claim to be geocentric."""
+        """Refuses a geocentric tile. Some only claim to be, so one of its points, in the file's units, decides."""
         if GEOCENTRIC in self.unprojected and EARTH_RADII[0] < math.hypot(*point) * self.unit[0] < EARTH_RADII[1]:
             raise TileError(UNPROJECTED[GEOCENTRIC])
 
@@ -161,10 +161,10 @@ def _decide(wkt: str, keys: bytes, wkt_bit: bool, units: str | None) -> Crs:
 
 
 def _combined(chosen: Declaration, other: Declaration) -> Declaration:
-    """The record that the header chooses. The other serves only where that is absent or unusable."""
+    """Prefers the record that the header chooses, and uses the other only for what is absent or unusable."""
     if chosen.projection is not None and chosen.is_usable:
         return chosen
-    if chosen.is_usable:  # keys with a unit, and a projection of their own that has no code
+    if chosen.is_usable:  # GeoTIFF keys that give a unit and a custom projection without an EPSG code
         agrees = other.projection is not None and _units(chosen)[0] == _units(other)[0]
         if not agrees:
             return chosen
@@ -189,7 +189,7 @@ def _units(declared: Declaration) -> tuple[float, float]:
 
 
 def _disagree(chosen: Declaration, other: Declaration) -> bool:
-    """An ignored record that merely says less does not."""
+    """Whether the two records contradict each other. It is no contradiction if the ignored one just says less."""
     if chosen.projection is not None and other.projection is not None:
         if Identity.of(chosen.projection).relation_to(Identity.of(other.projection)) == Relation.OTHER_CRS:
             return True

@@ -30,11 +30,11 @@ FEET, SURVEY_FEET = re.compile(r"f(oo|ee)?t", re.IGNORECASE), re.compile(r"us|u\
 
 @dataclass(frozen=True)
 class Declaration:
-    """None, or empty, stands for what the record does not say."""
+    """What one CRS record declares. A field is None or empty if the record does not give it."""
 
     source: str
-    crs: pyproj.CRS | None = None  # the whole of it
-    unprojected: tuple[str, ...] = ()  # DEGREES or GEOCENTRIC, in which there is nothing to compute; keys may say both
+    crs: pyproj.CRS | None = None  # including any vertical part
+    unprojected: tuple[str, ...] = ()  # DEGREES or GEOCENTRIC, which we cannot use; GeoTIFF keys may claim both
     horizontal_unit: float | None = None  # metres
     vertical_unit: float | None = None
     vertical_datum: str = ""
@@ -47,7 +47,7 @@ class Declaration:
 
     @property
     def is_usable(self) -> bool:
-        """A local CRS is not: writers put one, in metres, where they know nothing."""
+        """Whether its units can be trusted. A local CRS cannot: writers use one in metres when the CRS is unknown."""
         return self.horizontal_unit is not None and (self.crs is None or self.projection is not None)
 
 
@@ -63,7 +63,7 @@ def read_wkt(wkt: str) -> Declaration:
     if vertical_part:
         up = [float(size) for _, size in UNIT_NODE.findall(vertical_part)[:1]]
     units = [
-        next((size for size in own if PLAUSIBLE_UNITS[0] < size < PLAUSIBLE_UNITS[1]), None) for own in (across, up)
+        next((size for size in sizes if PLAUSIBLE_UNITS[0] < size < PLAUSIBLE_UNITS[1]), None) for sizes in (across, up)
     ]
     datum = _vertical_datum(parse(vertical_part) or crs) or "".join(DATUM_NODE.findall(vertical_part)[:1])
     notes = tuple(
@@ -119,7 +119,7 @@ def key_values(directory: bytes) -> dict[int, int]:
 
 
 def parse(text: str) -> pyproj.CRS | None:
-    """WKT or an EPSG code, and nothing else that PROJ would take."""
+    """Parses WKT or an EPSG code. Returns None for anything else, even if PROJ would accept it."""
     if "[" not in text and not text.removeprefix("EPSG:").isdigit():
         return None
     try:
@@ -153,7 +153,7 @@ def _split_vertical(wkt: str) -> tuple[str, str]:
 
 
 def _with_true_feet(wkt: str) -> tuple[str, list[str]]:
-    """Some writers give feet the length 1, which would also misplace the projection. Returns the names of those too."""
+    """Corrects feet of length 1, which would misplace the projection. Returns the WKT and those units' names."""
     names = []
 
     def mended(node: re.Match[str]) -> str:

@@ -1,7 +1,7 @@
-"""The units that outputs were made with if their provenance lists no correction of the units.
+"""The first release's rule for units. It made every output whose provenance lists no correction of the units.
 
 That rule took the WKT whatever the header said, let the keys override it, and missed a vertical part outside a
-compound CRS. Where it differs from today's, such an output is wrong. So it must not change.
+compound CRS. Where its result differs from today's, such an output is redone. So this code must not change.
 """
 
 from .declaration import (
@@ -21,7 +21,7 @@ from .declaration import (
 
 
 def uncorrected_units(wkt: str, directory: bytes) -> tuple[float, float]:
-    """Horizontal and vertical, in metres."""
+    """The horizontal and vertical units under the first rule, in metres."""
     keys = key_values(directory)
     projected = PROJECTED_KEY in keys or keys.get(MODEL_KEY) == PROJECTED_MODEL
     crs = parse(wkt) or parse(f"EPSG:{keys.get(PROJECTED_KEY if projected else GEOGRAPHIC_KEY)}")

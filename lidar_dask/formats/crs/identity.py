@@ -13,17 +13,17 @@ UNNAMED = re.compile(r"unknown|unnamed|unspecified", re.IGNORECASE)
 
 
 class Relation(Enum):
-    """Between two tiles whose coordinates, in metres, lie side by side."""
+    """How the CRSs of two tiles relate, when their coordinates in metres place them side by side."""
 
     SAME = auto()
     OTHER_DATUM = auto()  # one projection on two realisations of a datum, up to a metre or two apart
-    OTHER_CRS = auto()  # the numbers are near by chance
+    OTHER_CRS = auto()  # different projections, so the coordinates are close only by chance
     OTHER_UNITS = auto()  # one has no CRS, and the metres assumed for it are not the other's units
 
 
 @dataclass(frozen=True)
 class Identity:
-    """Empty if the tile has no projected CRS."""
+    """What identifies a projected CRS. The fields are empty if the tile has none."""
 
     name: str = ""
     code: int | None = None
@@ -41,13 +41,13 @@ class Identity:
                 terms = {}
         if "lat_1" in terms and "lat_2" in terms:  # a cone's two parallels come in either order
             terms["lat_1"], terms["lat_2"] = sorted([terms["lat_1"], terms["lat_2"]])
-        terms |= {key: round(terms[key], 1) for key in ("x_0", "y_0") if key in terms}  # in feet they are rounded apart
+        terms |= {key: round(terms[key], 1) for key in ("x_0", "y_0") if key in terms}  # feet round differently
         placement = {
             key: round(float(value), 3) if isinstance(value, int | float) else value for key, value in terms.items()
         }
         projection = " ".join(f"{key}={placement[key]}" for key in sorted(placement) if key not in NOT_PLACEMENT)
         radius = round(crs.ellipsoid.semi_major_metre) if crs.ellipsoid else 0
-        # The datum's own name will not do: PROJ adds "ensemble" to it or not, by what it has looked up before.
+        # The datum's name is unreliable: whether PROJ adds "ensemble" to it depends on its earlier look-ups.
         datum = pyproj.CRS.from_epsg(code).geodetic_crs if code else None
         return cls(crs.name, code, f"{projection or crs.name} a={radius}", datum.name if datum else "")
 
@@ -60,7 +60,7 @@ class Identity:
 
 
 def vertical_datums_differ(one: str, other: str) -> bool:
-    """Only if both are known. Two names are one datum if they have the same year, and one abbreviates the other."""
+    """False if either is unknown. Two names mean one datum if their years match and one abbreviates the other."""
     if not (one and other) or UNNAMED.search(one + other):
         return False
     (short, year), (long, other_year) = sorted(map(_letters_and_year, (one, other)), key=lambda name: len(name[0]))
@@ -69,6 +69,6 @@ def vertical_datums_differ(one: str, other: str) -> bool:
 
 
 def _letters_and_year(name: str) -> tuple[str, str]:
-    """What follows the year, such as a geoid model, is not the datum."""
+    """Reduces a datum's name to its letters and year. What follows the year, such as a geoid model, is ignored."""
     words, year, *_ = [*re.split("([0-9]+)", name.lower(), maxsplit=1), ""]
     return re.sub("height|ensemble|[^a-z]", "", words), year[-2:]

@@ -9,10 +9,10 @@ import pyproj
 from pyproj.exceptions import ProjError
 
 TOLERANCE = 0.02  # distortion up to this is left as it is, which covers every national grid
-MOST_SHEAR = 0.15  # up to which features still mean something; Europe's grid has less, even on the Canaries
-# These are made for one region, and never for more distortion than the tolerance.
+MOST_SHEAR = 0.15  # more makes features meaningless; EPSG:3035 stays below it, even on the Canaries
+# These projection methods are meant for one region, within which they distort less than TOLERANCE.
 REGIONAL_METHODS = re.compile("Transverse|Conic|Oblique|Cassini|Krovak")
-DECIMALS = 3  # of a scale, so that nearby tiles have the same one, and so the same bits
+DECIMALS = 3  # scales are rounded to this, so that nearby tiles share a scale and give identical results
 STEP_METRES = 100.0
 AREA_MARGIN = 3.0  # degrees by which surveys overstep the area that their CRS is meant for
 
@@ -50,10 +50,12 @@ def _projection(wkt: str, code: int | None) -> _Projection | None:
 
 
 def distortion_at(wkt: str, code: int | None, x: float, y: float) -> Distortion:
-    """At x and y in metres. It is measured on the ellipsoid, on which even Web Mercator is not conformal."""
+    """The distortion at x and y, in metres. It is measured on the ellipsoid, where Web Mercator is not conformal."""
     if (projection := _projection(wkt, code)) is None:
         return Distortion()
-    xs, ys = ([value / projection.unit for value in own] for own in ((x, x + STEP_METRES, x), (y, y, y + STEP_METRES)))
+    xs, ys = (
+        [value / projection.unit for value in axis] for axis in ((x, x + STEP_METRES, x), (y, y, y + STEP_METRES))
+    )
     east, north = projection.to_degrees.transform(xs, ys)
     azimuths, _, lengths = projection.ellipsoid.inv([east[0]] * 2, [north[0]] * 2, east[1:], north[1:])
     if not all(math.isfinite(length) and length > 0 for length in lengths):
