@@ -11,8 +11,8 @@ from ..engines.base import Array, Session
 from ..errors import RequestError, TileError
 from ..models.file import unpack_model
 from ..models.forest import Forest
-from ..spec.classes import CLASS_CODES, CONFIDENCE, PREDICTED_CLASS
-from ..spec.classifying import Classifying
+from ..spec.classes import CLASS_CODES, CONFIDENCE, GROUND_CLASS, HIGH_NOISE, LOW_NOISE, PREDICTED_CLASS, UNCLASSIFIED
+from ..spec.classifying import NOISE_SIDE, Classifying
 from ..spec.recipe import dropped_bits
 from ..spec.settings import Settings
 from ..spec.tags import IGNORED
@@ -24,8 +24,8 @@ KEEPING_FIELDS = ("classification", "withheld")  # they say which points keep th
 
 class Classified(NamedTuple):
     classes: Array  # uint8
-    is_unchanged: Array  # whether a point has its old class, whatever was predicted
-    choices: Array  # int32: the place of what was predicted, in the list of classes
+    is_chosen: Array  # whether that is the model's choice, and not an old class or one that overruled it
+    is_noise: Array | None  # whether a point was found to be noise, if noise was asked for
     columns: Array  # float32 of shape (points, columns): the features and the confidence that were asked for
 
 
@@ -67,9 +67,29 @@ class Classifier:
         ]
         choices, confidence = self._predict(side_by_side(xp, places))
         is_unchanged = self._stays[old] | fields["withheld"] | tags & np.uint8(IGNORED) != 0
-        confidence = xp.where(is_unchanged, np.float32(np.nan), confidence) if self._settings.confidence else None
-        classes = xp.where(is_unchanged, old, self._codes[choices])
-        return Classified(classes, is_unchanged, choices, self._written(features, confidence))
+        chosen = self._codes[choices]
+        given, is_noise = self._overruled(chosen, features)
+        is_chosen = ~is_unchanged & (given == chosen)
+        confidence = xp.where(is_chosen, confidence, np.float32(np.nan)) if self._settings.confidence else None
+        return Classified(
+            xp.where(is_unchanged, old, given),
+            is_chosen,
+            is_noise & ~is_unchanged if is_noise is not None else None,
+            self._written(features, confidence),
+        )
+
+    def _overruled(self, classes: Array, features: Array) -> tuple[Array, Array | None]:
+        """Noise and an approved ground overrule the model. Also returns which points were given a noise class."""
+        xp, settings = self._session.xp, self._settings
+        side = features[:, self._places[NOISE_SIDE]] if NOISE_SIDE in self._places else None
+        if settings.keep_ground:
+            classes = xp.where(classes == GROUND_CLASS, np.uint8(UNCLASSIFIED), classes)
+        elif side is not None:
+            classes = xp.where((classes == GROUND_CLASS) & (side != 0), np.uint8(UNCLASSIFIED), classes)
+        if side is None or not settings.noise:
+            return classes, None
+        is_low, is_high = side < 0, side > 0
+        return xp.where(is_low, np.uint8(LOW_NOISE), xp.where(is_high, np.uint8(HIGH_NOISE), classes)), is_low | is_high
 
     def _predict(self, inputs: Array) -> tuple[Array, Array | None]:
         """Each point's most probable class, and its probability."""

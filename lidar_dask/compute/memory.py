@@ -29,7 +29,8 @@ QUERY_BYTES = 24  # its place in the tree, the sort's copy of that, and its coun
 SPLICING_BYTES_PER_COLUMN = 16  # room for the encoder's worst case (8), and two batches' packed layers (4 each)
 DOWNLOAD_BYTES_PER_COLUMN = 8  # one batch's columns being laid out, and the last one's on their way to the host
 TABLE_BYTES_PER_NEIGHBOUR = 8  # the caller's row numbers, and their 32-bit copy
-CLASSIFYING_BYTES = 60  # its old and new class, its confidence, and a blank record with its layers
+CLASSIFYING_BYTES = 70  # its old and new class, its confidence, and a blank record with its layers
+FLAGS_LAYER_BYTES = 160  # another blank record, with room to encode all its layers, to get that of the flags
 
 # The encoder of new layers has models for each chunk, and each group of columns.
 ENCODER_MODEL_BYTES, ENCODER_GROUP_COLUMNS = 98_304, 8

@@ -1,11 +1,12 @@
-"""The classification layer of point formats 6 to 10, encoded apart from the others.
+"""The layers of classes and of flags in point formats 6 to 10, encoded apart from the others.
 
-It depends only on three bytes of each record: the returns, the scanner channel and the class. So any encoder can make
-it from records whose other bytes are zero, and then has almost no work to do for the other layers.
+They depend only on three bytes of each record: the returns, the flags and the class. So any encoder can make
+them from records whose other bytes are zero, and then has almost no work to do for the other layers.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from .header import BASE_LENGTHS
 from .laz import BASE_LAYERS
 
 POINT_FORMAT = 6  # of the blank records
-LAYER = 2  # after those of XY and of Z
-DECIDING_BYTES, AT_CLASS = slice(14, 17), 16
+LAYER, FLAGS_LAYER = 2, 3  # after those of XY and of Z
+DECIDING_BYTES, AT_FLAGS, AT_CLASS = slice(14, 17), 15, 16
 
 
 class ClassLayer(NamedTuple):
@@ -22,20 +23,24 @@ class ClassLayer(NamedTuple):
 
     first: int  # the first point's class, since a chunk stores its first record uncompressed
     data: memoryview  # empty if every point has that class
+    first_flags: int = 0  # these two are the same for the flags, if those are new too
+    flags: memoryview | None = None
 
 
-def blank_records(records: np.ndarray) -> np.ndarray:
-    blank = np.zeros((len(records), BASE_LENGTHS[POINT_FORMAT]), np.uint8)
+def blank_records(records: Any, xp: ModuleType = np) -> Any:
+    blank = xp.zeros((len(records), BASE_LENGTHS[POINT_FORMAT]), np.uint8)
     blank[:, DECIDING_BYTES] = records[:, DECIDING_BYTES]
     return blank
 
 
-def class_layers(sizes: Sequence[int], chunks: np.ndarray) -> list[ClassLayer]:
+def class_layers(sizes: Sequence[int], chunks: np.ndarray, with_flags: bool = False) -> list[ClassLayer]:
     """Extracts the class layer of each chunk. `chunks` holds the compressed blank records, chunk after chunk."""
     at_sizes = BASE_LENGTHS[POINT_FORMAT] + 4  # after the first record and the count
     at_layers = at_sizes + 4 * BASE_LAYERS[POINT_FORMAT]
     found = []
     for chunk in np.split(chunks, np.cumsum(sizes)[:-1]):
         ends = at_layers + np.cumsum(chunk[at_sizes:at_layers].view("<u4"), dtype=np.int64)
-        found.append(ClassLayer(int(chunk[AT_CLASS]), chunk[ends[LAYER - 1] : ends[LAYER]].data))
+        flags = chunk[ends[FLAGS_LAYER - 1] : ends[FLAGS_LAYER]].data if with_flags else None
+        classes = chunk[ends[LAYER - 1] : ends[LAYER]].data
+        found.append(ClassLayer(int(chunk[AT_CLASS]), classes, int(chunk[AT_FLAGS]), flags))
     return found

@@ -1,4 +1,4 @@
-"""Adds layers to the chunks of point formats 6 to 10, and can replace the class layer. No other old byte changes.
+"""Adds layers to the chunks of point formats 6 to 10, and can replace those of classes and flags. Nothing else changes.
 
 An output chunk is: first record | its new bytes | count | old sizes | new sizes | old layers | new layers
 """
@@ -23,9 +23,9 @@ class Splicer:
         base = BASE_LAYERS[source.header.point_format]
         self._bytes = np.concatenate([np.arange(schema.base_length), schema.base_length + schema.carried_bytes])
         self._layers = np.concatenate([np.arange(base), base + schema.carried_bytes])
-        later = self._layers[class_layer.LAYER + 1 :]
+        later = self._layers[class_layer.FLAGS_LAYER + 1 :]
         runs = np.split(later, np.flatnonzero(np.diff(later) > 1) + 1)
-        self._runs = [(run[0], run[-1] + 1) for run in runs]  # runs of old layers to copy, after the class layer
+        self._runs = [(run[0], run[-1] + 1) for run in runs]  # runs of old layers to copy, after the flags
 
     def add(
         self, part: slice, first_rows: np.ndarray, sizes: np.ndarray, classes: list[class_layer.ClassLayer] | None
@@ -43,6 +43,10 @@ class Splicer:
         if classes is not None:
             old_sizes[:, class_layer.LAYER] = [len(layer.data) for layer in classes]
             firsts[:, class_layer.AT_CLASS] = [layer.first for layer in classes]
+        flags = [layer.flags for layer in classes or () if layer.flags is not None]
+        if classes and flags:
+            old_sizes[:, class_layer.FLAGS_LAYER] = list(map(len, flags))
+            firsts[:, class_layer.AT_FLAGS] = [layer.first_flags for layer in classes]
         table = np.column_stack([source.chunks.counts[part], old_sizes[:, self._layers], sizes]).astype("<u4", "C")
         heads = np.ascontiguousarray(np.hstack([firsts, first_rows, table.view(np.uint8)]))
         new = sizes.sum(axis=1, dtype=np.int64)
@@ -63,6 +67,8 @@ class Splicer:
                 at = edges[chunk].tolist()
                 old_classes = data[at[class_layer.LAYER] : at[class_layer.LAYER + 1]]
                 buffers += [data[at[0] : at[class_layer.LAYER]], classes[chunk].data if classes else old_classes]
+                old_flags = data[at[class_layer.FLAGS_LAYER] : at[class_layer.FLAGS_LAYER + 1]]
+                buffers.append(flags[chunk] if flags else old_flags)
                 buffers += [data[at[a] : at[b]] for a, b in self._runs]
                 done = places[chunk] - offset
             self.file.write(start + offset + old_before[first], [*buffers, view[done:]])

@@ -139,10 +139,8 @@ class Ledger:
         self._add_cost(number, outcome)
         record.engine, record.worker = outcome.engine, outcome.worker
         if isinstance(result := outcome.value, TileResult):
-            record.halo_points, record.output_bytes = result.halo_points, result.output_bytes
-            record.decoder, record.encoder = result.decoder, result.encoder
-            record.withheld_points, record.noise_points = result.withheld_points, result.noise_points
-            record.class_points, record.confusion = result.class_points, result.confusion
+            for name in vars(result).keys() & vars(record).keys():  # the figures that the report has too
+                setattr(record, name, getattr(result, name))
             self._place(number, result.footprint)
         state.settle(number, status, outcome.error, missing, outcome.traceback)
 

@@ -1,12 +1,13 @@
 """What a model's file says beside its trees, and whether that is sound."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 from .._version import VERSION
 from ..models.forest import Forest
 from ..reporting.scores import classes_of
 from ..spec.classes import Class
+from ..spec.features import Needs
 from ..spec.recipe import Recipe
 from ..spec.settings import Settings
 from .classes import checked
@@ -30,6 +31,7 @@ class Description:
     scored_on: str = ""
     importance: dict[str, float] | None = None
     software: str = f"lidar-dask {VERSION}"
+    revisions: dict[str, int] = field(default_factory=dict)  # of the steps that gave its inputs, as in an output
 
     @classmethod
     def of(cls, stored: dict[str, Any], forest: Forest) -> Self:
@@ -50,6 +52,11 @@ class Description:
     def computing(self) -> Recipe:
         return Settings.of({name: self.recipe[name] or None for name in RECIPE_OPTIONS}).recipe()
 
+    @property
+    def learnt_on_another_filter(self) -> bool:
+        recipe = replace(self.computing(), ground="auto")
+        return (recipe.finds_ground or Needs.GROUND_FILTER in recipe.needs) and recipe.revisions != self.revisions
+
     def _check(self, forest: Forest) -> None:
         if len(self.classes) != forest.classes or checked(list(self.classes)) != self.classes:
             raise ValueError("Its classes are not those of its trees.")
@@ -62,6 +69,8 @@ class Description:
             raise ValueError("Its fields are absurd.")
         if not 0 < self.density <= MAX_DENSITY:
             raise ValueError("Its density is absurd.")
+        if not all(type(revision) is int for revision in self.revisions.values()):
+            raise ValueError("Its revisions are absurd.")
 
     def _check_scores(self) -> None:
         if self.confusion is not None:

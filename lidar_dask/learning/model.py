@@ -102,7 +102,9 @@ def current_model(given: object, path: str) -> Model:
 def classifying_with(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Classifying]:
     """What a job has to compute for it, and what it then does."""
     about = model._description
-    classifying = Classifying(about.classes, model._digest, about.inputs, about.fields, about.density, written)
+    classifying = Classifying(
+        about.classes, model._digest, about.inputs, about.fields, about.density, written, about.learnt_on_another_filter
+    )
     return about.computing(), classifying
 
 

@@ -19,7 +19,7 @@ from .request import classifying_request
 
 ARRAY_OPTIONS = (
     *("features", "k", "radius", "ignore_classes", "ignore_withheld", "units", "precision", "keep_classes"),
-    *("confidence", "device", "vram_limit", "chunk_size", "batch_size", "streams"),
+    *("confidence", "noise", "keep_ground", "device", "vram_limit", "chunk_size", "batch_size", "streams"),
 )
 
 
@@ -43,10 +43,14 @@ def classify_points(
     settings, classifying = classifying_request({**options, "model": model}, config)
     settings = replace(settings, into=None, tiles_in_flight=None)
     _check_named(fields)
-    recipe, labels, withheld = settings.recipe(), _field(fields, "classification"), _field(fields, "withheld")
-    ignoring = settings.ignore_withheld or has_mask(xyz, labels)
-    settings = replace(settings, ignore_withheld=ignoring)
-    executor = Executor(settings, gpu_of(xyz), classifying.recipe(settings))
+    labels, withheld = _field(fields, "classification"), _field(fields, "withheld")
+    if settings.keep_ground and labels is None:
+        raise RequestError("keep_ground needs each point's classification. Pass laspy's data as `fields`.")
+    recipe = classifying.recipe(settings)
+    recipe = replace(recipe, ignore_classes=settings.ignore_classes) if labels is None else recipe
+    recipe = replace(recipe, ignore_withheld=settings.ignore_withheld) if withheld is None else recipe
+    ignoring = recipe.ignore_withheld or has_mask(xyz, labels)
+    executor = Executor(settings, gpu_of(xyz), replace(recipe, ignore_withheld=ignoring))
     delivery, adopt = Delivery.of(xyz, same_kind), partial(adopted, engine=executor.engine.name)
     xyz, labels, withheld = map(adopt, (xyz, labels, withheld))
     returns = adopt(_needed(fields, "number_of_returns")) if "number_of_returns" in recipe.step_fields else None

@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import RequestError
-from ..spec.classes import CONFIDENCE, NOT_FOR_CLASSIFY
-from ..spec.classifying import Classifying
+from ..spec.classes import CONFIDENCE, GROUND_CLASS, NOT_FOR_CLASSIFY
+from ..spec.classifying import NOISE_SIDE, Classifying
 from ..spec.features import IS_GROUND
 from ..spec.settings import Settings, given_options
 from .model import classifying_with, current_model
@@ -22,6 +22,7 @@ def classifying_request(
     given = {name: value for name, value in given_options(options, config).items() if name not in NOT_FOR_CLASSIFY}
     written = given.get("features", ())
     settings = replace(Settings(output=DEFAULT_OUTPUT, ground="auto"), **given)
+    settings = _with_implied_options(settings)
     if settings.model is None:
         if settings.confidence:
             raise RequestError("The ground filter gives no confidence. Give a --model, or leave --confidence out.")
@@ -34,8 +35,21 @@ def classifying_request(
             raise RequestError("Features are computed in the model's own neighbourhoods. Leave out k and radius.")
         inputs = recipe.features
         settings = replace(settings, model=os.fspath(model), k=recipe.k, radius=recipe.radius)
-    settings = replace(settings, features=tuple(dict.fromkeys([*inputs, *written])))
+    gives_ground = settings.model is not None and GROUND_CLASS in classifying.codes(settings)
+    noise = [NOISE_SIDE] if settings.noise or gives_ground else []  # a model never makes ground of low noise
+    settings = replace(settings, features=tuple(dict.fromkeys([*inputs, *noise, *written])))
     computed = [column.name for column in settings.recipe().columns]
     if settings.into and settings.into.lower() in (CONFIDENCE.name, *computed):
         raise RequestError(f"{settings.into} is the name of a feature. Give --into another name.")
     return settings, classifying
+
+
+def _with_implied_options(settings: Settings) -> Settings:
+    if settings.withhold_noise and settings.into:
+        raise RequestError(
+            "--withhold-noise changes the points' flags, which --into is meant to leave alone. Give --noise instead."
+        )
+    if settings.keep_ground and settings.model is None and not (settings.noise or settings.withhold_noise):
+        raise RequestError("With --keep-ground the ground filter has nothing to do. Give a --model, or --noise.")
+    kept = {*settings.keep_classes, *([GROUND_CLASS] if settings.keep_ground else [])}
+    return replace(settings, noise=settings.noise or settings.withhold_noise, keep_classes=tuple(sorted(kept)))

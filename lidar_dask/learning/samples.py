@@ -182,6 +182,7 @@ def gather(paths: list[str], sampling: Sampling, classes: tuple[Class, ...] | No
         classes=classes,
         density=float(f"{points.sum() / sum(area(footprint) for footprint, *_ in tiles):.4g}"),
         scored_on=scored_on,
+        revisions=recipe.revisions,
     )
     left_out = {int(code): points[code] / points.sum() for code in np.flatnonzero((points > 0) & (label_of < 0))}
     return Samples(table, description, left_out)

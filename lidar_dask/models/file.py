@@ -17,7 +17,7 @@ from ..text import printable
 from .forest import ARRAY_TYPES, Forest, Link
 
 MAGIC = b"lidar-dask model"
-VERSION = 1
+VERSION = 2  # version 1 is the same, but its description has no revisions
 MAX_DESCRIPTION_BYTES = 1 << 22
 MAX_FILE_BYTES = 1 << 30  # more than the largest forest takes
 CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -96,7 +96,7 @@ def read_header(start: bytes, size: int, name: str) -> Header:
     if size != header.file_bytes():
         raise damaged_model(name, f"It has {size:,} bytes, and its header calls for {header.file_bytes():,}.")
     too_large = header.description_bytes > MAX_DESCRIPTION_BYTES or size > MAX_FILE_BYTES
-    if header.version != VERSION or header.link not in set(Link) or too_large:
+    if not 1 <= header.version <= VERSION or header.link not in set(Link) or too_large:
         raise damaged_model(name, "Its header is absurd.")
     return header
 
@@ -115,7 +115,7 @@ def _check_kind(data: bytes, name: str) -> None:
     version = int.from_bytes(data[len(MAGIC) : len(MAGIC) + 4], "little")
     if version > VERSION:
         raise RequestError(
-            f"{name} is a model of version {version}, and this lidar-dask reads version {VERSION}. "
+            f"{name} is a model of version {version}, and this lidar-dask reads up to version {VERSION}. "
             "Upgrade lidar-dask, or train the model again."
         )
 

@@ -1,4 +1,4 @@
-"""The stage that gives a tile's points their classes, and compares those with its labels."""
+"""The stage that gives a tile's points their classes, and compares those with the classes that they had."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from ..compute.classifier import KEEPING_FIELDS, Classifier
 from ..engines.base import Session
-from ..spec.classes import CLASS_CODES, UNCLASSIFIED
+from ..spec.classes import CLASS_CODES, OVERLAP, UNCLASSIFIED
 from ..spec.classifying import Classifying
 from ..spec.settings import Settings
 from ..tiles.records import RecordReader
@@ -25,28 +25,40 @@ class Classify(Stage):
     def __init__(
         self, session: Session, settings: Settings, classifying: Classifying, reader: RecordReader, density: float
     ) -> None:
-        self._session, self._reader, self._density = session, reader, density
+        self._session, self._settings, self._classifying = session, settings, classifying
+        self._reader, self._density = reader, density
         self._classifier = Classifier(session, settings, classifying)
-        self._classifying = classifying
-        # Points by their old class and their new one. The last row has those that keep theirs.
-        self._counts = np.zeros((CLASS_CODES + 1, len(self._classifying.classes)), np.int64)
+        # Points by their old class and their new one: first those that got the model's choice, and then the others.
+        self._counts = np.zeros((2, CLASS_CODES, CLASS_CODES), np.int64)
 
     def apply(self, batch: Batch) -> None:
         xp, names = self._session.xp, (*KEEPING_FIELDS, *self._classifying.fields)
         fields = {name: self._reader.field(batch.records, name) for name in names}
-        batch.classes, is_unchanged, choices, batch.values = self._classifier.classify(batch.values, batch.tags, fields)
-        old = xp.where(is_unchanged, np.int32(CLASS_CODES), fields["classification"].astype(np.int32))
-        counts = xp.bincount(old * self._counts.shape[1] + choices, minlength=self._counts.size)
+        found = self._classifier.classify(batch.values, batch.tags, fields)
+        batch.classes, batch.values = found.classes, found.columns
+        batch.withhold = found.is_noise if self._settings.withhold_noise else None
+        old = ~found.is_chosen * np.int32(CLASS_CODES) + fields["classification"]
+        counts = xp.bincount(old * np.int32(CLASS_CODES) + found.classes, minlength=self._counts.size)
         self._counts += self._session.to_host(counts).reshape(self._counts.shape)
 
     def figures(self) -> dict[str, Any]:
-        classes, counts = self._classifying.classes, self._counts[:CLASS_CODES]
-        confusion = np.array([counts[list(each.members)].sum(axis=0) for each in classes])
-        has_labels = counts[UNCLASSIFIED + 1 :].any() and confusion.any()
+        codes, changes = [each.code for each in self._classifying.classes], self._counts.sum(axis=0)
+        in_output, changed = changes.sum(axis=0), changes.sum(axis=1) - np.diag(changes)
+        lost = set(np.flatnonzero(changed).tolist()) - {0, UNCLASSIFIED, *self._classifying.codes(self._settings)}
         return {
-            "class_points": {str(each.code): int(n) for each, n in zip(classes, counts.sum(axis=0), strict=True)},
-            "confusion": confusion.tolist() if has_labels else None,
+            "class_points": {str(code): int(in_output[code]) for code in (*codes, *np.flatnonzero(in_output))},
+            "overwritten_points": None if self._settings.into else {str(c): int(changed[c]) for c in sorted(lost)},
+            "confusion": self._confusion(),
         }
+
+    def _confusion(self) -> list[list[int]] | None:
+        """None if the tile lacks the labels that would make it a test. Points in the overlap class may be anything."""
+        classes = self._classifying.classes
+        scored = self._counts[0][:, [each.code for each in classes]]
+        labels = [[label for label in each.members if label != OVERLAP or each.code == OVERLAP] for each in classes]
+        confusion = np.array([scored[members].sum(axis=0) for members in labels])
+        has_labels = any(row.any() for each, row in zip(classes, confusion, strict=True) if each.code > UNCLASSIFIED)
+        return confusion.tolist() if has_labels else None
 
     def notes(self) -> list[str]:
         learnt = self._classifying.density

@@ -7,7 +7,9 @@ from typing import Any
 from ..compute import memory
 from ..compute.classifier import KEEPING_FIELDS
 from ..engines.base import Session
+from ..formats.fields import Fields
 from ..formats.header import Header
+from ..formats.provenance import Provenance
 from ..planning.tile import PlannedTile
 from ..spec.classifying import Classifying
 from ..spec.recipe import Column, Recipe
@@ -22,6 +24,10 @@ from .point_file import PointFile
 from .point_formats import check_has_fields, check_holds_classes
 
 GROUND_FILTER = "ground filter"  # stands for the model's digest where there is no model
+OTHER_FILTER = (
+    "The model was trained with another revision of the ground filter. It works with this one, and may score a little "
+    "better if it is trained again."
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,10 @@ class Classes(Features):
         check_holds_classes(tile.name, header, self.classifying.classes, self.settings.into)
         return super().plan_output(tile, header, is_copc)
 
+    def inspect_folder(self, tiles: list[PlannedTile], others: dict[str, Provenance]) -> tuple[Fields, list[str]]:
+        fields, notes = super().inspect_folder(tiles, others)
+        return fields, notes + [OTHER_FILTER] * self.classifying.learnt_on_another_filter
+
     def deciding_values(self) -> dict[str, Any]:
         settings = self.settings
         return {
@@ -56,6 +66,9 @@ class Classes(Features):
             "keep_classes": list(settings.keep_classes),
             "into": settings.into,
             "confidence": settings.confidence,
+            "noise": settings.noise or None,
+            "withhold_noise": settings.withhold_noise or None,
+            "keep_ground": settings.keep_ground or None,
             "features": list(self.classifying.written),
         }
 
@@ -76,7 +89,8 @@ class ClassifiedFile(PointFile):
 
     @property
     def row_bytes(self) -> int:
-        return super().row_bytes + memory.classifying_bytes(self._classifying)
+        flags = memory.FLAGS_LAYER_BYTES if self._settings.withhold_noise and self.is_spliced else 0
+        return super().row_bytes + memory.classifying_bytes(self._classifying) + flags
 
     def stages(self, session: Session, reader: RecordReader, footprint: Footprint) -> list[Stage]:
         return [Classify(session, self._settings, self._classifying, reader, len(self.tile) / area(footprint))]

@@ -43,7 +43,10 @@ class TileRecord:
     output_bytes: int | None = None
     withheld_points: int | None = None
     noise_points: int | None = None
+    water_points: int | None = None
+    has_heights: bool | None = None
     class_points: dict[str, int] | None = None
+    overwritten_points: dict[str, int] | None = None
     confusion: list[list[int]] | None = None
     missing_neighbors: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .. import text
 from ..errors import RequestError
 from ..machine.metrics import STAGES
-from ..spec.recipe import NOISE_CLASSES
+from ..spec.recipe import NOISE_CLASSES, WATER_CLASSES
 from ..spec.url import absolute, is_url
 from ..storage import store_for
 from .records import name_of
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 FILE_NAME = "_report.json"
 MOST_SHOWN = 20
+MUCH_WATER = 0.01  # of a tile's points, from which it gets a note
 
 
 class Report:
@@ -111,7 +112,7 @@ class Report:
             [f"Note: {note}" for note in data["notes"]]
             + [f"Note on {text.tiles(names)}: {note}" for note, names in notes.items()]
         )
-        lines += self._seam_lines() + self._noise_lines() + class_lines(data)
+        lines += self._seam_lines() + self._noise_lines() + self._water_lines() + class_lines(data)
         lines += _shortened([f"Failed: {name_of(tile)}: {tile['error']}" for tile in self.failed])
         points, seconds = sum(tile["points"] for tile in done), data["seconds"]
         summary = f"{text.counted(len(done), 'tile')} done"
@@ -124,7 +125,25 @@ class Report:
         lines += [f"Stopped: {data['stopped']}"] if data["stopped"] else []
         is_sampling = "per_class" in (data["settings"].get("purpose") or {})  # its folder is a temporary one
         where = "" if data["settings"]["dry_run"] or is_sampling else f" Outputs are in {data['folder']}"
-        return [text.printable(line) for line in [*lines, f"{summary}.{where}"]]
+        return [text.printable(line) for line in [*lines, f"{summary}.{where}", *self._no_height_lines()]]
+
+    def _no_height_lines(self) -> list[str]:
+        found = {tile.get("has_heights") for tile in self._having("done", "kept") if tile["points"]}
+        classes = ",".join(map(str, self._data["settings"]["ground_classes"]))
+        return [
+            f"Every height is NaN, because no tile has ground (class {classes}). Run the job again with "
+            "--ground auto --overwrite, or name the ground's classes with --ground-classes."
+        ] * (found == {False} and self._data["settings"].get("ground") != "auto")
+
+    def _water_lines(self) -> list[str]:
+        tiles = [tile for tile in self.tiles if (tile.get("water_points") or 0) > MUCH_WATER * tile["points"]]
+        ground = self._data["settings"]["ground_classes"]
+        water, bed = (",".join(map(str, sorted({*ground, code}))) for code in WATER_CLASSES)
+        return [
+            f"Note on {_names(tiles)}: {text.counted(sum(tile['water_points'] for tile in tiles), 'point')} of water "
+            f"or of a sea bed did not count as ground, so heights there are measured from the shore. For heights above "
+            f"the water, give --ground-classes {water} --overwrite; above the bed, --ground-classes {bed} --overwrite."
+        ] * bool(tiles)
 
     def _seam_lines(self) -> list[str]:
         seamed = [tile for tile in self._having("done", "kept") if tile["missing_neighbors"]]

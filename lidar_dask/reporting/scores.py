@@ -65,14 +65,31 @@ def scores_of_job(report: dict[str, Any]) -> Scores | None:
 
 
 def class_lines(report: dict[str, Any]) -> list[str]:
-    """What a report says of the classes that its job gave."""
+    """What a report says of the classes in the outputs that its job made."""
     points = sum((Counter(tile.get("class_points")) for tile in report["tiles"]), Counter[str]())
     if not points:
         return []
     classes = classes_of(report["settings"]["purpose"]["classes"])
-    shares = (f"{own} {points[str(own.code)] / points.total():.1%}" for own in classes)
-    lines = [f"Classes given: {', '.join(shares)}."]
+    others = sorted({int(code) for code in +points} - {each.code for each in classes})
+    classes += tuple(Class(code, (code,)) for code in others)
+    shares = (f"{each} {_share(points[str(each.code)], points.total())}" for each in classes)
+    lines = [*_overwritten_lines(report), f"Classes given: {', '.join(shares)}."]
     if scores := scores_of_job(report):
         scored = text.counted(sum(bool(tile.get("confusion")) for tile in report["tiles"]), "tile")
         lines += [f"Against the input's labels, in {scored}:", *scores.lines()]
     return lines
+
+
+def _share(count: int, total: int) -> str:
+    return "under 0.1%" if 0 < count < total / 1000 else f"{count / total:.1%}"
+
+
+def _overwritten_lines(report: dict[str, Any]) -> list[str]:
+    lost = sum((Counter(tile.get("overwritten_points")) for tile in report["tiles"]), Counter[str]())
+    codes = sorted(map(int, lost))
+    to_keep = ",".join(map(str, sorted({*codes, *report["settings"]["keep_classes"]})))
+    return [
+        f"Note: {text.counted(lost.total(), 'point')} lost a class that this job does not give "
+        f"({', '.join(map(str, codes))}). The inputs still have it. To keep it in the outputs, give "
+        f"--keep-classes {to_keep} --overwrite."
+    ] * bool(lost)

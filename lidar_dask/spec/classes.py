@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .features import Feature
 
-UNCLASSIFIED, GROUND_CLASS = 1, 2
+UNCLASSIFIED, GROUND_CLASS, LOW_NOISE, OVERLAP, HIGH_NOISE = 1, 2, 7, 12, 18
 CLASS_CODES = 256
 CLASS_NAMES = {
     0: "never classified",
@@ -18,6 +18,7 @@ CLASS_NAMES = {
     9: "water",
     10: "rail",
     11: "road",
+    12: "overlap",
     13: "wire guard",
     14: "wire conductor",
     15: "transmission tower",
@@ -33,6 +34,7 @@ LEARNERS = ("lightgbm", "cuml")
 NOT_FOR_CLASSIFY = ("ground", "ground_classes", "search")
 NOT_FOR_TRAIN = (
     *(*NOT_FOR_CLASSIFY, "ignore_classes", "model", "keep_classes", "into", "confidence"),
+    *("noise", "withhold_noise", "keep_ground"),
     *("output", "format", "precision", "dry_run", "detach"),
 )
 

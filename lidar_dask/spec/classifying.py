@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .classes import CONFIDENCE, GROUND_AND_REST, PREDICTED_CLASS, Class
-from .recipe import Column, Recipe
+from .classes import CONFIDENCE, GROUND_AND_REST, HIGH_NOISE, LOW_NOISE, PREDICTED_CLASS, Class
+from .recipe import NOISE_CLASSES, Column, Recipe
 from .settings import Settings
+
+NOISE_SIDE = "noise_side"  # the feature that is -1 for low noise, 1 for high noise, and otherwise 0
 
 
 @dataclass(frozen=True)
@@ -19,10 +21,19 @@ class Classifying:
     fields: tuple[str, ...] = ()  # those of the inputs that are fields
     density: float | None = None  # points per square metre in the tiles that the model learnt from
     written: tuple[str, ...] = ()  # features that the outputs get too
+    learnt_on_another_filter: bool = False  # whether the ground filter has had a new revision since the model was made
 
     def recipe(self, settings: Settings) -> Recipe:
-        """A model's inputs are never rounded. Features that are written are rounded afterwards."""
-        return replace(settings.recipe(), precision="full")
+        """Noise and withheld points that keep their class are left out, so they shape no result.
+
+        A model's inputs are never rounded. Features that are written are rounded afterwards.
+        """
+        ignored = {*settings.ignore_classes, *(set(settings.keep_classes) & set(NOISE_CLASSES))}
+        return replace(settings.recipe(), precision="full", ignore_classes=tuple(sorted(ignored)), ignore_withheld=True)
+
+    def codes(self, settings: Settings) -> set[int]:
+        """The classes that it can give."""
+        return {each.code for each in self.classes} | ({LOW_NOISE, HIGH_NOISE} if settings.noise else set())
 
     def columns(self, settings: Settings) -> tuple[Column, ...]:
         """What an output gets beside the input's fields."""

@@ -11,13 +11,14 @@ from . import features as table
 from .features import FEATURES, F, Feature, Needs
 from .raster_step import raster_step
 from .steps import CloudStep
-from .tags import ANY_POINT, EXTREME, GROUND, IGNORED, NOISE, WITHHELD
+from .tags import ANY_POINT, EXTREME, GROUND, IGNORED, NOISE, WATER, WITHHELD
 
 MAX_NAME_BYTES = 32  # of a LAS extra dimension
 NAMED_PRECISIONS = {"full": 23, "compact": 10}  # mantissa bits
 MAX_DIMENSIONS = 341  # 192-byte descriptors in one VLR
 
 NOISE_CLASSES = (7, 18, 65, 66)  # low and high noise; IGN's artefacts and virtual points
+WATER_CLASSES = (9, 40)  # its surface, and the bed below it
 
 
 def mantissa_bits(precision: str) -> int:
@@ -236,7 +237,8 @@ class Recipe:
         """A point's tag bits, by whether it is withheld and by its class."""
         tags = np.zeros((2, 256), np.uint8)
         if self.reads_ground:
-            tags[:, list(NOISE_CLASSES)] = NOISE
+            tags[0, list(NOISE_CLASSES)] = NOISE
+            tags[0, list(WATER_CLASSES)] = 0 if set(WATER_CLASSES) & set(self.ground_classes) else WATER
             tags[:, list(self.ground_classes)] = GROUND
             tags[1] |= WITHHELD
         tags[:, list(self.ignore_classes)] = IGNORED

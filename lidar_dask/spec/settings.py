@@ -247,6 +247,11 @@ class Settings:
         None, _dimension_name, "NAME", "write the classes to this extra dimension, and keep the classification"
     )
     confidence: bool = _option(False, _switch, "", "add a column with the probability of each point's class")
+    noise: bool = _option(False, _switch, "", "give low noise class 7, and high noise class 18")
+    withhold_noise: bool = _option(False, _switch, "", "as --noise, and also set those points' withheld flag")
+    keep_ground: bool = _option(
+        False, _switch, "", "class 2 is an approved ground: no point leaves it, and no other point joins it"
+    )
     recursive: bool = _option(False, _switch, "", "also take the tiles in subfolders, and mirror those in the output")
     bounds: tuple[float, ...] | None = _option(
         None, _bounds, "X0,Y0,X1,Y1", "run the tiles that touch this area, in their CRS; the others are context"
@@ -323,7 +328,7 @@ class Settings:
 
 
 OPTIONS = {option.name: option.metadata for option in fields(Settings)}
-CLASSIFY_OPTIONS = ("model", "keep_classes", "into", "confidence")
+CLASSIFY_OPTIONS = ("model", "keep_classes", "into", "confidence", "noise", "withhold_noise", "keep_ground")
 
 
 def given_options(options: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:

@@ -5,6 +5,7 @@ GROUND = 1
 IGNORED = 2
 NOISE = 4  # these two are only counted
 WITHHELD = 8
+WATER = NOISE | WITHHELD  # counted too. No bit is left for it, so withheld noise counts only as withheld
 CHANNEL_SHIFT = 4  # two bits
 MULTIPLE = 64  # its pulse had several returns
 EXTREME = 128  # it is the lowest or the highest in its cell of the raster

@@ -38,9 +38,12 @@ class RecordReader:
         aligned = records[:, field.start : field.start + field.stored.itemsize].copy()
         return self._session.upload(replace(field, start=0).values(aligned))
 
-    def with_classes(self, records: Array, classes: Array) -> Array:
-        """A copy, in which the flags that share a byte with the class are as they were."""
+    def with_classes(self, records: Array, classes: Array, withhold: Array | None) -> Array:
+        """A copy with these classes, and the withheld flag set where a mask says. All other flags are as they were."""
         field, records = self._fields["classification"], records.copy()
-        classes = self._session.to_host(classes) if self._on_host else classes
-        records[:, field.start] = records[:, field.start] & np.uint8(0xFF ^ field.mask) | classes
+        place = self._session.to_host if self._on_host else self._session.upload
+        records[:, field.start] = records[:, field.start] & np.uint8(0xFF ^ field.mask) | place(classes)
+        if withhold is not None:
+            flag = self._fields["withheld"]
+            records[:, flag.start] = records[:, flag.start] | place(withhold) * np.uint8(flag.mask)
         return records

@@ -62,8 +62,13 @@ class SplicingSink(Sink):
         return write
 
     def _classes(self, batch: Batch, starts: np.ndarray) -> list[class_layer.ClassLayer]:
-        records = self._reader.with_classes(batch.records, batch.classes)
-        return self._reader.codec.class_layers(self._session, records, self._point_format, starts)
+        session, codec = self._session, self._reader.codec
+        records = self._reader.with_classes(batch.records, batch.classes, batch.withhold)
+        if batch.withhold is None:
+            return codec.class_layers(session, records, self._point_format, starts)
+        blank = class_layer.blank_records(records, np if codec.name == "host" else session.xp)
+        sizes, chunks = codec.compress(session, blank, class_layer.POINT_FORMAT, starts)
+        return class_layer.class_layers(sizes, session.to_host(chunks), with_flags=True)
 
 
 class RecordSink(Sink):
@@ -96,7 +101,7 @@ class RecordSink(Sink):
         records = self._reader.read(batch.rows) if batch.records is None else batch.records
         if batch.classes is None or self._schema.has_class_column:
             return records
-        return self._reader.with_classes(records, batch.classes)
+        return self._reader.with_classes(records, batch.classes, batch.withhold)
 
 
 class RepackingSink(RecordSink):

@@ -10,7 +10,7 @@ import numpy as np
 from ..engines.base import Array, Search, Session
 from ..spec.features import GROUND_REACH, Needs
 from ..spec.recipe import Recipe
-from ..spec.tags import GROUND, IGNORED, NOISE, WITHHELD
+from ..spec.tags import GROUND, IGNORED, NOISE, WATER, WITHHELD
 
 MANY_UNDEFINED = 0.2  # the share of NaN above which a tile gets a note
 ALWAYS_DEFINED = ("density", "neighbor_count", "neighborhood_extent")  # even with too few neighbours for a shape
@@ -30,6 +30,7 @@ class Batch:
     tags: Array = None  # these two come from the first stage
     values: Array = None  # float32 of shape (rows, columns); what the last stage leaves here is written
     classes: Array = None  # uint8, if a stage has given any
+    withhold: Array = None  # a mask of the points that get the withheld flag, if a stage has set one
 
 
 class Stage(ABC):
@@ -58,24 +59,25 @@ class Sink(ABC):
 
 
 class CountTags(Stage):
-    """Counts ignored, ground, withheld and noise points. Only a job with heights decodes what tells the last three."""
+    """Counts ignored points and, in a job that reads its ground from the classes, ground, withheld, noise and water."""
 
     def __init__(self, session: Session, recipe: Recipe) -> None:
         self._xp, self._recipe, self.points = session.xp, recipe, 0
-        counted = [IGNORED] * recipe.ignores_points + [GROUND, WITHHELD, NOISE] * recipe.reads_ground
+        counted = [IGNORED] * recipe.ignores_points + [GROUND, WITHHELD, NOISE, WATER] * recipe.reads_ground
         self._counts: dict[int, Any] = dict.fromkeys(counted, 0)
 
     def apply(self, batch: Batch) -> None:
         self.points += len(batch.tags)
         for tag in self._counts:
-            self._counts[tag] += self._xp.count_nonzero(batch.tags & np.uint8(tag))
+            bits = WATER if tag & WATER else tag  # withheld points, noise and water share two bits
+            self._counts[tag] += self._xp.count_nonzero(batch.tags & np.uint8(bits) == tag)
 
     def count(self, tag: int) -> int:
         return int(self._counts.get(tag, 0))
 
     def figures(self) -> dict[str, Any]:
         suspects = {"withheld_points": self.count(WITHHELD), "noise_points": self.count(NOISE)}
-        return suspects if self._recipe.reads_ground else {}
+        return suspects | {"water_points": self.count(WATER)} if self._recipe.reads_ground else {}
 
 
 class ComputeFeatures(Stage):
@@ -121,6 +123,9 @@ class CountUndefined(Stage):
             if lacks_ground and self._share(self._height) < 1 and self._tags.points > self._tags.count(IGNORED):
                 notes.append(NO_OWN_GROUND)
         return notes
+
+    def figures(self) -> dict[str, Any]:
+        return {} if self._height is None else {"has_heights": self._share(self._height) < 1}
 
     def _share(self, column: int) -> float:
         undefined, ignored = int(self._session.to_host(self._undefined[column])[0]), self._tags.count(IGNORED)

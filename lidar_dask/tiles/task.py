@@ -66,6 +66,9 @@ class TileResult:
     footprint: Footprint
     withheld_points: int | None = None  # these two count those that are not ignored, if a feature needs heights
     noise_points: int | None = None
-    class_points: dict[str, int] | None = None  # of a classified tile, by the class that they were given
+    water_points: int | None = None  # of water or a sea bed, if a feature needs heights and those are not ground
+    has_heights: bool | None = None  # whether any point has one, if a feature needs heights
+    class_points: dict[str, int] | None = None  # of a classified tile, by their class in the output
+    overwritten_points: dict[str, int] | None = None  # by the class that they lost, if the job does not give that class
     confusion: list[list[int]] | None = None  # if it had labels: a row for each true class, a column for each predicted
     digest: str | None = None  # of the input, if it was not located beforehand
