@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -33,6 +33,10 @@ class Product(ABC):
     command: ClassVar[str]  # that makes it
     suffixes: ClassVar[tuple[str, ...]]  # by which its outputs are found in a folder
     can_resume: ClassVar[bool] = True  # whether its outputs outlast the job
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without its cached properties. They are large, and refer to features that are compared by identity."""
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     # What it computes
 
