@@ -13,9 +13,13 @@ def printable(text: object) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
 
 
-def without_secrets(text: object) -> str:
-    """Takes the user, password and query out of every URL in a text."""
-    return re.sub(r"(://?)(?:[^\s?]*@)?([^\s?#;]*)(?:[?#;][^\s'\"]*)?", r"\1\2", str(text))
+def without_secrets(name: object) -> str:
+    """Takes the user, password and query out of a URL, even one that has spaces. A path or a pattern stays."""
+    quoted = re.fullmatch(r"(['\"]?)(.*)\1", str(name), re.DOTALL)
+    assert quoted is not None
+    quotes, shown = quoted.groups()
+    shown = re.sub(r"(://?)(?:[^?]*@)?([^?#;]*).*", r"\1\2", shown, flags=re.DOTALL)
+    return quotes + re.sub(r"\?[^=]*=.*", "", shown, flags=re.DOTALL) + quotes
 
 
 def counted(count: int, noun: str) -> str:

@@ -14,13 +14,17 @@ from dataclasses import dataclass
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
 from lidar_dask import storage
+from lidar_dask.errors import OutputError, TransferError
 
 from .processes import until
+
+ACCESS_KEY, SECRET_KEY = "tester", "not-a-secret"
 
 
 @dataclass
@@ -132,8 +136,8 @@ def s3_environment(endpoint, folder):
         for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
             patch.delenv(name)
         for name, value in {
-            "AWS_ACCESS_KEY_ID": "tester",
-            "AWS_SECRET_ACCESS_KEY": "not-a-secret",
+            "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": endpoint,
             "AWS_DEFAULT_REGION": "us-east-1",
@@ -157,7 +161,7 @@ def seaweed(folder):
         pytest.skip("needs SeaweedFS: `weed`, from conda-forge's package seaweedfs")
     names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
-    keys = [{"accessKey": "tester", "secretKey": "not-a-secret"}]
+    keys = [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]
     users = [
         {"name": "tester", "credentials": keys, "actions": ["Admin", "Read", "Write", "List"]},
         {"name": "anonymous", "actions": ["Read:public", "List:public"]},
@@ -202,3 +206,23 @@ def seaweed(folder):
             process.kill()
             for part in ("s3", "master", "volume", "filer"):  # no option moves these
                 Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
+
+
+def write(url, job, data=b"points"):
+    with storage.store_for(url).create(url, job) as file:
+        file.write(0, [data])
+
+
+def unfinished_uploads(s3, folder):
+    keys = (f"s3://survey/{upload['Key']}" for upload in s3.list_multipart_uploads("survey"))
+    return sorted(key.removeprefix(f"{folder}/") for key in keys if key.startswith(f"{folder}/"))
+
+
+def leave_upload(folder, name, data):
+    """A job dies in the middle of an upload, and leaves that and its lock behind."""
+    claim = storage.store_for(folder).claim(folder, "dead", [os.path.dirname(name)] if "/" in name else [])
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(OutputError, match="It died"):
+        for step in ("_send_parts", "_abort"):
+            patch.setattr(f"lidar_dask.storage.uploads.{step}", Mock(side_effect=TransferError("It died.")))
+        write(f"{folder}/{name}", "dead", data)
+    claim._stop_pulse()

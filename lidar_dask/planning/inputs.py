@@ -9,11 +9,10 @@ from functools import cache
 from itertools import count
 from urllib.parse import unquote, urlsplit
 
-from .. import text
 from ..errors import RequestError, TileError
-from ..spec.url import TILE_SUFFIXES, Url, absolute, file_name, is_url, path_or_url
+from ..spec.url import TILE_SUFFIXES, Url, absolute, file_name, is_url, path_or_url, plain_key, shown_name
 from ..storage import store_for
-from ..storage.lists import Entry, read_list, read_vpc
+from ..storage.lists import Entry, is_virtual_cloud, read_list, read_vpc
 from .tile import PlannedTile
 
 SIGNS_OF_A_JOB = ("_log.jsonl", "_report.json")
@@ -24,7 +23,7 @@ class Inputs:
     """A file counts once, however often and under whatever names it is given."""
 
     def __init__(self, output_folder: str, recursive: bool) -> None:
-        self._output_folder, self._recursive = _real(output_folder), recursive
+        self._output_folder, self._recursive = plain_key(_real(output_folder)), recursive
         self.tiles: list[PlannedTile] = []
         self.by_identity: dict[Hashable, PlannedTile] = {}
         self._shallow: list[str] = []  # the patterns whose subfolders were not taken
@@ -39,26 +38,29 @@ class Inputs:
 
     def _add_entries(self, entries: list[Entry], listed_in: str | None, context: bool) -> None:
         for entry in entries:
-            if file_name(entry.path).lower().endswith(".vpc") and not (listed_in or "").lower().endswith(".vpc"):
+            if is_virtual_cloud(entry.path) and not entry.is_one_file:
                 self._add_entries(read_vpc(entry.path), entry.path, context)
             else:
                 self._add_pattern(entry, listed_in, context)
 
     def _add_pattern(self, entry: Entry, listed_in: str | None, context: bool) -> None:
         pattern = entry.path
-        found = store_for(pattern).find(pattern, TILE_SUFFIXES)
+        store = store_for(pattern)
+        found = [pattern] if entry.is_one_file and is_url(pattern) else store.find(pattern, TILE_SUFFIXES)
         is_file = len(found) == 1 and file_name(found[0]) == file_name(pattern) and not os.path.isdir(pattern)
         if not is_file and self._recursive:
-            if self._output_folder.startswith(f"{_real(_fixed_part(pattern)[0]).rstrip('/')}/"):  # wildcards reach it
-                found = [path for path in found if not path.startswith(f"{self._output_folder}/")]
+            if self._output_folder.startswith(
+                f"{plain_key(_fixed_folder(pattern)).rstrip('/')}/"
+            ):  # wildcards reach it
+                found = [path for path in found if not plain_key(path).startswith(f"{self._output_folder}/")]
             found += self._below(pattern, lambda folder: True)
         elif not is_file:
             self._shallow.append(pattern)
         if not found:
             where = f"{entry.where}: " if entry.where else ""
             cure = "Add --recursive, for those in its subfolders" if self._left_out(pattern) else "Check the path"
-            raise RequestError(f"{where}{text.without_secrets(pattern)} names no LAS or LAZ file. {cure}.")
-        root = _real(os.path.dirname(listed_in) if listed_in else _fixed_part(pattern)[0])
+            raise RequestError(f"{where}{shown_name(pattern)} names no LAS or LAZ file. {cure}.")
+        root = _real(os.path.dirname(listed_in)) if listed_in else _fixed_folder(pattern)
         for path in found:
             mirrored = self._recursive and (listed_in or is_url(path) or not is_file or glob.has_magic(pattern))
             self._add_tile(PlannedTile(path, context, subfolder=_subfolder(path, root) if mirrored else ""))
@@ -68,19 +70,21 @@ class Inputs:
         other.must_be_read |= tile.context
         if other is tile:
             self.tiles.append(tile)
+        elif is_url(tile.path) and tile.path != other.path:
+            _check_same_key(tile.path, other.path)
         elif isinstance(tile.path, Url) and isinstance(other.path, Url) and tile.path.full != other.path.full:
             _check_same_file(tile.path, other.path)
 
     def _below(self, pattern: str, enters: Callable[[str], bool]) -> Iterator[str]:
         """The tiles in subfolders of the folders that a pattern names, but for those in the output folder."""
-        root, parts = _fixed_part(pattern)
+        root, parts = store_for(pattern).split_pattern(pattern)
         root = _real(root)
 
         @cache
         def wanted(name: str) -> bool:
             folder = os.path.join(root, name)
             matches = all(map(fnmatchcase, name.split("/"), parts)) and os.path.basename(name) != "lost+found"
-            return matches and _real(folder) != self._output_folder and enters(folder)
+            return matches and plain_key(_real(folder)) != self._output_folder and enters(folder)
 
         if "**" not in parts:
             names = store_for(root).walk(root, TILE_SUFFIXES, wanted)
@@ -124,23 +128,28 @@ def _check_same_file(one: Url, other: Url) -> None:
         )
 
 
+def _check_same_key(one: str, other: str) -> None:
+    """They differ in their slashes or dots, which makes them one object on some servers and two on others."""
+    try:
+        stamps = {status and status.stamp for status in map(store_for(one).stat, (one, other))}
+    except TileError as error:
+        raise RequestError(f"{one} cannot be told from {other}. {error}") from None
+    if len(stamps) > 1:
+        raise RequestError(f"{one} and {other} differ only in slashes or dots, and are not one file. Leave one out.")
+
+
 def identity(path: str) -> Hashable:
     """The same for every name of a file."""
     status = None if is_url(path) else store_for(path).stat(path)
-    return path if status is None else status.identity
+    return plain_key(path) if status is None else status.identity
 
 
 def _real(folder: str) -> str:
     return absolute(folder) if is_url(folder) else os.path.realpath(folder)
 
 
-def _fixed_part(pattern: str) -> tuple[str, list[str]]:
-    """The path up to the first part with a wildcard, and the other parts."""
-    parts = pattern.rstrip("/").split("/")
-    first = next((at for at, part in enumerate(parts) if glob.has_magic(part)), None)
-    if first is None or os.path.lexists(pattern) or pattern.startswith(("http://", "https://")):
-        return pattern, []
-    return "/".join([*parts[:first], ""]) or ".", parts[first:]
+def _fixed_folder(pattern: str) -> str:
+    return _real(store_for(pattern).split_pattern(pattern)[0])
 
 
 def _subfolder(path: str, root: str) -> str:

@@ -11,6 +11,8 @@ from ..text import without_secrets
 
 SCHEME = re.compile(r"([a-z][a-z0-9+.-]*)://|(https?|s3):/", re.IGNORECASE)  # pathlib drops the second slash
 TILE_SUFFIXES = (".copc.laz", ".laz", ".las")
+NEXT_URL = re.compile(r"[^=/](?:https?|s3)://", re.IGNORECASE)  # after = or /, it may be one that a proxy is to fetch
+TILE_NAME = re.compile(r"[^/=?&]*\.la[sz](?=[?&#;]|$)", re.IGNORECASE)
 
 
 class Url(str):
@@ -61,6 +63,29 @@ def absolute(folder: str | os.PathLike[str]) -> str:
     return path.rstrip("/") if is_url(path) else os.path.abspath(path)
 
 
+def plain_key(path: str) -> str:
+    """An s3:// URL as a server reads it that merges slashes, and follows . and .. as a file system does."""
+    if scheme_of(path) != "s3":
+        return path
+    bucket, _, key = path.removeprefix("s3://").partition("/")
+    key = posixpath.normpath("/" + key.replace("\\", "/").lstrip("/"))
+    return f"s3://{bucket.lower()}{key}".rstrip("/")
+
+
+def shown_name(given: str) -> str:
+    """For a message on a name that leads nowhere. It may be a broken URL, so what could be a secret is left out."""
+    if is_url(given):
+        return without_secrets(given)
+    shown, *rest = re.split(r"[?#;]", given, maxsplit=1)
+    if not rest or re.fullmatch(r"([^=&@:]*\.la[sz])?", rest[0], re.IGNORECASE):  # a pattern
+        shown = given
+    shown = re.sub(r"(\.la[sz])[\s&].*", r"\1 ...", shown, flags=re.IGNORECASE | re.DOTALL)
+    if not re.search(r"[=&@:]", shown):
+        return shown
+    name = re.search(r"/[^/=&@:]*\.la[sz]$", shown, re.IGNORECASE)
+    return f"...{name[0]}" if name else "a text that may hold a password or a token"
+
+
 def file_name(path: str) -> str:
     if scheme_of(path) not in ("http", "https"):
         return os.path.basename(path)
@@ -68,10 +93,18 @@ def file_name(path: str) -> str:
     return posixpath.basename(unquote(parts.query.partition("=")[2] or parts.path).replace("\0", "")) or "download"
 
 
+def _holds_several(full: str) -> bool:
+    first, *others = re.split(r"(?:https?|s3)://", full.partition("://")[2], flags=re.IGNORECASE)
+    names = {found[0] for piece in (first, *others) if (found := TILE_NAME.search(piece))}
+    return len(names) > 1 or bool(NEXT_URL.search(full))
+
+
 def _public_part(full: str) -> str:
     """Some portals name the file in the query. That one parameter stays."""
     if full.startswith("@"):  # a list
         return "@" + path_or_url(full[1:])
+    if _holds_several(full):
+        raise RequestError("Several URLs are given as one. Give each as an argument of its own, or on its own line.")
     if full.startswith("s3://"):
         if not re.fullmatch(r"[\w.-]+", full.split("/")[2]):
             raise RequestError(
@@ -90,6 +123,11 @@ def _public_part(full: str) -> str:
             f"{without_secrets(full)} is not a valid URL. Check its host and port, and write / ? # in a password "
             "as %2F %3F %23."
         ) from None
+    if re.search(r"\.la[sz][\s&]", parts.path, re.IGNORECASE):
+        raise RequestError(
+            "A URL goes on after the tile's name, without the ? that begins a query. Give the URL alone, and write a "
+            "space in it as %20."
+        )
     public = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.partition(';')[0]}"
     names = [f"?{key}={quote(value)}" for key, value in parse_qsl(parts.query) if value.lower().endswith(TILE_SUFFIXES)]
     return public + names[0] if names and not public.lower().endswith(TILE_SUFFIXES) else public

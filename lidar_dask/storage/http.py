@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote
 
 import aiohttp
+from aiohttp.http_exceptions import ContentEncodingError
 from fsspec.asyn import sync
 from fsspec.implementations.http import HTTPFileSystem, get_client
 from yarl import URL
@@ -38,6 +39,10 @@ AS_WRITTEN = "%/:=&?~#+!$,;'@()*[]"  # a signature covers a URL's very character
 PASSING = (408, 425, 500, 502, 503, 504, *range(520, 525))
 RECEIVED_AT_ONCE = 1 << 21
 SETTLING_SECONDS = 2  # dates are in whole seconds
+ENCODED = (
+    "The server sends the file compressed (Content-Encoding, such as gzip), so that parts of it cannot be read. "
+    "Have it served as it is, or download it first, as with `curl --compressed`."
+)
 
 
 class _Client(NamedTuple):
@@ -60,7 +65,8 @@ class _Client(NamedTuple):
         except TimeoutError:
             fault = PassingFault(f"it sent nothing for {SILENT_SECONDS} s")
         except (aiohttp.ClientError, OSError) as error:
-            fault = PassingFault(f"the transfer broke off ({type(error).__name__})")
+            broke_off = PassingFault(f"the transfer broke off ({type(error).__name__})")
+            fault = TransferError(ENCODED) if isinstance(error.__cause__, ContentEncodingError) else broke_off
         raise fault
 
     @contextmanager
@@ -120,6 +126,8 @@ class HttpStore(RemoteStore):
             answer = _answer(response)
             if response.status != 416:
                 answer.blocks = blocks_of(response.content, client.run)
+            if response.status == 206 and _is_encoded(response):
+                answer.blocks = _decoded_range(response, answer.blocks)
             yield answer
 
     def stat(self, path: str) -> FileStatus | None:
@@ -141,6 +149,12 @@ class HttpStore(RemoteStore):
             raise RequestError(f"{pattern} is not a file, and HTTP cannot list folders. Give the URLs as @list.txt.")
         return [pattern]
 
+    def exists(self, path: str) -> bool:
+        return self.stat(path) is not None
+
+    def split_pattern(self, pattern: str) -> tuple[str, list[str]]:
+        return pattern, []
+
     def walk(self, folder: str, suffixes: tuple[str, ...], enters: Callable[[str], bool]) -> Iterator[str]:
         return iter(())
 
@@ -157,14 +171,36 @@ def _answer(response: aiohttp.ClientResponse) -> Answer:
     settled = "ETag" in headers or not (modified and now) or (now - modified).total_seconds() >= SETTLING_SECONDS
     version = headers.get("ETag") or headers.get("Last-Modified", "")
     if response.status == 200:
-        encoded = headers.get("Content-Encoding", "identity") != "identity"
-        return Answer(None if encoded else response.content_length, version, settled)
+        return Answer(None if _is_encoded(response) else response.content_length, version, settled)
     if response.status == 416:  # the range begins at the end of the file, or beyond
         return Answer(0, version, settled)
-    part = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", headers.get("Content-Range", ""))
+    start, _, size = _range_of(response)
+    return Answer(size, version, settled, start)
+
+
+def _range_of(response: aiohttp.ClientResponse) -> tuple[int, int, int]:
+    """Where it starts and stops, and the file's size."""
+    part = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", response.headers.get("Content-Range", ""))
     if part is None:
         raise TransferError("The server sends parts of the file without saying which. Download it by other means.")
-    return Answer(int(part[2]), version, settled, int(part[1]))
+    return int(part[1]), int(part[2]) + 1, int(part[3])
+
+
+def _is_encoded(response: aiohttp.ClientResponse) -> bool:
+    return response.headers.get("Content-Encoding", "identity") != "identity"
+
+
+def _decoded_range(response: aiohttp.ClientResponse, blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """A range that was compressed for the transfer can be used. A range of a file that is stored compressed cannot."""
+    start, stop, _ = _range_of(response)
+    if response.content_length == stop - start:
+        raise TransferError(ENCODED)
+    for block in blocks:
+        if (start := start + len(block)) > stop:
+            break
+        yield block
+    if start != stop:
+        raise TransferError(ENCODED)
 
 
 def _check_status(response: aiohttp.ClientResponse) -> None:

@@ -45,7 +45,9 @@ class LocalFile(InputFile):
 class LocalStore(Store):
     def find(self, pattern: str, suffixes: tuple[str, ...]) -> list[str]:
         found = []
-        for match in [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True)):
+        fixed, parts = self.split_pattern(pattern)
+        escaped = os.path.join(glob.escape(fixed), *parts) + "/" * pattern.endswith("/")
+        for match in sorted(glob.glob(escaped, recursive=True)) if parts else filter(os.path.lexists, [pattern]):
             if os.path.isdir(match):
                 try:
                     names = sorted(os.listdir(match))
@@ -55,6 +57,9 @@ class LocalStore(Store):
             elif match == pattern or match.lower().endswith(suffixes):
                 found.append(match)
         return [os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)) for path in found]
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(path)
 
     def walk(self, folder: str, suffixes: tuple[str, ...], enters: Callable[[str], bool]) -> Iterator[str]:
         seen = set()  # links may form a loop

@@ -1,6 +1,7 @@
 """Reading from a server: ranges of a file, or all of it, over connections that may break."""
 
 import os
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,6 +16,7 @@ from .store import InputFile, Store
 
 USER_AGENT = f"lidar-dask/{VERSION}"
 CONNECT_SECONDS, SILENT_SECONDS = 30, 60
+LEAST_RATE, RATE_SECONDS = 2000, 20  # bytes a second over that time; a slower transfer gets a new connection
 BLOCK_BYTES = 1 << 22
 FIRST_BYTES, MOST_FIRST_BYTES = 512, 1 << 16
 MOST_EXPECTED = 1 << 22
@@ -83,14 +85,23 @@ class _Transfer:
 
     def run(self, start: int, stop: int | None, write: Callable[[int, memoryview], Any]) -> None:
         """Gives `write` each byte of the range once, in order. Afterwards the size is known."""
-        done = start
+        done, advances = start, 0
 
         def request() -> None:
+            """A trickle does not count as progress, or it would renew the tries for ever."""
+            nonlocal advances
+            done_before, began = done, time.monotonic()
+            try:
+                receive()
+            finally:
+                advances += done - done_before > LEAST_RATE * min(time.monotonic() - began, RATE_SECONDS)
+
+        def receive() -> None:
             nonlocal done
             with self._store.get(self._url, done, stop) as answer:
                 self._check(answer)
                 at = answer.start
-                for block in answer.blocks:
+                for block in _unless_trickling(answer.blocks):
                     if at <= done and (wanted := memoryview(block)[done - at : stop and max(stop - at, 0)]):
                         write(done, wanted)
                         done += len(wanted)
@@ -102,13 +113,24 @@ class _Transfer:
                 raise PassingFault("the transfer broke off")
             self.size = size
 
-        with_retries(self._url, request, lambda: done)
+        with_retries(self._url, request, lambda: advances)
 
     def _check(self, answer: Answer) -> None:
         if self._version is None:
             self._version, self.size, self.stamp = answer.version, answer.size, answer.stamp
         elif answer.version != self._version or (self.size is not None and answer.size not in (None, self.size)):
             raise FileChangedError("The file changed on its server while it was read. Run the same command again.")
+
+
+def _unless_trickling(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    began, received = time.monotonic(), 0
+    for block in blocks:
+        received += len(block)
+        if (seconds := time.monotonic() - began) >= RATE_SECONDS:
+            if received < LEAST_RATE * seconds:
+                raise PassingFault(f"it sends only {received / seconds:,.0f} bytes a second")
+            began, received = time.monotonic(), 0
+        yield block
 
 
 class Pieces(InputFile):

@@ -4,23 +4,23 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import copy_context
+from functools import partial
 from itertools import accumulate
 
 from fsspec.utils import glob_translate
 
 from ..errors import OutputError, RequestError, TransferError
-from . import lease
+from ..spec.url import plain_key
+from ..text import without_secrets
+from . import lease, uploads
 from .atomic import PartialFile
-from .bucket import Buckets, EmptyRangeError, split
+from .bucket import Buckets, EmptyRangeError, RefusedError, split
 from .remote import Answer, NoSuchFileError, RemoteStore, blocks_of
 from .scratch import ScratchFile
 from .store import Claim, FileStatus, Life
 
-PART_BYTES, MOST_PARTS = 1 << 24, 10_000
-PARTS_AT_ONCE = 4
+SOME_KEYS = 10  # in a page, when any key will do
 
 
 @contextmanager
@@ -66,23 +66,39 @@ class S3Store(RemoteStore):
             return FileStatus(str(path), size, True, modified, modified, Answer(size, found.get("ETag", "")).stamp)
         return None
 
-    def _keys(self, prefix: str, **parameters: str) -> Iterator[str]:
+    def _keys(self, prefix: str, **parameters: object) -> Iterator[str]:
         try:
             yield from self._buckets.keys(prefix, **parameters)
         except TransferError as error:
-            raise RequestError(f"{prefix} cannot be listed. {error}") from None
+            raise RequestError(f"{without_secrets(prefix)} cannot be listed. {error}") from None
+
+    def _has_keys(self, folder: str) -> bool:
+        return next(self._keys(f"{folder}/", MaxKeys=SOME_KEYS), None) is not None
+
+    def exists(self, path: str) -> bool:
+        try:
+            with suppress(RefusedError):  # some policies hide that a file is absent. A listing then names any fault
+                if self.stat(path):
+                    return True
+        except TransferError as error:
+            raise RequestError(f"{without_secrets(path)} cannot be read. {error}") from None
+        return self._has_keys(path)
 
     def find(self, pattern: str, suffixes: tuple[str, ...]) -> list[str]:
-        if magic := re.search(r"[*?\[]", pattern):
-            prefix, matches = pattern[: magic.start()], re.compile(glob_translate(pattern)).match
-            depth = {} if re.search(r"/|\*\*", pattern[magic.start() :]) else {"Delimiter": "/"}
-            urls = (prefix + key for key in self._keys(prefix, **depth))
-            return [url for url in urls if (matches(url) or url == pattern) and url.lower().endswith(suffixes)]
+        fixed, parts = self.split_pattern(pattern)
+        if parts:
+            if pattern.endswith("/"):  # it matches folders, and no file
+                return []
+            wildcards = "/".join(parts)
+            start, matches = re.split(r"[*?\[]", wildcards)[0], re.compile(glob_translate(wildcards)).match
+            depth = {} if re.search(r"/|\*\*", wildcards) else {"Delimiter": "/"}
+            names = (start + rest for rest in self._keys(fixed + start, **depth))
+            return sorted(fixed + name for name in names if matches(name) and name.lower().endswith(suffixes))
         if split(pattern)[1].lower().endswith(suffixes):
             return [str(pattern)]
         folder = pattern.rstrip("/") + "/"
-        names = self._keys(folder, Delimiter="/")
-        return [folder + name for name in names if name.lower().endswith(suffixes) and name[0] != "."]
+        listed = self._keys(folder, Delimiter="/")
+        return sorted(folder + name for name in listed if name.lower().endswith(suffixes) and name[0] != ".")
 
     def walk(self, folder: str, suffixes: tuple[str, ...], enters: Callable[[str], bool]) -> Iterator[str]:
         for key in () if split(folder)[1].lower().endswith(suffixes) else self._keys(folder.rstrip("/") + "/"):
@@ -99,42 +115,15 @@ class S3Store(RemoteStore):
         try:
             yield file
             with _writing(path):
-                self._upload(file, path, job)
+                uploads.upload(self._buckets, file, path, partial(self._claimed_folder, path, job))
         finally:
             file.close()
 
-    def _upload(self, file: ScratchFile, url: str, job: str | None) -> None:
-        size, call = file.size(), self._buckets.call
-        if size <= PART_BYTES:
-            self._check_claim(url, job)
-            call("put_object", url, Body=os.pread(file.descriptor, size, 0))
-            return
-        step, upload = max(PART_BYTES, math.ceil(size / MOST_PARTS)), call("create_multipart_upload", url)["UploadId"]
-
-        def send(number: int) -> dict[str, object]:
-            body = os.pread(file.descriptor, step, (number - 1) * step)
-            answer = call("upload_part", url, UploadId=upload, PartNumber=number, Body=body)
-            return {"PartNumber": number, "ETag": answer["ETag"]}
-
-        pool = ThreadPoolExecutor(PARTS_AT_ONCE, "lidar-dask-upload")
-        try:
-            sent = [pool.submit(copy_context().run, send, n + 1) for n in range(math.ceil(size / step))]
-            parts = [future.result() for future in sent]
-            self._check_claim(url, job)
-            call("complete_multipart_upload", url, UploadId=upload, MultipartUpload={"Parts": parts})
-        except BaseException:
-            pool.shutdown(cancel_futures=True)
-            with suppress(TransferError):  # the end of this job, or the next one, clears it
-                call("abort_multipart_upload", url, UploadId=upload)
-            raise
-        pool.shutdown()
-
-    def _check_claim(self, url: str, job: str | None) -> None:
-        if job is None:
-            return
+    def _claimed_folder(self, url: str, job: str | None) -> str:
+        """The folder above the URL that has the job's lock. Without a job, the nearest."""
         for folder in lease.folders_above(url):
-            if (lock := lease.read_lock(self._buckets, folder)) and lock.job == job:
-                return
+            if job is None or ((lock := lease.read_lock(self._buckets, folder)) and lock.job == job):
+                return folder
         raise OutputError(
             f"{url} is not written, since this job no longer has the folder's lock. Another job took it over, or "
             f"{os.uname().nodename} reaches another server. Check AWS_ENDPOINT_URL, and run the same command again."
@@ -149,7 +138,12 @@ class S3Store(RemoteStore):
             self._buckets.call("delete_object", path)
 
     def free_bytes(self, folder: str) -> float:
-        next(self._keys(f"{folder}/", Delimiter="/"), None)
+        # Where a server has such a folder already, it takes the name as it is written.
+        if not self._has_keys(folder) and split(folder)[1] != split(plain_key(folder))[1]:
+            raise RequestError(
+                f"{folder} is a folder of its own on some servers, and on others it is {plain_key(folder)}. "
+                "Give -o a name with single slashes, and without . or .. for a folder."
+            )
         return math.inf
 
     def claim(self, folder: str, job: str, subfolders: Sequence[str] = ()) -> Claim:

@@ -1,5 +1,6 @@
 """What a place that holds files has to offer. Everything above this layer reaches files through a `Store`."""
 
+import glob
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -59,6 +60,10 @@ class Claim(ABC):
 
     exclusive: bool  # False where the store cannot keep a second job out
 
+    def notes(self) -> list[str]:
+        """What has gone wrong with the claim so far, for the job's report."""
+        return []
+
     @abstractmethod
     def release(self) -> None:
         """Removes the job's unfinished files and gives the folder up. A second call does nothing."""
@@ -70,6 +75,21 @@ class Store(ABC):
     @abstractmethod
     def find(self, pattern: str, suffixes: tuple[str, ...]) -> list[str]:
         """The absolute paths that a file, folder or pattern names. Only a file named in full may lack the suffixes."""
+
+    @abstractmethod
+    def exists(self, path: str) -> bool:
+        """Whether a file or a folder has exactly this name."""
+
+    def split_pattern(self, pattern: str) -> tuple[str, list[str]]:
+        """The path up to the first part with a wildcard, and the other parts.
+
+        A name that exists, such as `lot[2021]`, stands for itself and has no wildcard.
+        """
+        parts = pattern.rstrip("/").split("/")
+        for at, part in enumerate(parts):
+            if glob.has_magic(part) and not self.exists("/".join(parts[: at + 1])):
+                return "/".join([*parts[:at], ""]) or ".", parts[at:]
+        return pattern, []
 
     @abstractmethod
     def walk(self, folder: str, suffixes: tuple[str, ...], enters: Callable[[str], bool]) -> Iterator[str]:

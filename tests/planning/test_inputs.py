@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import zipfile
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from lidar_dask import RequestError, submit
 from lidar_dask.planning.plan import make_plan
 from lidar_dask.spec.settings import Settings
+from lidar_dask.spec.url import file_name, path_or_url
 from lidar_dask.storage import local, store_for
 from lidar_dask.tiles import reader
 
@@ -80,6 +82,92 @@ def test_a_virtual_point_cloud(tmp_path):
     vpc.write_text('{"features": [{"id": 1}]}')
     with pytest.raises(RequestError, match="it lacks 'assets'"):
         names(vpc)
+
+
+def cloud_of(*hrefs):
+    return json.dumps({"features": [{"assets": {"data": {"href": href}}} for href in hrefs]})
+
+
+@pytest.mark.parametrize("href", ["./", "", ".", "tiles", "tiles/*.laz", "tiles/t0[01].laz", "http://127.0.0.1:1/"])
+def test_an_entry_of_a_virtual_point_cloud_is_exactly_one_file(tmp_path, href):
+    row_of_tiles(tmp_path / "tiles", 2, 10)
+    write_las(tmp_path / "unrelated.laz", street(10)[0])
+    (tmp_path / "all.vpc").write_text(cloud_of("./tiles/t00.laz", href))
+    with pytest.raises(RequestError, match=r"all\.vpc, feature 2: .* names no LAS or LAZ file\. Each href"):
+        names(tmp_path / "all.vpc")
+
+
+def test_a_zipped_virtual_point_cloud(tmp_path):
+    row_of_tiles(tmp_path / "survey" / "tiles", 2, 10)
+    vpz = tmp_path / "survey" / "all.VPZ"
+    with zipfile.ZipFile(vpz, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("all.vpc", cloud_of("./tiles/t00.laz", "./tiles/t01.laz"))
+        archive.writestr("__MACOSX/._all.vpc", b"\0")
+    (tmp_path / "list.txt").write_text("survey/all.VPZ")
+    assert names(vpz) == names("@list.txt") == ["t00.laz", "t01.laz"]
+    with zipfile.ZipFile(vpz, "a") as archive:
+        archive.writestr("other.vpc", cloud_of("./tiles/t00.laz"))
+    with pytest.raises(RequestError, match=r"holds 2 \.vpc files"):
+        names(vpz)
+    vpz.write_bytes(vpz.read_bytes()[:100])
+    with pytest.raises(RequestError, match="damaged or encrypted ZIP"):
+        names(vpz)
+
+
+@pytest.mark.parametrize("between", [" ", "\t", ",", ";", '","', "", "="])
+def test_several_urls_on_one_line(tmp_path, between):
+    line = between.join(f"http://127.0.0.1:1/t{number}.laz?token=SECRET" for number in range(6))
+    (tmp_path / "list.txt").write_text(f"# six\n{line}")
+    for name, words in (("@list.txt", r"list\.txt, line 2: Several URLs"), (line, "Several URLs")):
+        with pytest.raises(RequestError, match=words) as raised:
+            names(name)
+        assert "SECRET" not in str(raised.value)
+
+
+def test_a_url_may_hold_another_for_a_proxy():
+    for url in ("https://h.invalid/get?url=https://g.invalid/t.laz", "https://h.invalid/2020/https://g.invalid/t.laz"):
+        assert file_name(path_or_url(url)) == "t.laz"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "localhost/t.laz?token=SECRET",
+        "localhost/t.laz?SECRET",
+        "localhost/t.laz;session=SECRET",
+        "localhost/get?token=SECRET&file=t.laz",
+        "localhost/all.vpc?token=SECRET&file=all.vpc",
+        "me:SECRET@localhost/t.laz",
+        "//localhost/a b.laz?token=x SECRET",
+        "http ://localhost/t.laz?token=SECRET",
+        "http://localhost:1 /a b.laz?token=SECRET",
+        "http://localhost:x/a b.laz?token=x SECRET",
+        "http://127.0.0.1:1/t.laz SECRET",
+        "http://127.0.0.1:1/t.laz&token=SECRET",
+        "gs://bucket/a b.laz?token=SECRET",
+        "wget http://localhost/a b.laz?token=SECRET",
+        "curl -u me:SECRET http://localhost/t.laz",
+        "Signature=SECRET/SECRET&Expires=1",
+    ],
+)
+def test_a_broken_url_never_shows_its_token(tmp_path, line):
+    (tmp_path / "list.txt").write_text(line)
+    for name in ("@list.txt", line, f"@{line}"):
+        with pytest.raises(RequestError) as raised:
+            names(name)
+        assert "SECRET" not in str(raised.value)
+
+
+def test_a_pattern_that_matches_nothing_is_shown_whole():
+    with pytest.raises(RequestError, match=r"^my tiles/t\?#1\.laz names no"):
+        names("my tiles/t?#1.laz")
+
+
+def test_a_folder_with_brackets_in_a_pattern(tmp_path):
+    row_of_tiles(tmp_path / "lot[2021]" / "a", 2, 10)
+    row_of_tiles(tmp_path / "lot2", 1, 10)
+    assert names("lot[2021]/a/*.laz") == names("lot[2021]/*/") == ["t00.laz", "t01.laz"]
+    assert names("lot[2021]/*", recursive=True) == ["a/t00.laz", "a/t01.laz"] and names("lot[23]") == ["t00.laz"]
 
 
 @pytest.fixture

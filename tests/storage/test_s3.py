@@ -1,46 +1,21 @@
 """Inputs and outputs in a bucket, against SeaweedFS."""
 
-import itertools
+import json
 
 import numpy as np
 import pytest
 
-from lidar_dask import Report, RequestError, storage
+from lidar_dask import Report, RequestError, storage, submit
 from lidar_dask.cli import main
 from lidar_dask.errors import OutputError, TransferError
 from lidar_dask.storage import store_for
 from lidar_dask.storage.store import Life
 
 from ..processes import row_of_tiles
-from ..servers import seaweed
+from ..servers import leave_upload, unfinished_uploads, write
 
+pytestmark = pytest.mark.slow  # SeaweedFS takes its first write only after some 15 s
 DATA = np.random.default_rng(0).bytes(11 << 20)
-SERIAL = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def s3(tmp_path_factory):
-    pytest.importorskip("s3fs", reason="needs the extra `remote`")
-    with seaweed(tmp_path_factory.mktemp("s3")) as system:
-        yield system
-
-
-@pytest.fixture
-def folder(s3, monkeypatch):
-    monkeypatch.setattr("lidar_dask.storage.lease.PULSE_SECONDS", 0.1)
-    monkeypatch.setattr("lidar_dask.storage.lease.LOOK_SECONDS", 0.05)
-    monkeypatch.setattr("lidar_dask.storage.s3.PART_BYTES", 5 << 20)
-    return f"s3://survey/{next(SERIAL)}"
-
-
-def write(url, job, data=b"points"):
-    with store_for(url).create(url, job) as file:
-        file.write(0, [data])
-
-
-def uploads(s3, folder):
-    keys = (f"s3://survey/{own['Key']}" for own in s3.list_multipart_uploads("survey"))
-    return sorted(key.removeprefix(f"{folder}/") for key in keys if key.startswith(f"{folder}/"))
 
 
 def test_an_output_appears_whole_or_not_at_all(s3, folder):
@@ -54,7 +29,7 @@ def test_an_output_appears_whole_or_not_at_all(s3, folder):
     for data in (b"late", DATA[::-1]):
         with pytest.raises(OutputError, match="no longer has the folder's lock"):
             write(url, "job", data)
-    assert s3.cat(url) == DATA and s3.find(folder) == [url[5:]] and not uploads(s3, folder)
+    assert s3.cat(url) == DATA and s3.find(folder) == [url[5:]] and not unfinished_uploads(s3, folder)
     copy = store.download(url)
     assert copy.read(0, copy.size) == DATA and copy.stamp == store.stat(url).stamp != ""
 
@@ -71,13 +46,14 @@ def test_a_second_job_is_kept_out(folder):
     assert store.claimants(folder) == store.claimants(f"{folder}/a") == []
 
 
-def test_the_next_job_takes_over_from_a_dead_one_and_clears_its_uploads(s3, folder):
-    store = store_for(folder)
-    store.claim(folder, "dead", ["a"])._stop_pulse()
-    for name in ("t.laz", "a/t.laz", "b/t.laz", "film.mp4"):
+def test_the_next_job_takes_over_from_a_dead_one_and_clears_only_its_uploads(s3, folder):
+    leave_upload(folder, "a/t.laz", DATA)
+    others = ["a/t.laz", "b/t.laz", "backup.tar.gz", "film.mp4", "index.json", "t.laz", "table.parquet"]
+    for name in others:
         s3.call_s3("create_multipart_upload", Bucket="survey", Key=f"{folder[12:]}/{name}")
-    claim = store.claim(folder, "next")
-    assert uploads(s3, folder) == ["b/t.laz", "film.mp4"]
+    assert unfinished_uploads(s3, folder) == ["a/t.laz", *others]
+    claim = store_for(folder).claim(folder, "next")
+    assert unfinished_uploads(s3, folder) == others and s3.find(folder) == [f"{folder[5:]}/.lidar-dask.lock"]
     with pytest.raises(OutputError):
         write(f"{folder}/t.laz", "dead")
     claim.release()
@@ -94,6 +70,62 @@ def test_finding_tiles(s3, folder):
     assert list(store.walk(folder, suffixes, lambda name: name != "a/b")) == ["a/t.laz"]
     with store.open(f"{folder}/t1.laz") as file:
         assert file.size == 0
+
+
+def put(s3, url, data):
+    """s3fs would take brackets for a pattern."""
+    s3.call_s3("put_object", Bucket="survey", Key=url.removeprefix("s3://survey/"), Body=data)
+
+
+def test_a_name_with_brackets_that_exists_is_no_pattern(s3, folder):
+    lot, store, suffixes = f"{folder}/lot[2021]", store_for(folder), (".laz",)
+    for url in (f"{lot}/t.laz", f"{lot}/u[1].laz", f"{lot}/u1.laz", f"{lot}/a/t.laz", f"{folder}/lot2/t.laz"):
+        put(s3, url, b"")
+    assert store.find(lot, suffixes) == store.find(f"{lot}/*.laz", suffixes)
+    assert store.find(lot, suffixes) == [f"{lot}/t.laz", f"{lot}/u1.laz", f"{lot}/u[1].laz"]
+    assert store.find(f"{lot}/u[1].laz", suffixes) == [f"{lot}/u[1].laz"]
+    assert store.find(f"{folder}/lot[23]/t.laz", suffixes) == [f"{folder}/lot2/t.laz"]
+    assert store.find(f"{folder}/run[1]", suffixes) == store.find(f"{lot}/*/", suffixes) == []
+
+
+def test_jobs_in_folders_with_brackets(s3, folder, run, tmp_path):
+    lot, out = f"{folder}/lot[2021]", f"{folder}/run[1]"
+    a, b = row_of_tiles(tmp_path / "in", 2, 100)
+    put(s3, f"{lot}/{a.name}", a.read_bytes())
+    put(s3, f"{lot}/sub/{b.name}", b.read_bytes())
+    assert "add --recursive" in str(run(lot, out, features="planarity"))
+    assert run(f"{lot}/sub", out, features="planarity").tiles[0]["missing_neighbors"] == [a.name]
+    report = run(lot, f"{lot}/run[2]", features="planarity", recursive=True)
+    assert list(map(str, report.outputs)) == [f"{lot}/run[2]/{a.name}", f"{lot}/run[2]/sub/{b.name}"]
+    assert submit(lot, f"{lot}/run[2]", features="planarity", recursive=True, dry_run=True).forecast.up_to_date == 2
+
+
+@pytest.mark.parametrize("spelling", ["/raw", "./raw", "other/../raw", "raw/.", "raw/sub/.."])
+def test_no_spelling_of_a_folder_lets_an_input_be_replaced(s3, folder, run, tmp_path, spelling):
+    data = row_of_tiles(tmp_path / "in", 1, 50)[0].read_bytes()
+    s3.pipe(f"{folder}/raw/t.laz", data)
+    with pytest.raises(RequestError, match=r"single slashes|is one of the inputs"):
+        run(f"{folder}/raw/t.laz", f"{folder}/{spelling}", overwrite=True)
+    assert s3.cat(f"{folder}/raw/t.laz") == data
+
+
+def test_two_spellings_of_an_input_are_one_tile(s3, folder, tmp_path):
+    s3.pipe(f"{folder}/t.laz", row_of_tiles(tmp_path / "in", 1, 50)[0].read_bytes())
+    assert submit([f"{folder}/t.laz", f"{folder}//t.laz"], tmp_path / "out", dry_run=True).forecast.to_do == 1
+    with pytest.raises(RequestError, match="is one of the inputs"):
+        submit(f"{folder}//t.laz", folder, overwrite=True, dry_run=True)
+
+
+def test_lists_in_a_bucket(s3, folder, tmp_path):
+    s3.pipe(f"{folder}/t.laz", row_of_tiles(tmp_path / "in", 1, 50)[0].read_bytes())
+    for name, href in (("good", "./t.laz"), ("bad", "./")):
+        s3.pipe(f"{folder}/{name}.vpc", json.dumps({"features": [{"assets": {"data": {"href": href}}}]}).encode())
+    s3.pipe(f"{folder}/list.txt", b"localhost/t.laz?token=SECRET&file=t.laz")
+    assert submit(f"{folder}/good.vpc", tmp_path / "out", dry_run=True).forecast.to_do == 1
+    for name, words in ((f"{folder}/bad.vpc", "feature 1: ./ names no"), (f"@{folder}/list.txt", "line 1: .* broken")):
+        with pytest.raises(RequestError, match=words) as raised:
+            submit(name, tmp_path / "out", dry_run=True)
+        assert "SECRET" not in str(raised.value)
 
 
 def test_without_credentials_only_public_buckets_are_read(s3, folder, monkeypatch):
