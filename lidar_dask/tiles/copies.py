@@ -5,12 +5,15 @@ holds them all. So where two tiles have m and n points at one spot, the larger o
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import combinations, product
+from typing import NamedTuple
 
 import numpy as np
 
+from .. import text
 from ..engines.base import Points
 from ..spec.grid import Frame, is_whole
 from ..spec.recipe import GROUND
@@ -20,11 +23,21 @@ from .strips import Strip
 SAMPLE_POINTS = 20_000  # of an overlap, which are enough to tell copies from other points
 COPIED_SHARE = 0.02  # of an overlap's points. By chance, overlapping flight lines share about one in 10,000
 SelectOwn = Callable[[Footprint], Strip]  # the tile's own points in some boxes
+EDGE_STEPS = 2  # of the grid: how far from one straight line the copies on an edge may lie
 
-SHARED = (
-    "Tiles here hold copies of each other's points, which count twice, so the features near them are wrong. "
+CURE = (
     "If the tiles have buffers, or share the points that lie exactly on their edges, run the job again with "
     "--buffered. If a tile is given twice, leave one out."
+)
+SHARED = (
+    f"Tiles here hold copies of each other's points. Each counts twice in the features of the points near it. {CURE}"
+)
+MANY_SHARED = (
+    f"Tiles here hold copies of each other's points, which count twice, so the features near them are wrong. {CURE}"
+)
+SHARED_EDGE = (
+    "A tile shares up to {} on its edges with its neighbours. Such a point counts twice, which slightly changes the "
+    "features of the few around it. To count it once, run the job again with --buffered."
 )
 GROUND_DIFFERS = (
     "Copies of a point are ground in one tile and not in another, so heights near the edges depend on the tile. "
@@ -32,17 +45,61 @@ GROUND_DIFFERS = (
 )
 
 
+class _Band(NamedTuple):
+    box: np.ndarray
+    is_whole: bool  # whether it holds all of the overlap
+
+
 def has_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]) -> bool:
-    """Whether a strip shares points with the tile or with another strip. It looks at a sample of each overlap."""
+    return note_on_copies(footprint, select_own, strips) is not None
+
+
+def note_on_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]) -> str | None:
+    """None unless a strip shares points with the tile or with another strip. It looks at a sample of each overlap."""
+    shares, on_edges = False, set[int]()  # the tile's own rows
+    for first, second, band in _overlaps(footprint, select_own, strips):
+        if not len(rows := _copies(first, second, band.box)[0]):
+            continue
+        is_edge = band.is_whole and _lie_on_a_line(first.points.xyz[rows, :2])
+        if len(rows) > COPIED_SHARE * _points_in_common_cells(first, second, band.box):
+            if not is_edge:
+                return MANY_SHARED
+            shares = True
+        if is_edge and all(first is not strip for strip in strips):
+            on_edges.update(rows.tolist())
+    if not shares:
+        return None
+    return SHARED_EDGE.format(text.counted(len(on_edges), "point")) if on_edges else SHARED
+
+
+def with_one_edge_note(notes: dict[str, list[str]]) -> dict[str, list[str]]:
+    """`notes` has the tiles of each note. Those on shared edges differ only in their counts, and become one."""
+    pattern = re.escape(SHARED_EDGE).replace(re.escape("{}"), r"([0-9,]+) points?")
+    counts = {note: int(found[1].replace(",", "")) for note in notes if (found := re.fullmatch(pattern, note))}
+    merged: dict[str, list[str]] = {}
+    for note, tiles in notes.items():
+        merged.setdefault(max(counts, key=counts.__getitem__) if note in counts else note, []).extend(tiles)
+    return merged
+
+
+def _overlaps(
+    footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]
+) -> Iterator[tuple[Strip, Strip, _Band]]:
+    """The tile with each strip that overlaps it, and then pairs of strips, each with the band to compare."""
     own_box = hull(np.array(footprint))
-    bands = {n: band for n, strip in enumerate(strips) if (band := _sample_band(strip, own_box)) is not None}
-    own = select_own([band.tolist() for band in bands.values()]) if bands else None
-    if own is not None and any(_mostly_copies(own, strips[number], band) for number, band in bands.items()):
-        return True
-    return any(
-        (band := _sample_band(second, first.box)) is not None and _mostly_copies(first, second, band)
-        for first, second in combinations(strips, 2)
-    )
+    bands = [(strip, band) for strip in strips if (band := _sample_band(strip, own_box)) is not None]
+    if bands:
+        own = select_own([band.box.tolist() for _, band in bands])
+        yield from ((own, strip, band) for strip, band in bands)
+    for first, second in combinations(strips, 2):
+        if (band := _sample_band(second, first.box)) is not None:
+            yield first, second, band
+
+
+def _lie_on_a_line(steps: np.ndarray) -> bool:
+    centred = steps - steps.mean(axis=0)
+    across = np.linalg.eigh(centred.T @ centred)[1][:, 0]
+    return bool(np.abs(centred @ across).max() <= EDGE_STEPS)
 
 
 def without_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]) -> tuple[list[Strip], bool]:
@@ -77,7 +134,7 @@ def _rows_in(strip: Strip, box: np.ndarray) -> np.ndarray:
     return np.flatnonzero((x >= x0) & (x <= x1) & (y >= y0) & (y <= y1))
 
 
-def _sample_band(strip: Strip, box: np.ndarray) -> np.ndarray | None:
+def _sample_band(strip: Strip, box: np.ndarray) -> _Band | None:
     """A box around the strip's points in the overlap or, if they are many, a band across the middle of that."""
     if (overlap := _overlap(strip, box)) is None or not len(rows := _rows_in(strip, overlap)):
         return None
@@ -86,15 +143,13 @@ def _sample_band(strip: Strip, box: np.ndarray) -> np.ndarray | None:
         axis, half = int(np.argmax(overlap[2:] - overlap[:2])), SAMPLE_POINTS / len(rows) / 2
         steps = np.quantile(strip.points.xyz[rows[:: len(rows) // SAMPLE_POINTS], axis], [0.5 - half, 0.5 + half])
         overlap[[axis, 2 + axis]] = np.sort(steps * strip.frame.step[axis] + strip.frame.origin[axis])
-    return overlap
+    return _Band(overlap, len(rows) <= SAMPLE_POINTS)
 
 
-def _mostly_copies(first: Strip, second: Strip, box: np.ndarray) -> bool:
-    """Among the points in the cells that both occupy. A box holds far more than the overlap where edges slant."""
-    if not (copies := len(_copies(first, second, box)[0])):
-        return False
+def _points_in_common_cells(first: Strip, second: Strip, box: np.ndarray) -> int:
+    """Of the strip that has fewer there. A box holds far more than the overlap where edges slant."""
     cells = [_cells(strip, box) for strip in (first, second)]
-    return copies > COPIED_SHARE * min(np.isin(own, other).sum() for own, other in (cells, cells[::-1]))
+    return int(min(np.isin(one, other).sum() for one, other in (cells, cells[::-1])))
 
 
 def _cells(strip: Strip, box: np.ndarray) -> np.ndarray:

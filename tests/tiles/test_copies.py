@@ -42,6 +42,38 @@ def test_each_point_counts_once(run, device, tmp_path, width, features):
         assert_identical({name: values[own] for name, values in whole.items()}, columns_of(output, whole))
 
 
+@pytest.fixture
+def notes(monkeypatch):
+    """What is found of each tile's copies."""
+    found = []
+
+    def note_on_copies(*arguments, real=copies.note_on_copies):
+        found.append(real(*arguments))
+        return found[-1]
+
+    monkeypatch.setattr(copies, "note_on_copies", note_on_copies)
+    return found
+
+
+@pytest.mark.parametrize("slant", [0, 1])
+def test_points_on_a_shared_edge_are_counted_and_a_buffer_is_not(run, tmp_path, notes, slant):
+    steps = np.random.default_rng(0).integers(0, [3000, 3000, 50], (600, 3))
+    steps[:, 0] += steps[:, 0] - slant * steps[:, 1] == 1500 * (1 - slant)  # none is on the edge by chance
+    steps[:12, 0] = steps[:12, 1] if slant else 1500
+    across = steps[:, 0] - (steps[:, 1] if slant else 1500)
+    for width, words in ((0, "shares up to 12 points on its edges"), (200, "the features near them are wrong")):
+        notes.clear()
+        paths = [write_las(tmp_path / f"{width}_{side}.laz", steps[side * across <= width]) for side in (1, -1)]
+        run(paths, tmp_path / f"out{width}", features="normal_z")
+        assert len(notes) == 2 and all(words in note for note in notes)
+
+
+def test_the_notes_on_edges_become_one():
+    few, more = (copies.SHARED_EDGE.format(count) for count in ("1 point", "1,200 points"))
+    merged = copies.with_one_edge_note({few: ["a"], "Other": ["a"], more: ["b", "c"]})
+    assert merged == {more: ["a", "b", "c"], "Other": ["a"]}
+
+
 def test_copies_that_were_rounded_to_another_grid(run, tmp_path):
     xyz = np.random.default_rng(0).uniform(0, 30, (1500, 3))
     sides, offsets = (xyz[:, 0] < 18, xyz[:, 0] > 12), (np.zeros(3), np.array([0.0031, 0.0047, 0.0052]))
