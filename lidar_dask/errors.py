@@ -1,4 +1,8 @@
-"""The errors that lidar-dask raises on purpose. Each message gives the cause and the cure."""
+"""The errors that lidar-dask raises on purpose. Each message gives the cause and the cure.
+
+A message that Python callers may see too names an option in backticks, as `vram_limit` or `device='cpu'`. The
+command line shows its flag instead.
+"""
 
 
 class LidarDaskError(Exception):

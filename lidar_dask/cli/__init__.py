@@ -7,9 +7,12 @@ import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
+from typing import Any
 
 from ..errors import LidarDaskError
+from ..machine.system import require_supported
 from ..text import printable
+from .flags import naming_flags
 from .parser import build_parser
 
 WRONG_REQUEST, INTERRUPTED, PIPE_CLOSED = 2, 130, 141
@@ -32,8 +35,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
     options = vars(build_parser().parse_args(arguments))
+    with naming_flags():
+        return _run(options)
+
+
+def _run(options: dict[str, Any]) -> int:
     module, _, name = options.pop("command").partition(".")
     try:
+        require_supported()
         command = getattr(_load(module), name)
         for noisy in NOISY_LOGGERS:
             logging.getLogger(noisy).setLevel(logging.CRITICAL)

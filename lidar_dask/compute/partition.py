@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ..spec.recipe import GROUND, Recipe
 
 SMALLEST_PIECE = 0.25  # metres; halos hardly shrink below it
 BLOCK_ROWS, COPIED_ROWS = 1 << 19, 1 << 15  # for a thread of the host, at a time
+ZEROS_AT_ONCE = 1 << 24
 
 
 def cut(
@@ -69,7 +70,7 @@ def cut(
         elif max(widths) < SMALLEST_PIECE:
             raise RequestError(
                 f"{count:,} points lie within {reaches[1]:g} m of one spot, and do not fit in the "
-                "GPU memory allowed. Raise vram_limit, give a smaller radius, or choose the device cpu."
+                "GPU memory allowed. Raise `vram_limit`, or give a smaller `radius`, or `device='cpu'`."
             )
         else:
             axis = int(np.argmax(widths))
@@ -89,6 +90,15 @@ def gathered(points: Points, rows: np.ndarray) -> Points:
     return chosen
 
 
+def _reserve(file: IO[bytes], size: int) -> None:
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(file.fileno(), 0, size)
+        return
+    for part in host.slices(size, ZEROS_AT_ONCE):  # macOS
+        file.write(bytes(part.stop - part.start))
+    file.flush()
+
+
 class StoredRows(Search):
     """Features computed piece by piece, and kept on the host: in memory, or on disk if they are too many."""
 
@@ -100,7 +110,7 @@ class StoredRows(Search):
             self._table = np.empty(shape, np.float32)
             return
         with tempfile.TemporaryFile(dir=spill_folder) as file:
-            os.posix_fallocate(file.fileno(), 0, size)  # a full disk is an error here, and a crash later
+            _reserve(file, size)  # a full disk is an error here, and a crash later
             self._table = np.memmap(file, np.float32, "r+", shape=shape)
         session.meter.notes.append(f"{size / 1e6:,.0f} MB of results were spilled to disk.")
 

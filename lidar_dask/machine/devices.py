@@ -161,5 +161,5 @@ def choose(device: str, packages: tuple[str, ...] = ("cupy",)) -> tuple[str, str
     if not obstacle:
         return "gpu", "as asked" if device == "gpu" else "a GPU is here"
     if device == "gpu":
-        raise RequestError(f"The GPU cannot be used: {obstacle}. See `lidar-dask doctor`, or choose the device cpu.")
+        raise RequestError(f"The GPU cannot be used: {obstacle}. See `lidar-dask doctor`, or give `device='cpu'`.")
     return "cpu", obstacle
