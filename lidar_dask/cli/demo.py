@@ -1,6 +1,8 @@
 """demo."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,11 +28,12 @@ def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
     from ..cluster.launch import launch  # Dask is slow to import
     from ..learning.model import Model
     from ..learning.request import classifying_settings
+    from ..models.libraries import require_learner
     from ..planning.plan import make_plan
     from .jobs import run, show_cluster
     from .train import train
 
-    model, classified = os.path.join(folder, "town.model"), os.path.join(folder, "classified")
+    model = os.path.join(folder, "town.model")
     if os.path.exists(model) and Model.load(model).classes != CLASSES:
         raise RequestError(f"{model} is not the demo's own. Choose another folder with -o.")
     options: dict[str, Any] = {"device": settings.device}
@@ -50,16 +53,23 @@ def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
                 own, model, CLASSES, SAMPLES_PER_CLASS, 0, LEARNERS[0], client=client, context=context, **options
             )
 
-        def classify() -> int:
-            with_model = classifying_settings(options | {"model": model, "output": classified}, None)
-            status = run(lambda: make_plan(tiles, with_model), client=client)[1]
-            return status or plot([classified], None, os.path.join(folder, "classes.png"))
+        def classify(with_model: str | None, subfolder: str, picture: str) -> int:
+            output = os.path.join(folder, subfolder)
+            classifying = classifying_settings(options | {"model": with_model, "output": output}, None)
+            status = run(lambda: make_plan(tiles, classifying), client=client)[1]
+            return status or plot([output], None, os.path.join(folder, picture))
 
-        for title, step in (
-            ("Features of every point", add_features),
-            ("A model, from the labels of the western third", fit_model),
-            ("Classes for the whole town", classify),
-        ):
+        steps: dict[str, Callable[[], int]] = {"Features of every point": add_features}
+        try:
+            if not os.path.exists(model):
+                require_learner()
+        except RequestError as error:
+            print(f"The demo leaves out its model, and finds only the ground. {text.printable(error)}")
+            steps["The ground of the whole town"] = partial(classify, None, "ground", "ground.png")
+        else:
+            steps["A model, from the labels of the western third"] = fit_model
+            steps["Classes for the whole town"] = partial(classify, model, "classified", "classes.png")
+        for title, step in steps.items():
             print(f"\n{title}:")
             if status := step():
                 return status

@@ -11,6 +11,7 @@ from .._version import VERSION
 from ..cluster.sizing import WorkerSpec
 from ..errors import RequestError
 from ..machine import devices, host
+from ..models.libraries import require_learner
 from ..spec.settings import Settings
 
 CHECK_SECONDS = 120
@@ -60,6 +61,7 @@ def doctor() -> int:
     except RequestError as error:
         findings.say("CPU engine", False, str(error))
         return 1
+    _check_training(findings)
     machine = devices.machine()
     if not machine.gpus:
         print(
@@ -67,7 +69,7 @@ def doctor() -> int:
             "    If there should be one, install NVIDIA's driver (525 or newer) until `nvidia-smi` lists it; "
             "under Slurm, ask for it with --gres=gpu:1."
         )
-        return 0
+        return int(findings.problems > 0)
     _check_packages(findings, machine)
     _check_gpus(findings, machine.gpus)
     _show_plan(findings, machine.gpus)
@@ -76,6 +78,15 @@ def doctor() -> int:
         f"ok  cuML: {text.printable(found)}" if present else "--  cuML: not usable here. Only --search cuml needs it."
     )
     return int(findings.problems > 0)
+
+
+def _check_training(findings: _Findings) -> None:
+    try:
+        require_learner()
+    except RequestError as error:
+        findings.say("Training", False, f"{error} Everything else works without it.")
+    else:
+        findings.say("Training", True, f"LightGBM {metadata.version('lightgbm')}, with OpenMP")
 
 
 def _check_packages(findings: _Findings, machine: devices.Machine) -> None:

@@ -1,8 +1,10 @@
 """Hands each library's classifiers to Treelite, and refuses those whose predictions Treelite would change."""
 
 import copy
+import importlib
 import re
 import sys
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,8 @@ SUPPORTED = (
     "scikit-learn's random forest, extra trees, gradient boosting or histogram boosting; "
     "XGBoost; LightGBM; cuML's random forest; or a treelite.Model"
 )
+OPENMP_ON_LINUX = "Install the package libgomp1 with apt, or libgomp with dnf or conda"
+OPENMP_ON_MACOS = "Install the package libomp: brew install libomp"
 SKLEARN_CLASSIFIERS = (
     "RandomForestClassifier",
     "ExtraTreesClassifier",
@@ -21,9 +25,24 @@ SKLEARN_CLASSIFIERS = (
 )
 
 
-def treelite_model(estimator: Any) -> Any:
-    import treelite
+def load_library(name: str) -> ModuleType:
+    """Imports lightgbm or treelite. The first needs the system's OpenMP, and on macOS both do."""
+    try:
+        return importlib.import_module(name)
+    except OSError as error:
+        cause = str(error).partition("\n")[0].rstrip(". ")
+        cure = OPENMP_ON_MACOS if sys.platform == "darwin" else OPENMP_ON_LINUX
+        raise RequestError(f"Training needs OpenMP, without which {name} cannot be loaded ({cause}). {cure}.") from None
 
+
+def require_learner(learner: str = "lightgbm") -> None:
+    """Refuses a training that would fail only after its sampling, for lack of a library."""
+    for name in ("lightgbm", "treelite") if learner == "lightgbm" else ("treelite",):
+        load_library(name)
+
+
+def treelite_model(estimator: Any) -> Any:
+    treelite = load_library("treelite")
     if isinstance(estimator, treelite.Model):
         return estimator
     name = type(estimator).__name__
