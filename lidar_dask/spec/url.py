@@ -76,6 +76,13 @@ def shown_name(given: str) -> str:
     """For a message on a name that leads nowhere. It may be a broken URL, so what could be a secret is left out."""
     if is_url(given):
         return without_secrets(given)
+    known = given
+    while known and not os.path.lexists(known):
+        known = known.rpartition("/")[0]
+    return known + _without_url_parts(given.removeprefix(known))
+
+
+def _without_url_parts(given: str) -> str:
     shown, *rest = re.split(r"[?#;]", given, maxsplit=1)
     if not rest or re.fullmatch(r"([^=&@:]*\.la[sz])?", rest[0], re.IGNORECASE):  # a pattern
         shown = given
@@ -83,7 +90,7 @@ def shown_name(given: str) -> str:
     if not re.search(r"[=&@:]", shown):
         return shown
     name = re.search(r"/[^/=&@:]*\.la[sz]$", shown, re.IGNORECASE)
-    return f"...{name[0]}" if name else "a text that may hold a password or a token"
+    return "/" * given.startswith("/") + (f"...{name[0]}" if name else "... (not shown, as it may hold a token)")
 
 
 def file_name(path: str) -> str:

@@ -36,8 +36,8 @@ MANY_SHARED = (
     f"Tiles here hold copies of each other's points, which count twice, so the features near them are wrong. {CURE}"
 )
 SHARED_EDGE = (
-    "A tile shares up to {} on its edges with its neighbours. Such a point counts twice, which slightly changes the "
-    "features of the few around it. To count it once, run the job again with --buffered."
+    "Neighbouring tiles share {} on their edges. Such a point counts twice, which slightly changes the features of "
+    "the few around it. To count it once, run the job again with --buffered."
 )
 GROUND_DIFFERS = (
     "Copies of a point are ground in one tile and not in another, so heights near the edges depend on the tile. "
@@ -76,10 +76,13 @@ def with_one_edge_note(notes: dict[str, list[str]]) -> dict[str, list[str]]:
     """`notes` has the tiles of each note. Those on shared edges differ only in their counts, and become one."""
     pattern = re.escape(SHARED_EDGE).replace(re.escape("{}"), r"([0-9,]+) points?")
     counts = {note: int(found[1].replace(",", "")) for note in notes if (found := re.fullmatch(pattern, note))}
-    merged: dict[str, list[str]] = {}
-    for note, tiles in notes.items():
-        merged.setdefault(max(counts, key=counts.__getitem__) if note in counts else note, []).extend(tiles)
-    return merged
+    tiles = [tile for note in counts for tile in notes[note]]
+    if len(tiles) < 2:
+        return notes
+    # Both tiles count a point, unless one of them is context or was kept.
+    total = max(*counts.values(), sum(count * len(notes[note]) for note, count in counts.items()) // 2)
+    others = {note: names for note, names in notes.items() if note not in counts}
+    return others | {SHARED_EDGE.format(f"about {text.counted(total, 'point')}"): tiles}
 
 
 def _overlaps(

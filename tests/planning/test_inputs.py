@@ -158,7 +158,10 @@ def test_a_broken_url_never_shows_its_token(tmp_path, line):
         assert "SECRET" not in str(raised.value)
 
 
-def test_a_pattern_that_matches_nothing_is_shown_whole():
+def test_a_pattern_that_matches_nothing_is_shown_whole(tmp_path):
+    (tmp_path / "me@work" / "year=2021").mkdir(parents=True)
+    with pytest.raises(RequestError, match=r"^me@work/year=2021/t\.laz names no"):
+        names("me@work/year=2021/t.laz")
     with pytest.raises(RequestError, match=r"^my tiles/t\?#1\.laz names no"):
         names("my tiles/t?#1.laz")
 

@@ -61,7 +61,7 @@ def test_points_on_a_shared_edge_are_counted_and_a_buffer_is_not(run, tmp_path, 
     steps[:, 0] += steps[:, 0] - slant * steps[:, 1] == 1500 * (1 - slant)  # none is on the edge by chance
     steps[:12, 0] = steps[:12, 1] if slant else 1500
     across = steps[:, 0] - (steps[:, 1] if slant else 1500)
-    for width, words in ((0, "shares up to 12 points on its edges"), (200, "the features near them are wrong")):
+    for width, words in ((0, "share 12 points on their edges"), (200, "the features near them are wrong")):
         notes.clear()
         paths = [write_las(tmp_path / f"{width}_{side}.laz", steps[side * across <= width]) for side in (1, -1)]
         run(paths, tmp_path / f"out{width}", features="normal_z")
@@ -70,8 +70,9 @@ def test_points_on_a_shared_edge_are_counted_and_a_buffer_is_not(run, tmp_path, 
 
 def test_the_notes_on_edges_become_one():
     few, more = (copies.SHARED_EDGE.format(count) for count in ("1 point", "1,200 points"))
-    merged = copies.with_one_edge_note({few: ["a"], "Other": ["a"], more: ["b", "c"]})
-    assert merged == {more: ["a", "b", "c"], "Other": ["a"]}
+    merged = copies.with_one_edge_note({few: ["a", "d"], "Other": ["a"], more: ["b", "c"]})
+    assert merged == {copies.SHARED_EDGE.format("about 1,201 points"): ["a", "d", "b", "c"], "Other": ["a"]}
+    assert copies.with_one_edge_note({few: ["a"]}) == {few: ["a"]}
 
 
 def test_copies_that_were_rounded_to_another_grid(run, tmp_path):
