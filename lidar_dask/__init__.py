@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._version import VERSION as __version__
 from .errors import ClusterError, LidarDaskError, RequestError
+from .machine.system import require_supported
 
 if TYPE_CHECKING:
     from .cluster.launch import connect, start_cluster
@@ -62,6 +63,7 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    require_supported()
     return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
 
 

@@ -47,7 +47,7 @@ def run(planner: Callable[[], Plan], verbose: bool = False, client: OwningClient
         _show_forecast(plan, job.forecast, verbose)
         return None, int(bool(job.forecast.failing))
     if settings.cluster and (settings.workers or settings.tiles_in_flight):
-        print("Note: workers and tiles_in_flight are those that the cluster was started with.")
+        print("Note: --workers and --tiles-in-flight are those that the cluster was started with.")
     if client is None and isinstance(job, AttachedJob) and isinstance(job.driver.client, OwningClient):
         show_cluster(job.driver.client)
     elif settings.cluster:

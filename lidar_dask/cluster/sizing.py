@@ -78,7 +78,7 @@ class WorkerSpec:
                 break
         if len(chosen) < wanted:
             raise RequestError(
-                f"{_explained(left_out)}. Close what holds the memory, or lower vram_limit, "
+                f"{_explained(left_out)}. Close what holds the memory, or lower `vram_limit`, "
                 "here or on the worker that shares the GPU."
             )
         return cls("gpu", reason, _gpu_shares(chosen, settings), tuple(left_out))

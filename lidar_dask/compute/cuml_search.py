@@ -33,7 +33,8 @@ PADDING_DISTANCE = 1000.0
 def require_cuml(option: str = "search", built_in: str = "search is exact") -> None:
     if importlib.util.find_spec("cuml") is None:
         raise RequestError(
-            f'{option} = cuml needs cuML, which is not installed. Run pip install ".[cuda13]" (or cuda12) '
+            f"`{option}='cuml'` needs cuML, which is not installed. "
+            'Run pip install ".[cuda13]" (or cuda12) '
             f"in the project's folder, or leave the option out: the built-in {built_in}."
         )
 

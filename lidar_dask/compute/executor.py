@@ -128,5 +128,5 @@ def _engine(kind: str, settings: Settings, gpu: int | None) -> Engine:
     from ..engines.gpu.engine import GpuEngine, why_no_gpu
 
     if cause := why_no_gpu():
-        raise RequestError(f"The GPU cannot be used: {cause}. See `lidar-dask doctor`, or choose the device cpu.")
+        raise RequestError(f"The GPU cannot be used: {cause}. See `lidar-dask doctor`, or give `device='cpu'`.")
     return GpuEngine(settings, gpu)

@@ -85,7 +85,7 @@ class Extent:
 def crowded(recipe: Recipe) -> RequestError:
     return RequestError(
         f"A neighbourhood of radius {recipe.bound:g} m holds more than {MAX_NEIGHBOURS:,} points. "
-        "Use a smaller radius, or give k as well."
+        "Use a smaller `radius`, or give `k` as well."
     )
 
 

@@ -154,7 +154,7 @@ class Schema:
         if len(self.carried) + len(self.columns) > MAX_DIMENSIONS or self.record_length > MAX_RECORD_LENGTH:
             raise TileError(
                 f"Its {len(self.carried)} extra dimensions and {len(self.columns)} new ones are more than a LAS record "
-                "holds. Ask for fewer features, or for the format parquet."
+                "holds. Ask for fewer features, or give `format='parquet'`."
             )
         ours = (
             Dimension.new(c.name, UINT8, 0, "lidar-dask class", 0)

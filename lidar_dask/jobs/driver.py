@@ -124,6 +124,7 @@ class Driver:
                     last.callback(self.client.close)
                 last.callback(self._announce_state)
                 last.callback(self._claim.release)  # first, since whoever hears of the end may submit again at once
+            self.state.notes += self._claim.notes()
             if fault := self._log.close():
                 self.state.notes.append(f"The log could not be written to its end: {fault.strerror}.")
             self._locations.save(unfinished=self.state.has_pending_tiles)

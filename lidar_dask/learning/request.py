@@ -31,7 +31,7 @@ def classifying_request(
         model = current_model(options.get("model"), settings.model)
         recipe, classifying = classifying_with(model, written)
         if (settings.k or settings.radius) and settings.recipe().scales != recipe.scales:
-            raise RequestError("Features are computed in the model's own neighbourhoods. Leave out k and radius.")
+            raise RequestError("Features are computed in the model's own neighbourhoods. Leave out `k` and `radius`.")
         inputs = recipe.features
         settings = replace(settings, model=os.fspath(model), k=recipe.k, radius=recipe.radius)
     settings = replace(settings, features=tuple(dict.fromkeys([*inputs, *written])))

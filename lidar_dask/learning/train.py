@@ -20,7 +20,7 @@ from ..errors import ClusterError, RequestError
 from ..jobs.job import AttachedJob
 from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, start
 from ..models.forest import Forest
-from ..models.from_treelite import forest_of
+from ..models.libraries import require_learner
 from ..planning.plan import make_plan
 from ..planning.product import Ending
 from ..products.samples import Sampling
@@ -40,8 +40,6 @@ from .samples import Samples, description_of, gather, scored
 
 FEWEST_SAMPLES = 100
 NO_FIELDS = ("none",)
-CUML_FOREST = {"n_estimators": 100, "max_depth": 14, "n_streams": 1}  # one stream makes it reproducible
-BELOW_ALL = np.float32(-1e30)  # cuML takes no NaN
 SCRATCH_PREFIX = ".lidar-dask-samples-"
 
 
@@ -156,6 +154,7 @@ def checked_request(model: str | os.PathLike[str], learner: str, given: Mapping[
         raise RequestError(f"learner cannot be {learner!r}: choose from {', '.join(LEARNERS)}.")
     if learner == "cuml":
         cuml_search.require_cuml("learner", "learner needs no GPU")
+    require_learner(learner)
     check_writable(path := local_file(model, "A model"), given.get("overwrite", False))
     return path
 
@@ -189,7 +188,9 @@ def _model_inputs(given: Mapping[str, Any]) -> tuple[Settings, tuple[str, ...]]:
         defaults = {"features": defaults["features"]}
     fields = options.pop("fields", fit.DEFAULT_FIELDS)
     if barred := [name for name in fields if name in NEVER_INPUTS]:
-        raise RequestError(f"A model that read {barred[0]} would be of no use on other tiles. Leave it out of fields.")
+        raise RequestError(
+            f"A model that read {barred[0]} would be of no use on other tiles. Leave it out of `fields`."
+        )
     settings = Settings(**defaults | options, ground="auto")
     settings.recipe()
     return settings, () if fields == NO_FIELDS else fields
@@ -205,10 +206,4 @@ def _remove_abandoned_samples(folder: str | os.PathLike[str]) -> None:
 
 def _fit(rows: pd.DataFrame, names: list[str], seed: int, learner: str) -> Forest:
     inputs, labels = rows[names].to_numpy(np.float32), rows["label"].to_numpy(np.int32)
-    if learner == "cuml":
-        from cuml.ensemble import RandomForestClassifier
-
-        estimator = RandomForestClassifier(random_state=seed, **CUML_FOREST)
-        forest = forest_of(estimator.fit(np.where(np.isnan(inputs), BELOW_ALL, inputs), labels))
-        return replace(forest, missing_left=np.ones_like(forest.missing_left))  # where BELOW_ALL went
-    return forest_of(fit.fit(inputs, names, labels, rows["weight"].to_numpy(), seed))
+    return fit.fit_forest(learner, inputs, names, labels, rows["weight"].to_numpy(), seed)

@@ -82,7 +82,7 @@ def inspect_output(tile: PlannedTile, product: Product) -> Finding:
 def read_other_outputs(folder: str, planned: set[str], product: Product) -> tuple[dict[str, Provenance], list[str]]:
     """By path, the provenance of the folder's outputs that are not `planned`; and the files that cannot be read."""
     store, settings = store_for(folder), product.settings
-    listed = store.find(folder, product.suffixes) if is_url(folder) or store.stat(folder) else []
+    listed = store.find(os.path.join(folder, ""), product.suffixes) if is_url(folder) or store.stat(folder) else []
     names = list(map(os.path.basename, listed))
     names += store.walk(folder, product.suffixes, lambda subfolder: True) if settings.recursive else []
     paths = [path for name in names if (path := os.path.join(folder, name)) not in planned]

@@ -13,6 +13,7 @@ from ..machine.metrics import STAGES
 from ..spec.recipe import NOISE_CLASSES
 from ..spec.url import absolute, is_url
 from ..storage import store_for
+from ..tiles.copies import with_one_edge_note
 from .records import name_of
 from .scores import class_lines, scores_of_job
 
@@ -109,7 +110,7 @@ class Report:
                 notes[note].append(name_of(tile))
         lines = _shortened(
             [f"Note: {note}" for note in data["notes"]]
-            + [f"Note on {text.tiles(names)}: {note}" for note, names in notes.items()]
+            + [f"Note on {text.tiles(names)}: {note}" for note, names in with_one_edge_note(notes).items()]
         )
         lines += self._seam_lines() + self._noise_lines() + class_lines(data)
         lines += _shortened([f"Failed: {name_of(tile)}: {tile['error']}" for tile in self.failed])

@@ -56,11 +56,11 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if len(self.ks) > 1 and len(self.radius) > 1:
-            raise RequestError("k and radius both give several scales. Give several of one of them only.")
+            raise RequestError("`k` and `radius` both give several scales. Give several of one of them only.")
         if "optimal_k" in self.features and not self.auto:
-            raise RequestError("optimal_k exists only with k = auto. Set that, or leave the feature out.")
+            raise RequestError("optimal_k exists only with `k='auto'`. Set that, or leave the feature out.")
         if self.search == "cuml" and not self.ks:
-            raise RequestError("cuML finds k nearest neighbours only. Give k, or leave out search = cuml.")
+            raise RequestError("cuML finds k nearest neighbours only. Give `k`, or leave out `search='cuml'`.")
         if len(self.columns) > MAX_DIMENSIONS:
             raise RequestError(
                 f"That makes {len(self.columns)} columns, and a LAS record describes at most "
@@ -250,5 +250,5 @@ class Recipe:
         classes = " or ".join(map(str, self.ground_classes)) or "none"
         return (
             f"Heights are NaN where no ground point (class {classes}) lies within {table.GROUND_REACH:g} m. "
-            "Set ground to auto to have it found, or name its classes with ground_classes."
+            "Give `ground='auto'` to have it found, or name its classes with `ground_classes`."
         )

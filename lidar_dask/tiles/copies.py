@@ -50,10 +50,6 @@ class _Band(NamedTuple):
     is_whole: bool  # whether it holds all of the overlap
 
 
-def has_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]) -> bool:
-    return note_on_copies(footprint, select_own, strips) is not None
-
-
 def note_on_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]) -> str | None:
     """None unless a strip shares points with the tile or with another strip. It looks at a sample of each overlap."""
     shares, on_edges = False, set[int]()  # the tile's own rows

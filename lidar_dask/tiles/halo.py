@@ -60,9 +60,9 @@ class Halo:
             strips, ground_differs = copies.without_copies(footprint, select_own, self._strips)
             self._strips = [strip for strip in strips if len(strip.points)]
             session.meter.notes += [copies.GROUND_DIFFERS] if ground_differs else []
-        elif copies.has_copies(footprint, select_own, self._strips):
+        elif note := copies.note_on_copies(footprint, select_own, self._strips):
             self.has_copies = True
-            session.meter.notes.append(copies.SHARED)
+            session.meter.notes.append(note)
 
 
 def _put_on_grid(strip: Strip, frame: Frame, target: np.ndarray) -> None:

@@ -78,7 +78,7 @@ def test_a_full_or_lost_card_is_left_out_by_name(monkeypatch):
     ("cards", "visible", "options", "message"),
     [
         ([card(free=0.65)], "0", {}, r"GPU 0 \(H100\): Only 50.0 MB of GPU memory is free. Close what holds"),
-        ([card(8)], "0", {"vram_limit": "8GB"}, "Only 7.4 GB .* lower vram_limit"),
+        ([card(8)], "0", {"vram_limit": "8GB"}, "Only 7.4 GB .* lower `vram_limit`"),
         ([card(), card(free=0)], "0,1", {"workers": 2}, r"GPU 1 \(H100\): Only 0.0 kB"),
         ([card()], "0", {"workers": 2}, "2 workers need as many GPUs, and this machine has 1"),
         ([card(), card()], f"1,{uuid_of(1)}", {}, r"names GPU 1 \(H100\) twice"),

@@ -238,6 +238,14 @@ def test_wrong_rows_to_score_on_leave_the_old_model(samples, tmp_path):
     assert (tmp_path / "m").read_bytes() == before
 
 
+def test_a_lack_of_openmp_is_found_before_the_sampling(monkeypatch, tmp_path):
+    (tmp_path / "lightgbm.py").write_text("import ctypes; ctypes.CDLL('libabsent.so.1')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "lightgbm", raising=False)
+    with pytest.raises(RequestError, match="needs OpenMP"):
+        train("absent.laz", tmp_path / "m")
+
+
 def test_cumls_forest(labelled, client, tmp_path, monkeypatch):
     """With scikit-learn's in its place, which takes no NaN either."""
     ensemble, treelite = pytest.importorskip("sklearn.ensemble"), pytest.importorskip("treelite")
@@ -246,9 +254,9 @@ def test_cumls_forest(labelled, client, tmp_path, monkeypatch):
         def __init__(self, n_estimators, max_depth, n_streams, random_state):
             self.own = ensemble.RandomForestClassifier(5, max_depth=max_depth, random_state=random_state)
 
-        def fit(self, inputs, labels):
+        def fit(self, inputs, labels, sample_weight):
             assert inputs.dtype == np.float32 and labels.dtype == np.int32 and np.isfinite(inputs).all()
-            self.own.fit(inputs, labels)
+            self.own.fit(inputs, labels, sample_weight)
             return self
 
         def as_treelite(self):

@@ -97,7 +97,7 @@ def test_bad_config_files(tmp_path, content, message):
         ({"k": "10,20", "radius": "1,2"}, "one of them only"),
         ({"k": list(range(10, 25)), "features": "full"}, "at most 341"),
         ({"radius": "0.123456789123,1"}, "longer than the 32"),
-        ({"features": "optimal_k"}, "only with k = auto"),
+        ({"features": "optimal_k"}, "only with `k='auto'`"),
         ({"radius": 1, "search": "cuml"}, "k nearest"),
         ({"radius": 101}, "at most 100"),
         ({"k": True}, "whole number"),
