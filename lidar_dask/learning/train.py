@@ -22,7 +22,7 @@ from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, s
 from ..models.forest import Forest
 from ..models.from_treelite import forest_of
 from ..planning.plan import make_plan
-from ..planning.product import Ending
+from ..planning.product import About, Ending
 from ..products.samples import Sampling
 from ..reporting.progress import Phase
 from ..reporting.records import name_of
@@ -60,6 +60,9 @@ class Training(Sampling):
     classes: tuple[Class, ...] | None
     model: str | None
     learner: str
+
+    def about(self) -> About:
+        return super().about()._replace(model=self.model)
 
     def finish(self, ending: Ending) -> tuple[Samples, Model | None]:
         """It fits twice: without the samples that are held out, for its scores, and then with them."""

@@ -25,6 +25,14 @@ class Ending(NamedTuple):
     announce: Callable[[str], None]
 
 
+class About(NamedTuple):
+    """What a job's progress, `status` and the dashboard say of it, beside its command and its summary."""
+
+    activity: str = "running"  # what it is doing while it has tiles to do
+    model: str | None = None  # the path of the one that it applies or fits
+    has_temporary_folder: bool = False  # if so, the model is all that it leaves
+
+
 @dataclass(frozen=True)
 class Product(ABC):
     """It travels to the workers with each task, so it is small and can be pickled."""
@@ -48,6 +56,9 @@ class Product(ABC):
     @abstractmethod
     def summary(self) -> str:
         """A few words for the line that opens a job."""
+
+    def about(self) -> About:
+        return About()
 
     def reported_settings(self) -> dict[str, Any]:
         """For the log and the report. `purpose` has what the product knows beyond the options."""

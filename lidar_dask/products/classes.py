@@ -8,6 +8,7 @@ from ..compute import memory
 from ..compute.classifier import KEEPING_FIELDS
 from ..engines.base import Session
 from ..formats.header import Header
+from ..planning.product import About
 from ..planning.tile import PlannedTile
 from ..spec.classifying import Classifying
 from ..spec.recipe import Column, Recipe
@@ -40,6 +41,9 @@ class Classes(Features):
     def summary(self) -> str:
         classes = f"classes {', '.join(map(str, self.classifying.classes))}"
         return f"{classes}; {super().summary()}" if self.columns else classes
+
+    def about(self) -> About:
+        return About(model=self.settings.model)
 
     def reported_settings(self) -> dict[str, Any]:
         return super().reported_settings() | {"purpose": asdict(self.classifying)}

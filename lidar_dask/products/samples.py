@@ -16,7 +16,7 @@ from ..engines.base import Session
 from ..formats.header import Header
 from ..formats.provenance import PARQUET_KEY, Provenance
 from ..machine import host
-from ..planning.product import Product
+from ..planning.product import About, Product
 from ..planning.tile import PlannedTile
 from ..spec.classes import CLASS_CODES
 from ..spec.tags import IGNORED
@@ -52,6 +52,9 @@ class Sampling(Product):
     def summary(self) -> str:
         samples = text.counted(self.per_tile, "sample")
         return f"{text.counted(len(self.columns), 'column')}; up to {samples} of each class from each tile"
+
+    def about(self) -> About:
+        return About(activity="sampling", has_temporary_folder=True)
 
     def reported_settings(self) -> dict[str, Any]:
         purpose = {"fields": self.fields, "seed": self.seed, "per_class": self.per_tile}
