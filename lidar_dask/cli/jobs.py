@@ -1,5 +1,6 @@
 """submit, classify and cancel."""
 
+import os
 import shlex
 import signal
 import textwrap
@@ -78,10 +79,13 @@ def show_cluster(client: OwningClient) -> None:
 def _show_plan(plan: Plan) -> None:
     tiles = [tile for tile in plan.tiles if not tile.context]
     context = f" and {len(plan.tiles) - len(tiles):,} more as context" if len(plan.tiles) > len(tiles) else ""
+    where = f"to write in {plan.folder}"
+    if plan.product.about().has_temporary_folder:
+        where = f"of temporary files in {os.path.dirname(plan.folder)}"
     print(
         f"{text.counted(len(tiles), 'tile')}{context}, {text.points(sum(tile.points for tile in tiles))} points, "
-        f"{plan.product.summary()}. About {text.size(plan.needed_bytes)} to write in "
-        f"{text.printable(plan.folder)} ({text.size(plan.free_bytes)} free)."
+        f"{plan.product.summary()}. About {text.size(plan.needed_bytes)} "
+        f"{text.printable(where)} ({text.size(plan.free_bytes)} free)."
     )
 
 

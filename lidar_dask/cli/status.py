@@ -43,7 +43,7 @@ def status(folder: str | None, cluster: str | None, config: str | None, as_json:
                     job.progress.to_dict() | {"folder": job.folder, "silent_seconds": job.silent_seconds}
                     for job in jobs
                 ]
-                lines += [f"Job {job.progress.id}: {job.shown}, in {job.folder}" for job in jobs] or ["No jobs."]
+                lines += [line for job in jobs for line in job.shown.lines(job.folder)] or ["No jobs."]
     print(json.dumps(result, indent=1) if as_json else "\n".join(map(text.printable, lines)))
     return 0
 

@@ -5,7 +5,7 @@ import pickle
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import psutil
@@ -18,6 +18,7 @@ from distributed.diagnostics import nvml
 from distributed.protocol import to_serialize
 from distributed.utils import get_ip_interface, sync
 from tornado.ioloop import IOLoop, PeriodicCallback
+from tornado.web import RedirectHandler
 
 __all__ = ["Key"]
 GENTLE_STOP_SECONDS = 0.5
@@ -229,12 +230,18 @@ def dashboard_socket(cluster: Any) -> tuple[str, int]:
     return next(iter(cluster.scheduler.http_server._sockets.values())).getsockname()[:2]
 
 
-def add_dashboard(cluster: Any) -> None:
-    """Adds the dashboard to a local cluster whose scheduler was started with `dashboard=False`."""
+def add_dashboard(cluster: Any, home: str) -> None:
+    """Adds the dashboard to a local cluster whose scheduler was started with `dashboard=False`.
+
+    Its bare address leads to the page `home`.
+    """
     from distributed.dashboard.scheduler import connect
 
     async def add() -> None:
         connect(cluster.scheduler.http_application, cluster.scheduler.http_server, cluster.scheduler)
+        cluster.scheduler.http_application.add_handlers(
+            ".*", [("/", RedirectHandler, {"url": home, "permanent": False})]
+        )
 
     cluster.sync(add)
 
@@ -253,10 +260,27 @@ def unlink_worker_dashboard(scheduler: Scheduler, address: str) -> None:
         scheduler.workers[address].services.pop("dashboard", None)
 
 
-def add_page(scheduler: Scheduler, name: str, build: Callable[[Any], None], head: str) -> None:
+def has_browser(document: Any) -> bool:
+    """Whether one is connected to this Bokeh document, which outlasts its visitor by some seconds."""
+    session = document.session_context and document.session_context.session
+    return bool(session and session.connection_count)
+
+
+@cache  # the templates are shared by all dashboards of the process
+def _make_room_in_template(templates: Any) -> None:
+    """Lets a dashboard add the variable `lidar_dask_menu` to the head of its pages."""
+    from jinja2 import ChoiceLoader, DictLoader, PrefixLoader
+
+    base = '{% extends "dask/base.html" %}{% block css_resources %}{{ super() }}{{ lidar_dask_menu }}{% endblock %}'
+    stock = templates.loader
+    templates.loader = ChoiceLoader([DictLoader({"base.html": base}), PrefixLoader({"dask": stock}), stock])
+
+
+def add_page(scheduler: Scheduler, name: str, build: Callable[[Any], None], head: str, menu: str) -> None:
     """Puts a page first in the dashboard's menu, if there is a dashboard.
 
     `build` fills a visitor's Bokeh document, and `head` is HTML for the head of Dask's template.
+    `menu` is HTML for the head of every page that has the menu.
     """
     from distributed.dashboard.components.scheduler import BOKEH_THEME, env
     from distributed.dashboard.core import BokehApplication
@@ -267,6 +291,8 @@ def add_page(scheduler: Scheduler, name: str, build: Callable[[Any], None], head
     variables = stock._applications["/status"].application.handlers[0]._func.args[1]
     variables["pages"].insert(0, name)
     variables["plots"][:] = [plot for plot in variables["plots"] if f"/{plot['url']}" in stock.app_paths]
+    variables["lidar_dask_menu"] = menu
+    _make_room_in_template(env)
     template = env.from_string('{% extends "simple.html" %}{% block extra_resources %}{{ head | safe }}{% endblock %}')
 
     def serve(scheduler: Scheduler, variables: dict[str, Any], document: Any) -> None:

@@ -121,7 +121,8 @@ def cluster_file_of(client: OwningClient) -> ClusterFile:
 
 def dashboard_of(client: OwningClient) -> str:
     address, port = compat.dashboard_socket(client.owned)
-    return f"http://{socket.gethostname() if address in ('0.0.0.0', '::') else address}:{port}/lidar"
+    host = socket.gethostname() if address in ("0.0.0.0", "::") else address
+    return f"http://{host}:{port}/{scheduler_plugin.PAGE}"
 
 
 def check_file_is_free(path: str) -> None:

@@ -12,6 +12,7 @@ from distributed import LocalCluster, Nanny, Security
 
 from ..machine import host
 from . import compat
+from .scheduler_plugin import PAGE
 from .sizing import WorkerSpec
 from .workers import nanny_for
 
@@ -26,7 +27,7 @@ def starting(machine: WorkerSpec, address: str, dashboard_address: str) -> Itera
         compat.keep_slow_nannies(cluster)
         cluster.sync(cluster.spawn_workers, machine, address)
         compat.remove_stock_page("/hardware")  # it would let any visitor start benchmarks on the workers
-        compat.add_dashboard(cluster)  # only now, since Bokeh takes as long to import as Dask does
+        compat.add_dashboard(cluster, PAGE)  # only now, since Bokeh takes as long to import as Dask does
         yield cluster
         cluster.sync(lambda: cluster.joined)
     except BaseException:

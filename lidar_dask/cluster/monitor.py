@@ -62,6 +62,9 @@ class JobView:
     client: str
     folder: str
     progress: Progress
+    product_summary: str = ""
+    notes: list[str] = field(default_factory=list)
+    ends_cluster: bool = False  # whether it started the cluster, and is about to close it
     checked_in: float = 0.0
     map_tiles: dict[int, MapTile] = field(default_factory=dict)
     recent: deque[TileRecord] = field(default_factory=lambda: deque(maxlen=MAX_RECENT_TILES))  # of those done
@@ -74,6 +77,11 @@ class JobView:
 
     def summary(self) -> JobSummary:
         return JobSummary(self.progress, self.folder, time.time() - self.checked_in if self.progress.active else 0.0)
+
+    @property
+    def needs_workers(self) -> bool:
+        progress = self.summary().shown
+        return progress.active and not progress.finishing
 
 
 @dataclass(frozen=True)
@@ -126,6 +134,7 @@ class Reply:
     admits_tiles: bool  # False once the job is halted or cancelled
     may_submit: bool  # False while another job needs the cluster to itself
     at_work: bool  # whether a worker has been at one of its tasks since it last checked in
+    sharing: bool  # whether another job needs the workers too
     news: list[Event]
     time: float  # by the scheduler's clock, as are the times of the news
 
@@ -134,7 +143,7 @@ class Monitor:
     def __init__(self, worker_states: Callable[[], list[WorkerState]]) -> None:
         self._worker_states = worker_states
         self._isolation = Isolation()
-        self.jobs: dict[str, JobView] = {}
+        self.jobs: dict[str, JobView] = {}  # in the order in which they began
         self.samples: dict[str, deque[GpuSample]] = {}  # these three by worker
         self._transfers: dict[str, deque[tuple[float, TileRecord]]] = {}  # its latest tiles, each with when it was done
         self._silent: dict[str, events.WorkerSilent | events.WorkerFrozen] = {}
@@ -147,10 +156,11 @@ class Monitor:
         """Takes a driver's update. `alone` and `busy` are those of `Isolation.ask`."""
         progress, now = update.progress, time.time()
         if progress.id not in self.jobs:
-            self.jobs[progress.id] = JobView(client, update.folder, progress)
+            self.jobs[progress.id] = JobView(client, update.folder, progress, update.summary)
             self.jobs[progress.id].news.extend(self._silent.values())
         job = self.jobs[progress.id]
-        job.progress, job.checked_in = progress, now
+        job.progress, job.checked_in, job.ends_cluster = progress, now, update.ends_cluster
+        job.notes = job.notes if update.notes is None else update.notes
         job.map_tiles |= update.map_tiles
         for number, record in update.settled.items():
             job.in_hand.pop(number, None)
@@ -162,7 +172,8 @@ class Monitor:
         if not progress.active:
             self._end(job)
         may_submit = progress.active and self._isolation.ask(progress.id, alone, busy)
-        reply = Reply(job.admits_tiles, may_submit, job.seen_at_work or bool(job.in_hand), list(job.news), now)
+        sharing = any(other is not job and other.needs_workers for other in self._active_jobs())
+        reply = Reply(job.admits_tiles, may_submit, job.seen_at_work or bool(job.in_hand), sharing, list(job.news), now)
         job.seen_at_work = False
         job.news.clear()
         return reply
@@ -186,8 +197,8 @@ class Monitor:
         return set(job.in_hand)
 
     def lose_client(self, client: str) -> None:
-        """Its drivers are gone, and will send no last update."""
-        for job in [job for job in self._active_jobs() if job.client == client]:
+        """Its drivers are gone, and will send no last update. One that closes its own cluster lives on without it."""
+        for job in [job for job in self._active_jobs() if job.client == client and not job.ends_cluster]:
             job.progress = replace(job.progress, state=Phase.STOPPED, stopped=DRIVER_GONE, waiting=False)
             self._end(job)
 
@@ -198,8 +209,9 @@ class Monitor:
         self._isolation.leave(job.progress.id)
         job.admits_tiles, job.in_hand = False, {}
         job.revision += 1
-        for ended in [key for key, other in self.jobs.items() if not other.progress.active][:-MAX_ENDED_JOBS]:
-            del self.jobs[ended]
+        ended = [other for other in self.jobs.values() if not other.progress.active]
+        for other in sorted(ended, key=lambda other: other.checked_in)[:-MAX_ENDED_JOBS]:
+            del self.jobs[other.progress.id]
 
     # Workers
 

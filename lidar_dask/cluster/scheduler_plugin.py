@@ -16,6 +16,7 @@ from .compat import Key
 from .monitor import ClusterStatus, Monitor, Reply
 
 NAME = "lidar-dask"
+PAGE = "lidar"  # of the dashboard
 SAMPLE_SECONDS = 0.5
 PATIENCE_SECONDS = 300  # with a scheduler that is connected but does not answer; Dask gives workers as long
 RETRY_SECONDS = 0.25
@@ -57,9 +58,13 @@ class MonitorPlugin(SchedulerPlugin):
         compat.repeat_on_scheduler(scheduler, NAME, monitor.sample, SAMPLE_SECONDS)
         look = watchdog.Watchdog(scheduler, monitor.tell).look
         compat.repeat_on_scheduler(scheduler, f"{NAME}-watchdog", look, watchdog.ROUND_SECONDS)
-        compat.add_page(scheduler, dashboard.PAGE, partial(dashboard.build, monitor), dashboard.HEAD)
+        self._visitors = dashboard.Visitors(monitor)
+        compat.add_page(scheduler, PAGE, self._visitors.build, dashboard.HEAD, dashboard.MENU)
         for worker in compat.worker_states(scheduler):
             compat.unlink_worker_dashboard(scheduler, worker.address)
+
+    async def before_close(self) -> None:
+        await self._visitors.tell_of_the_end()
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         compat.unlink_worker_dashboard(scheduler, worker)

@@ -116,9 +116,10 @@ class Driver:
     def _close(self) -> Report:
         """Ends the log, saves the report, and gives up the folder and the client."""
         with ExitStack() as last:  # its steps run in reverse, each even if the others fail
-            if self._close_client and isinstance(self.client, OwningClient):
+            if self._owns_cluster:
                 last.callback(self._claim.release)  # once no worker is left to write there
                 last.callback(self.client.close)
+                last.callback(self._announce_state)
             else:
                 if self._close_client:
                     last.callback(self.client.close)
@@ -134,9 +135,14 @@ class Driver:
                 self.state.notes.append(f"The report could not be written. {error}")
         return self.state.report()
 
+    @property
+    def _owns_cluster(self) -> bool:
+        return self._close_client and isinstance(self.client, OwningClient)
+
     def _announce_state(self) -> None:
+        """Called once the job needs no more workers, so a cluster that it owns is about to close."""
         with suppress(ClusterLostError):  # then nobody is left to tell
-            self._check_in()
+            self._check_in(ends_cluster=self._owns_cluster)
 
     # The last step
 
@@ -185,7 +191,7 @@ class Driver:
         """A long last step needs no workers. So it outlives the cluster, and the job's own gives up its GPUs."""
         if self.client.status == "running":
             self._announce_state()
-            if self._close_client and isinstance(self.client, OwningClient):
+            if self._owns_cluster:
                 self.client.close()
 
     # What the submitter asks
@@ -205,12 +211,13 @@ class Driver:
     def note_retry(self, number: int, cause: str) -> None:
         self.state.retry(number, cause)
 
-    def _check_in(self, alone: bool = False, busy: bool = False) -> None:
+    def _check_in(self, alone: bool = False, busy: bool = False, ends_cluster: bool = False) -> None:
         # Counted here, so that the log has no event for each located tile.
         self.state.count_located(self._locations.located, self._locations.to_locate)
-        reply = scheduler_plugin.check_in(self.client, self.state.take_update(), alone, busy)
+        reply = scheduler_plugin.check_in(self.client, self.state.take_update(ends_cluster), alone, busy)
         self._checked_in, self._alone, self._may_submit = time.monotonic(), alone, reply.may_submit
         clock_offset = time.time() - reply.time
-        self.state.hear([replace(event, time=event.time + clock_offset) for event in reply.news], reply.at_work)
+        news = [replace(event, time=event.time + clock_offset) for event in reply.news]
+        self.state.hear(news, reply.at_work, reply.sharing)
         if not reply.admits_tiles:
             self.stop(CANCELLED)

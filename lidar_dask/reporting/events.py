@@ -40,6 +40,10 @@ class JobStarted(Event):
     tiles: int
     points: int
     settings: dict[str, Any]
+    command: str | None = None  # these four are the product's; older logs lack them
+    activity: str = "running"
+    model: str | None = None
+    temporary_folder: bool = False
 
     def __str__(self) -> str:
         return f"Started on {text.counted(self.tiles, 'tile')}, in process {self.process} on {self.host}."
@@ -81,6 +85,17 @@ class JobWaiting(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class JobSharing(Event):
+    """Other jobs have begun to need the cluster's workers too, or the last of them has ceased to."""
+
+    name = "job_sharing"
+    sharing: bool
+
+    def __str__(self) -> str:
+        return "Sharing the workers with another job." if self.sharing else "No longer sharing the workers."
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobFinishing(Event):
     """No tile is left to do, and a long last step says what it is at."""
 
@@ -111,7 +126,7 @@ class JobEnded(Event):
     failed: bool = False  # whether that is because its last step failed
 
     def __str__(self) -> str:
-        return f"Ended early: {self.stopped}" if self.stopped else "Ended."
+        return f"{'Failed' if self.failed else 'Ended early'}: {self.stopped}" if self.stopped else "Ended."
 
 
 # Tiles
@@ -273,7 +288,7 @@ class WorkerBack(WorkerEvent):
 EVENTS: dict[str, type[Event]] = {
     kind.name: kind
     for kind in (
-        *(JobStarted, JobLocating, JobRunning, JobWaiting, JobFinishing, JobStopping, JobEnded),
+        *(JobStarted, JobLocating, JobRunning, JobWaiting, JobSharing, JobFinishing, JobStopping, JobEnded),
         *(TileBegun, StepEnded, TileRetried, TileDone, TileKept, TileReopened, TileFailed),
         *(WorkerJoined, WorkerSilent, WorkerFrozen, WorkerLost, WorkerBack),
     )

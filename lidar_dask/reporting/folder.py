@@ -86,7 +86,7 @@ class FolderStatus:
         start, end = summary.start, summary.end
         where = f", in process {start.process} on {start.host}" if start.host else ""
         last = f"Ended {ago(end.time)}." if end else f"Last progress {ago(summary.last_progress)}."
-        lines = [f"Job {progress.id}: {progress}, in {self.folder}", f"Started {ago(start.time)}{where}. {last}"]
+        lines = [*progress.lines(self.folder), f"Started {ago(start.time)}{where}. {last}"]
         lines += [EXPLANATIONS[progress.state]] if progress.state in EXPLANATIONS else []
         lines += [f"Another job, {self.other_job}, is running in this folder."] if self.other_job else []
         lines += _listed("Failed", [f"{own.tile}: {own.error}" for own in summary.failures.values()])

@@ -11,7 +11,7 @@ class Phase(StrEnum):
     LOCATING = "locating"
     RUNNING = "running"
     DONE = "done"
-    FAILED = "failed"  # it ran to its end, and some tiles failed
+    FAILED = "failed"  # it ran to its end, and some tiles failed or its last step did
     STOPPED = "stopped"
     # What an onlooker finds of a job that has not told of its end
     KILLED = "killed"
@@ -38,6 +38,12 @@ class Progress:
     seconds_left: float | None
     waiting: bool  # for a free worker
     stopped: str | None  # why, also while the tiles in hand finish
+    sharing: bool  # the workers, with another job
+    finishing: str | None  # what its last step is doing, if that is long
+    command: str | None
+    activity: str  # its word for running, such as "sampling"
+    model: str | None  # that it applies or fits
+    temporary_folder: bool  # if so, the model is all that it leaves
 
     @property
     def active(self) -> bool:
@@ -49,13 +55,34 @@ class Progress:
 
     @property
     def state_in_words(self) -> str:
+        if self.active and self.finishing:
+            return "finishing"
         if self.active and self.stopped:
             return "stopping"
         if self.active and self.waiting:
             return "waiting for a free worker"
         if self.state == Phase.LOCATING:
             return "locating tiles" if self.to_locate else "starting"
-        return "ended with failures" if self.state == Phase.FAILED else self.state.value
+        if self.state == Phase.RUNNING:
+            return self.activity
+        return "ended with failures" if self.state == Phase.FAILED and not self.stopped else self.state.value
+
+    @property
+    def model_in_words(self) -> str:
+        """A sentence without a full stop, since it ends in a path. It is empty if the job has no model."""
+        if self.model is None:
+            return ""
+        model = text.printable(self.model)
+        if not self.temporary_folder or (self.state in (Phase.DONE, Phase.FAILED) and not self.stopped):
+            return f"The model is {model}"
+        if self.active or self.state == Phase.UNRESPONSIVE:
+            return f"The model is to be {model}"
+        return f"It ended without saving {model}"
+
+    def lines(self, folder: str) -> list[str]:
+        """The job, as `status` opens it."""
+        first = f"Job {self.id}: {self}" + ("" if self.temporary_folder else f", in {folder}")
+        return [first, f"  Command: {self.command}. {self.model_in_words}".rstrip()] if self.command else [first]
 
     def to_dict(self) -> dict[str, Any]:
         values = asdict(self) | {"state": self.state.value}
@@ -64,7 +91,8 @@ class Progress:
         return values
 
     def __str__(self) -> str:
-        reason = f" ({text.printable(self.stopped.removesuffix('.'))})" if self.stopped else ""
+        detail = self.finishing if self.active and self.finishing else self.stopped
+        reason = f" ({text.printable(detail.removesuffix('.'))})" if detail else ""
         return ", ".join([self.state_in_words + reason, *self._counts(), *self._pace()])
 
     def _counts(self) -> list[str]:
@@ -80,8 +108,9 @@ class Progress:
         return [first, *(f"{count:,} {words}" for count, words in others if count)]
 
     def _pace(self) -> list[str]:
-        if not self.points_per_second:
-            return []
-        goes_on = self.state == Phase.RUNNING and not self.waiting and not self.stopped
-        rate = f"{text.points(self.points_per_second)} points/s"
-        return [rate, f"{text.duration(self.seconds_left)} left"] if goes_on else [rate]
+        rate = [f"{text.points(self.points_per_second)} points/s"] if self.points_per_second else []
+        if self.state != Phase.RUNNING or self.waiting or self.stopped:
+            return rate
+        if self.sharing:
+            return [*rate, "sharing the workers with another job"]
+        return rate if self.seconds_left is None else [*rate, f"{text.duration(self.seconds_left)} left"]

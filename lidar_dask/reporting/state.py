@@ -1,16 +1,19 @@
 """The one owner of a job's state. Its events, its progress, updates for the scheduler and the report derive from it."""
 
 import json
+import math
 import os
 import socket
 import time
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, Self
 
 from .. import text
 from .._version import VERSION
 from ..planning.plan import Plan
+from ..planning.product import About
 from ..planning.tile import PlannedTile
 from . import events
 from .events import Event, Step
@@ -22,6 +25,7 @@ from .update import MAX_CAUSE_LENGTH, MAX_MAP_TILES, MapTile, Update
 
 SOFTWARE = f"lidar-dask {VERSION}"
 IDLE_SECONDS = 2  # for which no worker may be seen at a job's tasks before it counts as waiting; heartbeats lag
+NOTES_SECONDS_PER_TILE = 0.002  # between updates that have the notes, since gathering them goes over every tile
 
 
 def record_of(tile: PlannedTile) -> TileRecord:
@@ -46,6 +50,9 @@ class JobState:
     estimated_bytes: int
     tiles: dict[int, TileRecord]  # by their numbers in the plan; a context tile is here only if it failed
     notes: list[str] = field(default_factory=list)
+    command: str | None = None  # these three are the product's
+    about: About = field(default_factory=About)
+    product_summary: str = ""
 
     def __post_init__(self) -> None:
         start = events.JobStarted(
@@ -55,6 +62,10 @@ class JobState:
             tiles=len(self.tiles),
             points=sum(record.points for record in self.tiles.values()),
             settings=self.settings,
+            command=self.command,
+            activity=self.about.activity,
+            model=self.about.model,
+            temporary_folder=self.about.has_temporary_folder,
         )
         self.events: list[Event] = [start]  # only ever appended to, so each reader keeps its own place in it
         self._summary = Summary(self.id, start)
@@ -64,14 +75,16 @@ class JobState:
         self._boxes: dict[int, list[float] | None] = {}  # of the tiles on the map
         self._moved: set[int] = set()  # these two since the last update
         self._settled: set[int] = set()
+        self._notes_sent = -math.inf  # when
 
     @classmethod
     def of_plan(cls, plan: Plan) -> Self:
-        settings = json.loads(json.dumps(plan.product.reported_settings()))
+        product = plan.product
+        settings = json.loads(json.dumps(product.reported_settings()))
         tiles = {number: record_of(tile) for number, tile in enumerate(plan.tiles) if not tile.context}
-        columns = [column.name for column in plan.product.columns]
-        state = cls(plan.id, plan.folder, settings, columns, plan.needed_bytes, tiles)
-        state.notes += plan.notes
+        columns = [column.name for column in product.columns]
+        described = product.command, product.about(), product.summary()
+        state = cls(plan.id, plan.folder, settings, columns, plan.needed_bytes, tiles, list(plan.notes), *described)
         state._names = {number: tile.name for number, tile in enumerate(plan.tiles)}
         state._boxes = {number: plan.tiles[number].claimed_box for number in list(tiles)[:MAX_MAP_TILES]}
         state._moved = set(state._boxes)
@@ -186,8 +199,11 @@ class JobState:
 
     # What only the scheduler sees
 
-    def hear(self, news: list[Event], at_work: bool) -> None:
-        """`news` is of workers, and of the tiles that they begin. `at_work` says that one is at a task of this job."""
+    def hear(self, news: list[Event], at_work: bool, sharing: bool = False) -> None:
+        """`news` is of workers, and of the tiles that they begin.
+
+        `at_work` says that one is at a task of this job, and `sharing` that another job needs them too.
+        """
         summary = self._summary
         if summary.end is not None:
             return
@@ -201,6 +217,10 @@ class JobState:
                     self._emit(replace(event, tile=self._names[event.number]))
             elif isinstance(event, events.TileEvent):
                 self._emit(replace(event, tile=self._names[event.number]))
+        if summary.finishing:  # it needs no worker any more
+            return
+        if sharing != summary.sharing:
+            self._emit(events.JobSharing(sharing=sharing))
         now = time.time()
         self._seen_at_work = now if at_work else max(self._seen_at_work or now, summary.last_progress)
         if now - self._seen_at_work > IDLE_SECONDS and summary.waiting_since is None:
@@ -222,13 +242,23 @@ class JobState:
         """Whether a tile has, since the last update."""
         return bool(self._moved or self._settled)
 
-    def take_update(self) -> Update:
+    def take_update(self, ends_cluster: bool = False) -> Update:
         """What the scheduler has yet to hear."""
         redrawn = sorted((self._moved | self._settled) & self._boxes.keys())
         settled = {number: self.tiles[number] for number in sorted(self._settled)}
         self._moved, self._settled = set(), set()
         map_tiles = {number: self._map_tile(number) for number in redrawn}
-        return Update(text.printable(self.folder), self.progress(), map_tiles, settled)
+        notes, progress = None, self.progress()
+        is_due = time.monotonic() - self._notes_sent > NOTES_SECONDS_PER_TILE * len(self.tiles)
+        if is_due or ends_cluster or not progress.active:
+            notes, self._notes_sent = self._note_lines(), time.monotonic()
+        folder, summary = text.printable(self.folder), text.printable(self.product_summary)
+        return Update(folder, progress, map_tiles, settled, summary, notes, ends_cluster)
+
+    def _note_lines(self) -> list[str]:
+        """The lines that open the printed report, so that the dashboard and the terminal say the same."""
+        lines = takewhile(lambda line: line.startswith(("Note", "... and")), str(self.report()).splitlines())
+        return [line[:MAX_CAUSE_LENGTH] for line in lines]
 
     def _map_tile(self, number: int) -> MapTile:
         record, seam = self.tiles[number], number in self._summary.seams
@@ -243,9 +273,13 @@ class JobState:
                 "version": FORMAT_VERSION,
                 "software": SOFTWARE,
                 "job": self.id,
+                "command": self.command,
+                "model": self.about.model,
                 "folder": self.folder,
                 "started": datetime.fromtimestamp(summary.start.time, UTC).isoformat(timespec="seconds"),
-                "seconds": round(self.progress().seconds, 6),
+                "seconds": round(self.progress().seconds - summary.last_step_seconds, 6),
+                "last_step_seconds": round(summary.last_step_seconds, 6),
+                "last_step_failed": summary.end is not None and summary.end.failed,
                 "stopped": summary.end and summary.end.stopped,
                 "traceback": summary.end and summary.end.traceback,
                 "settings": self.settings,

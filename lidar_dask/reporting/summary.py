@@ -4,13 +4,21 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Self
+from typing import NamedTuple, Self
 
 from . import events
 from .events import Event, Step
 from .progress import Phase, Progress
 from .records import Status, TileRecord
 from .report import Report
+
+
+class Stretch(NamedTuple):
+    """The time for which a job has had the workers to itself. Only its pace then says how long the rest will take."""
+
+    start: float = 0.0
+    worked_before: float = 0.0  # seconds
+    points_before: int = 0  # of the tiles that were done, or begun, before its start
 
 
 class Summary:
@@ -27,8 +35,12 @@ class Summary:
         self.last_progress = self.last_event = start.time
         self.located = self.to_locate = 0
         self.waiting_since: float | None = None
+        self.sharing = False
+        self.finishing: str | None = None  # what a long last step is doing
+        self._finishing_since: float | None = None
         self._running_since: float | None = None
         self._waited = 0.0  # since then
+        self._alone = Stretch()
         self._counts = Counter({Status.PENDING: start.tiles})
         self._points = Counter({Status.PENDING: start.points})
 
@@ -44,7 +56,8 @@ class Summary:
         """A job of which only the report is left."""
         data, records = report.to_dict(), list(map(TileRecord.of_entry, report.tiles))
         started = datetime.fromisoformat(data["started"]).timestamp()
-        ended, own = started + data["seconds"], [record for record in records if not record.context]
+        swept, own = started + data["seconds"], [record for record in records if not record.context]
+        ended, failed = swept + data.get("last_step_seconds", 0), data.get("last_step_failed", False)
         start = events.JobStarted(
             time=started,
             software=data["software"],
@@ -53,21 +66,29 @@ class Summary:
             tiles=len(own),
             points=sum(record.points for record in own),
             settings=data["settings"],
+            command=data.get("command"),
+            model=data.get("model"),
         )
         later = [
             events.JobRunning(time=started, kept=0, kept_points=0),
             *(
-                settling(number, record, Status.PENDING, ended)
+                settling(number, record, Status.PENDING, swept)
                 for number, record in enumerate(records)
                 if record.status != Status.PENDING
             ),
-            events.JobEnded(time=ended, stopped=data["stopped"], traceback=data.get("traceback")),
+            *([events.JobFinishing(time=swept, doing="")] if ended > swept else []),
+            events.JobEnded(time=ended, stopped=data["stopped"], traceback=data.get("traceback"), failed=failed),
         ]
         return cls.of_events(data["job"], start, later)
 
     @property
     def has_pending_tiles(self) -> bool:
         return self._counts[Status.PENDING] > 0
+
+    @property
+    def last_step_seconds(self) -> float:
+        """Of a job that has ended. A step that announces nothing is quick, and counts as 0."""
+        return self.last_event - self._finishing_since if self._finishing_since else 0.0
 
     def add(self, event: Event) -> None:
         self.last_event = max(self.last_event, event.time)
@@ -82,6 +103,13 @@ class Summary:
                     self._running_since, self._waited = event.time, 0.0
             case events.JobWaiting():
                 self.waiting_since = event.time
+            case events.JobSharing():
+                self.sharing = event.sharing
+                self._alone = Stretch(event.time, self._seconds_worked(event.time), self._points[Status.DONE])
+            case events.JobFinishing():
+                self._advance(event.time)
+                self._finishing_since = self._finishing_since or event.time
+                self.finishing, self.sharing = event.doing, False
             case events.JobStopping():
                 self.stop_reason = event.reason
             case events.JobEnded():
@@ -111,6 +139,8 @@ class Summary:
     def _add_ready(self, event: events.TileReady) -> None:
         if isinstance(event, events.TileDone):
             self._end_wait(event.time - event.seconds)  # a quick tile can be done before it is heard to begin
+            if event.time - event.seconds < self._alone.start:
+                self._alone = self._alone._replace(points_before=self._alone.points_before + event.points)
         self._move(Status.PENDING, Status.DONE if isinstance(event, events.TileDone) else Status.KEPT, event.points)
         if event.missing_neighbors:
             self.seams[event.number] = event
@@ -147,12 +177,25 @@ class Summary:
             return Phase.FAILED if self.end.failed else Phase.STOPPED
         return Phase.FAILED if self.failures else Phase.DONE
 
+    def _seconds_worked(self, now: float) -> float:
+        """On tiles: waiting and a long last step do not count."""
+        until = self._finishing_since or self.waiting_since or now
+        return max(0.0, until - self._running_since - self._waited) if self._running_since else 0.0
+
+    def _seconds_left(self, worked: float) -> float | None:
+        """None while it depends on other jobs or on the last step, of which nothing is known."""
+        alone = self._alone
+        points, seconds = self._points[Status.DONE] - alone.points_before, worked - alone.worked_before
+        if self.sharing or self.finishing or points <= 0 or seconds <= 0:
+            return None
+        return self._points[Status.PENDING] * seconds / points
+
     def progress(self, fate: Phase | None = None) -> Progress:
-        """`fate` is the state of a job that has fallen silent before its end. Waiting does not count in the rate."""
-        over, waiting_since = self.end is not None or fate is not None, self.waiting_since
+        """`fate` is the state of a job that has fallen silent before its end."""
+        over = self.end is not None or fate is not None
         now = self.last_event if over else max(self.last_event, time.time())
         done, left = self._points[Status.DONE], self._points[Status.PENDING]
-        worked = (waiting_since or now) - self._running_since - self._waited if self._running_since else 0
+        worked = self._seconds_worked(now)
         rate = done / worked if done and worked > 0 else None
         return Progress(
             id=self.job,
@@ -168,9 +211,15 @@ class Summary:
             points_left=left,
             points_per_second=rate,
             seconds=now - self.start.time,
-            seconds_left=0.0 if over else rate and left / rate,
-            waiting=waiting_since is not None and not over,
+            seconds_left=0.0 if over else self._seconds_left(worked),
+            waiting=self.waiting_since is not None and not over,
             stopped=self.end.stopped if self.end else None if fate else self.stop_reason,
+            sharing=self.sharing and not over,
+            finishing=None if over else self.finishing,
+            command=self.start.command,
+            activity=self.start.activity,
+            model=self.start.model,
+            temporary_folder=self.start.temporary_folder,
         )
 
 

@@ -28,3 +28,6 @@ class Update:
     progress: Progress
     map_tiles: dict[int, MapTile] = field(default_factory=dict)
     settled: dict[int, TileRecord] = field(default_factory=dict)  # but for those that were kept without a task
+    summary: str = ""  # the product's; this and the notes are safe to print
+    notes: list[str] | None = None  # all of them, or None if they are as before
+    ends_cluster: bool = False  # whether the job is about to close the cluster, which it started

@@ -1,37 +1,42 @@
 """The page /lidar, in a real browser. Its tests share one cluster, which the last of them kills."""
 
 import json
-import math
 import os
 import re
 import shutil
 import signal
+import threading
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
 
-from lidar_dask import connect, start_cluster, submit
+from lidar_dask import RequestError, classify, connect, submit, train
 from lidar_dask.cluster import monitor, scheduler_plugin
-from lidar_dask.cluster.compat import WorkerState
-from lidar_dask.cluster.dashboard.page import Page
-from lidar_dask.cluster.dashboard.stages import bottleneck
-from lidar_dask.cluster.dashboard.tile_map import arrange
+from lidar_dask.cluster.dashboard.connection import LOST_MILLISECONDS
+from lidar_dask.cluster.launch import dashboard_of
+from lidar_dask.formats.crs.decision import NO_CRS
+from lidar_dask.jobs import driver
+from lidar_dask.learning import fit
 from lidar_dask.machine.metrics import STAGES
-from lidar_dask.reporting.records import Status, TileRecord
-from lidar_dask.reporting.state import JobState
 from lidar_dask.reporting.update import Update
 
-from ..browser import ask, open_browser, resize, shown_text
+from ..browser import Relay, ask, open_browser, resize, shown_text
 from ..clouds import street, write_las
 from ..lasfiles import Raw, patch
-from ..processes import logged, meddling, row_of_tiles, serving, until
+from ..learning.conftest import SMALL, write_street
+from ..processes import logged, meddling, row_of_tiles, serving, started, until
+from ..reporting.test_state import state_of
+from .test_dashboard_parts import DONE, eight_gpus
 
-DONE = TileRecord(input="a.laz", output="b.laz", context=False, points=1, status=Status.DONE)
+pytestmark = pytest.mark.slow
 HOSTILE = "<img src=x onerror=document.title=1>"
+LAST_UPDATE = "Bokeh.documents[0].roots()[0].tags[0]"
 WIDTHS = (1400, 1000, 680, 400)
 HOLD = """
 while task == "enrich" and (here / name).exists():
@@ -83,17 +88,28 @@ def holding(cluster, *tiles):
             file.touch()
         yield
     finally:
-        for file in files:
-            file.unlink(missing_ok=True)
+        release(cluster, *tiles)
+
+
+def release(cluster, *tiles):
+    for tile in tiles:
+        (cluster.holds / tile.name).unlink(missing_ok=True)
 
 
 def expect(browser, *phrases, within=None):
     """Waits for the page to show them all, and returns its text."""
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + 40
     while (text := shown_text(browser, within)) is None or not all(phrase in text for phrase in phrases):
         assert time.monotonic() < deadline, text
         time.sleep(0.2)
     return text
+
+
+def wait_for_updates(browser):
+    """Until the scheduler has sent the page two more."""
+    for _ in range(2):
+        before = ask(browser, LAST_UPDATE)
+        until(lambda before=before: ask(browser, LAST_UPDATE) != before, 30)
 
 
 def states(browser):
@@ -133,6 +149,12 @@ def pointer(browser):
     return ActionBuilder(browser, duration=50)
 
 
+def gestures(browser):
+    from selenium.webdriver import ActionChains
+
+    return ActionChains(browser, duration=50)
+
+
 def assert_readable(browser, width):
     resize(browser, width)
     spilling = (
@@ -161,7 +183,8 @@ def test_the_page_follows_a_job(page, cluster, tmp_path):
         job = submit(tiles, tmp_path / HOSTILE, client=cluster.client)
         begun = until(lambda: [own for own in logged(tmp_path / HOSTILE, "tile_begun") if own["step"] == "enrich"])
         (cluster.holds / begun[0]["tile"]).unlink()
-        text = expect(page, f"Job {job.id}: running", "points/s", "left", "Limited by", HOSTILE, within="summary")
+        expect(page, job.id, "Running", "points/s", "left", HOSTILE, within="summary")
+        text = expect(page, "Limited by", within="pace")
         until(lambda: set(states(page)) > {"not started", "running", "failed"}, 60)
         assert "uploads" not in text and "GB/s" not in shown_text(page)
         assert min(ask(page, "model('stages').data['search and features']")) > 0
@@ -182,7 +205,7 @@ def test_any_job_can_be_chosen(page, cluster, tmp_path):
     for number, paths in enumerate([tiles, *[tiles[0]] * 6]):
         jobs.append(submit(paths, tmp_path / f"out{number}", client=cluster.client))
         jobs[-1].wait(120)
-    expect(page, f"Tiles of job {jobs[-1].id}", *(f"Job {job.id}: " for job in jobs))
+    expect(page, f"Tiles of job {jobs[-1].id}", *(f"Job {job.id} (submit: " for job in jobs))
     until(lambda: "damaged" not in shown_text(page) and states(page) == ["done"], 20)  # panels change one by one
     choose(page, jobs[0].id)
     expect(page, f"Tiles of job {jobs[0].id}", f"t01.laz: {jobs[0].wait().failed[0]['error']}")
@@ -195,17 +218,17 @@ def test_cancelling_and_running_again(page, cluster, tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 5, 300)
     with holding(cluster, *tiles):
         job = submit(tiles, tmp_path / "out", client=cluster.client)
-        expect(page, f"Job {job.id}: running", within="summary")
+        expect(page, job.id, "Running", within="summary")
         until(lambda: states(page).count("running") == 2)
         job.cancel()
-        expect(page, "stopping (the job was cancelled), 0/5 tiles done", within="summary")
+        expect(page, "Stopping (the job was cancelled), 0/5 tiles done", within="summary")
     report = job.wait(120)
     assert report.to_dict()["stopped"] == "the job was cancelled."
-    expect(page, "stopped (the job was cancelled), 2/5 tiles done, 3 left to do", within="summary")
+    expect(page, "Stopped (the job was cancelled), 2/5 tiles done, 3 left to do", within="summary")
     words = {"pending": "not started", "done": "done", "kept": "already up to date"}
     until(lambda: states(page) == [words[tile["status"]] for tile in report.tiles], 20)
     report = submit(tiles, tmp_path / "out", client=cluster.client).wait(120)
-    expect(page, "done, 5/5 tiles ready (3 done, 2 already up to date)", within="summary")
+    expect(page, "Done, 5/5 tiles ready (3 done, 2 already up to date)", within="summary")
     until(lambda: states(page) == [words[tile["status"]] for tile in report.tiles], 20)
 
 
@@ -213,7 +236,7 @@ def test_a_truncated_tile_and_its_seams_at_every_width(page, cluster, tmp_path):
     tiles = row_of_tiles(tmp_path / ("long_name_" * 12), 6, 300)
     cut_short(tiles[2])
     report = submit(tiles, tiles[0].parent / "out", client=cluster.client).wait(120)
-    expect(page, "ended with failures, 5/6 tiles done, 1 failed, 2 with a seam", within="summary")
+    expect(page, "Ended with failures, 5/6 tiles done, 1 failed, 2 with a seam", within="summary")
     expect(page, "t01.laz: It lacks a halo from t02.laz", "t03.laz: It lacks a halo from t02.laz", within="seams")
     assert states(page) == ["done", "with a seam", "failed", "with a seam", "done", "done"]
     assert len(set(ask(page, "model('tiles').data.colour"))) == 3
@@ -228,7 +251,7 @@ def test_a_truncated_tile_and_its_seams_at_every_width(page, cluster, tmp_path):
 def test_distant_sites_and_a_map_that_was_panned(page, cluster, tmp_path):
     near = submit(row_of_tiles(tmp_path / "near", 2, 300), tmp_path / "first", client=cluster.client)
     near.wait(120)
-    expect(page, f"Job {near.id}: done", within="summary")
+    expect(page, near.id, "Done", within="summary")
     until(lambda: all_in_sight(page, 2))
     left, top, right, bottom = tile_boxes(page)[0]
     actions = pointer(page)
@@ -245,21 +268,198 @@ def test_distant_sites_and_a_map_that_was_panned(page, cluster, tmp_path):
 
 def test_a_job_that_waits_behind_another(page, cluster, tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 5, 300)
-    with holding(cluster, tiles[4]):
-        with holding(cluster, *tiles[:2]):
-            first = submit(tiles[:2], tmp_path / "first", client=cluster.client, halo=False)
-            until(lambda: len(logged(tmp_path / "first", "tile_begun")) == 2)
-            job = submit(tiles[3:], tmp_path / "second", client=cluster.client, halo=False)
-            assert (
-                " left"
-                not in expect(page, f"Job {job.id}: waiting for a free worker", within="summary").partition(", in")[0]
-            )
-            time.sleep(2)
-            released = time.time()
-        text = expect(page, f"Job {job.id}: running, 1/2 tiles done", "s left", within="summary")
-        # One of two equal tiles is done, so the time left is the time worked.
-        assert float(re.search(r"([\d.]+) s left", text)[1]) < time.time() - released + 1.5
+    with holding(cluster, *tiles[:2]):
+        first = submit(tiles[:2], tmp_path / "first", client=cluster.client, halo=False)
+        until(lambda: len(logged(tmp_path / "first", "tile_begun")) == 2)
+        job = submit(tiles[3:], tmp_path / "second", client=cluster.client, halo=False)
+        assert " left" not in expect(page, job.id, "Waiting for a free worker", within="summary")
     assert first.wait(120).ok and job.wait(120).ok
+
+
+def test_jobs_that_share_a_worker_give_no_estimate(page, cluster, tmp_path):
+    other, *tiles = row_of_tiles(tmp_path / "in", 5, 300)
+    with holding(cluster, other, *tiles):
+        first = submit(other, tmp_path / "first", client=cluster.client)
+        until(lambda: logged(tmp_path / "first", "tile_begun"))
+        job = submit(tiles, tmp_path / "second", client=cluster.client, halo=False)
+        begun = until(lambda: logged(tmp_path / "second", "tile_begun"))
+        release(cluster, tmp_path / begun[0]["tile"])
+        text = expect(page, job.id, "1/4 tiles done", "sharing the workers with another job", within="summary")
+        assert " left" not in text and job.progress()["seconds_left"] is None
+        release(cluster, other)
+        assert first.wait(120).ok
+        until(lambda: "sharing" not in shown_text(page, "summary"), 30)
+        assert " left" not in shown_text(page, "summary"), "its pace so far was that of a shared worker"
+    assert job.wait(120).ok
+
+
+def test_the_page_stays_with_the_newest_job_when_it_fails(page, cluster, tmp_path):
+    slow, damaged = row_of_tiles(tmp_path / "in", 2, 300)
+    cut_short(damaged)
+    with holding(cluster, slow):
+        older = submit(slow, tmp_path / "older", client=cluster.client)
+        expect(page, older.id, "Running", within="summary")
+        newest = submit(damaged, tmp_path / "newest", client=cluster.client)
+        error = newest.wait(120).failed[0]["error"]
+        expect(page, newest.id, "Ended with failures", within="summary")
+        wait_for_updates(page)
+        assert newest.id in shown_text(page, "summary") and error in shown_text(page, "failed")
+        assert re.match(f"Other jobsJob {older.id} .*?Running", shown_text(page, "other jobs"))
+    assert older.wait(120).ok
+
+
+def test_a_reload_keeps_the_job_and_an_update_keeps_the_selection(page, cluster, tmp_path):
+    tiles = row_of_tiles(tmp_path / "in", 4, 300)
+    with holding(cluster, tiles[1], tiles[3]):
+        jobs = [submit(tiles[n : n + 2], tmp_path / str(n), client=cluster.client, halo=False) for n in (0, 2)]
+        until(lambda: all(job.progress()["done"] for job in jobs))  # their rates now change with every update
+        expect(page, jobs[1].id, within="summary")
+        choose(page, jobs[0].id)
+        expect(page, jobs[0].id, within="summary")
+        page.refresh()
+        assert jobs[0].id in expect(page, "points/s", within="summary")
+        for job, block in zip(jobs, ("summary", "other jobs"), strict=True):
+            name = ask(page, f"below(view('{block}').el).find(own => own.matches('b'))")
+            gestures(page).move_to_element_with_offset(name, 15, 0).double_click().perform()
+            before = shown_text(page, block)
+            until(lambda block=block, before=before: shown_text(page, block) != before, 30)
+            wait_for_updates(page)
+            assert ask(page, "getSelection().toString()").strip() == job.id
+    assert all(job.wait(120).ok for job in jobs)
+    choose(page, "newest")
+    until(lambda: page.current_url == cluster.url, 20)
+
+
+def test_the_bare_address_leads_to_our_page(page, cluster):
+    page.get(cluster.url.removesuffix("lidar"))
+    expect(page, "CPU engine")
+    assert page.current_url == cluster.url
+
+
+def test_notes_are_shown_as_text(page, cluster, tmp_path):
+    tiles = [write_las(tmp_path / name, street(300)[0], crs=None) for name in (f"{HOSTILE}.laz", "slow.laz")]
+    with holding(cluster, tiles[1]):
+        job = submit(tiles, tmp_path / "out", client=cluster.client, halo=False)
+        expect(page, job.id, "Running, 1/2 tiles done", "with 1 note", within="summary")
+        expect(page, f"Note on {HOSTILE}.laz: {NO_CRS}", within="notes")
+    notes = [line for line in str(job.wait(120)).splitlines() if line.startswith("Note")]
+    expect(page, "Done, 2/2 tiles done", within="summary")
+    assert NO_CRS in expect(page, *notes, within="notes") and page.title == "lidar-dask"
+    for width in WIDTHS:
+        assert_readable(page, width)
+
+
+def test_the_page_catches_up_after_a_tunnel_drops(page, cluster, tmp_path):
+    tiles = row_of_tiles(tmp_path / "in", 2, 300)
+    with Relay(urlsplit(cluster.url).port) as relay:
+        with holding(cluster, tiles[1]):
+            job = submit(tiles, tmp_path / "out", client=cluster.client)
+            page.get(f"http://127.0.0.1:{relay.port}/lidar")
+            expect(page, job.id, "Running, 1/2 tiles done", within="summary")
+            relay.cut()
+        assert job.wait(120).ok
+        time.sleep(3)
+        relay.mend()
+        expect(page, job.id, "Done, 2/2 tiles done", within="summary")
+        until(lambda: states(page) == ["done", "done"], 20)
+        assert "is lost" not in shown_text(page)
+        page.get("about:blank")
+
+
+@contextmanager
+def training(monkeypatch, *arguments, **options):
+    """Runs `train` beside the test. Its fits wait until the block ends."""
+    may_fit, real = threading.Event(), fit.fit
+    monkeypatch.setattr(fit, "fit", lambda *arguments: may_fit.wait(120) and real(*arguments))
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            yield thread.submit(train, *arguments, **SMALL, **options)
+        finally:
+            may_fit.set()
+
+
+def test_train_samples_then_fits_and_classify_names_its_model(page, cluster, tmp_path, monkeypatch):
+    tile, model = write_street(tmp_path / "labelled.laz"), tmp_path / f"{HOSTILE}.model"
+    with holding(cluster, tile), training(monkeypatch, tile, model, classes="2,5,6", client=cluster.client) as result:
+        expect(page, "(train: ", "Sampling, 0/1 tiles done", f"The model is to be {model}", within="summary")
+        release(cluster, tile)
+        fitting = expect(page, "Finishing (Fitting a trial model", "1/1 tiles done", within="summary")
+        assert "samples-" not in shown_text(page) and not model.exists()
+    result.result()
+    done = expect(page, "Done, 1/1 tiles done", f"The model is {model}", within="summary")
+    assert re.findall(r"[\d,]+ points/s", done) == re.findall(r"[\d,]+ points/s", fitting) != []
+    assert "samples-" not in shown_text(page) and "Outputs" not in done
+    job = classify(tile, tmp_path / "out", model=model, client=cluster.client)
+    phrases = (f"Job {job.id} (classify: classes 2", f"Outputs are in {tmp_path / 'out'}", f"The model is {model}")
+    expect(page, *phrases, within="summary")
+    assert job.wait(120).ok and page.title == "lidar-dask"
+    job = submit(tile, tmp_path / "features", client=cluster.client)
+    assert "The model" not in expect(page, f"Job {job.id} (submit: ", within="summary")
+    assert job.wait(120).ok
+
+
+def test_a_train_job_that_fails_shows_the_cause(page, cluster, tmp_path):
+    with pytest.raises(RequestError, match="Class 9") as error:
+        train(write_street(tmp_path / "a.laz"), tmp_path / "m", classes="2,9", client=cluster.client, **SMALL)
+    cause = str(error.value).removesuffix(".")
+    expect(page, f"Failed ({cause})", f"It ended without saving {tmp_path / 'm'}", within="summary")
+    assert cause in ask(page, "words(below(view('summary').el).find(own => own.matches('.bad')))")
+
+
+def test_a_job_is_watched_to_the_end_of_its_own_cluster(browser, tmp_path):
+    tiles, holds = row_of_tiles(tmp_path / "in", 3, 300), tmp_path / "hold"
+    options = ("-o", tmp_path / "out", "--device", "cpu", "--tiles-in-flight", 2, "--dashboard-address", "127.0.0.1:0")
+    env = meddling(holds, HOLD)
+    (holds / tiles[2].name).touch()
+    with started("submit", *tiles, *options, log=tmp_path / "log", env=env) as job:
+        browser.get(until(lambda: re.search(r"Dashboard: (\S+)\n", job.output()), process=job)[1])
+        expect(browser, "Running, 2/3 tiles done", within="summary")
+        (holds / tiles[2].name).unlink()
+        assert job.wait(120) == 0 and "Traceback" not in job.output(), job.output()
+    expect(browser, "Done, 3/3 tiles done", "The cluster ended with job")
+    time.sleep(LOST_MILLISECONDS / 1000 + 1)
+    assert "is lost" not in shown_text(browser) and states(browser) == ["done"] * 3
+
+
+def test_a_job_closes_its_own_cluster_before_a_long_last_step(browser, tmp_path, monkeypatch):
+    tile, watched, real = write_street(tmp_path / "a.laz"), threading.Event(), driver.run_job
+
+    def run_once_watched(plan, ledger, submitter):
+        browser.get(dashboard_of(submitter._client))
+        expect(browser, plan.id, within="summary")
+        watched.set()
+        real(plan, ledger, submitter)
+
+    monkeypatch.setattr(driver, "run_job", run_once_watched)
+    with training(monkeypatch, tile, tmp_path / "m", classes="2,5,6", dashboard_address="127.0.0.1:0") as result:
+        assert watched.wait(120)
+        text = expect(
+            browser, "has closed its cluster", "The job goes on", "When the cluster ended: finishing (Fitting"
+        )
+        assert "killed" not in text and "is lost" not in text and f"The model is to be {tmp_path / 'm'}" in text
+    assert result.result().path.exists()
+
+
+def test_the_menu_leaves_every_page_usable(page, cluster):
+    more = "document.querySelector('.dropdown > li > a')"
+    first_plot = "document.querySelector('.dropdown-content a')"
+    for address, content in ((cluster.url.replace("/lidar", "/status"), "#status-fluid"), (cluster.url, ".content")):
+        for width in (950, 680, 400):
+            page.get(address)
+            resize(page, width)
+            assert ask(
+                page, f"box(document.querySelector('.navbar')).bottom <= box(document.querySelector('{content}')).top"
+            )
+            if width < 800:
+                page.find_element("css selector", "#navbar-toggle-icon a").click()
+            gestures(page).move_to_element(ask(page, more)).pause(0.2).click().perform()
+            assert page.current_url == address and len(page.window_handles) == 1
+            assert ask(
+                page, f"box({first_plot}).top >= box({more}).bottom - 1 && box({first_plot}).right <= innerWidth"
+            )
+            plot = ask(page, f"{first_plot}.href")
+            gestures(page).move_to_element(ask(page, first_plot)).click().perform()
+            until(lambda plot=plot: page.current_url == plot, 20)
 
 
 def test_no_link_is_dead(page, cluster):
@@ -276,25 +476,6 @@ def test_no_link_is_dead(page, cluster):
             assert response.status == 200
 
 
-def eight_gpus():
-    """GPU n is 12 n % busy, and uses 5 + 9 n GB."""
-    return [
-        WorkerState(
-            f"tls://192.0.2.1:{40000 + n}",
-            str(n),
-            None,
-            16,
-            16,
-            {
-                "gpu_name": "NVIDIA H100 80GB HBM3",
-                "gpu_utilization": 12 * n,
-                "rmm": {"rmm-used": (5 + 9 * n) * 10**9, "rmm-total": 72 * 10**9},
-            },
-        )
-        for n in range(8)
-    ]
-
-
 def test_eight_gpus_are_told_apart(browser, client, monkeypatch):
     scheduler_plugin.install(client)
     own = client.cluster.scheduler.plugins[scheduler_plugin.NAME].monitor
@@ -303,7 +484,7 @@ def test_eight_gpus_are_told_apart(browser, client, monkeypatch):
     resize(browser, WIDTHS[0])
     browser.get(client.dashboard_link.replace("/status", "/lidar"))
     expect(browser, "8 workers with the GPU engine", "Utilisation")
-    state = JobState("gpus", "", {}, [], 0, {})
+    state = state_of([])
     state.end()
     tile = replace(DONE, engine="gpu", seconds=dict.fromkeys(STAGES, 0.1))
     tiles = {
@@ -333,69 +514,12 @@ def test_a_lost_connection_is_told(page, cluster, tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 2, 300)
     with holding(cluster, tiles[1]):
         submit(tiles, tmp_path / "out", client=cluster.client, detach=True)
-        expect(page, "running, 1/2 tiles done", "s left", within="summary")
+        expect(page, "Running, 1/2 tiles done", "s left", within="summary")
         os.killpg(cluster.pid, signal.SIGSTOP)
         expect(page, "The connection to the cluster is lost")
         os.killpg(cluster.pid, signal.SIGCONT)
         until(lambda: "is lost" not in shown_text(page) and "s left" in shown_text(page, "summary"), 30)
         cluster.client.close()
         os.killpg(cluster.pid, signal.SIGKILL)
-        expect(page, "The connection to the cluster is lost", "state unknown, 1/2 tiles finished")
-    assert "running" not in shown_text(page, "summary") and "s left" not in shown_text(page, "summary")
-
-
-def test_tiles_without_a_place_stand_below_the_others():
-    boxes = [[500, 500, 510, 510], None, [math.nan] * 4, [9, 9, 0, 0], [0, 0, math.inf, 1], [510, 500, 520, 510]]
-    drawn, shortened = arrange(boxes)
-    assert not shortened and drawn[[0, 5]].tolist() == [[0, 0, 10, 10], [10, 0, 20, 10]]
-    assert (drawn[1:5, 3] < 0).all() and len(np.unique(drawn, axis=0)) == 6 and arrange([])[0].shape == (0, 4)
-
-
-@pytest.mark.parametrize(
-    ("slow", "codec", "words"),
-    [
-        ("write", "gpu", "the disk"),
-        ("decode", "host", "the host codec"),
-        ("decode", "gpu", "the GPU"),
-        ("download", "gpu", "transfers"),
-    ],
-)
-def test_the_limit_in_words(slow, codec, words):
-    seconds = dict.fromkeys(STAGES, 0.01) | {slow: 1}
-    tile = replace(DONE, seconds=seconds, engine="gpu", decoder=codec, encoder=codec)
-    assert bottleneck([tile]).startswith(f"Limited by {words}")
-
-
-def test_the_history_is_bounded():
-    own = monitor.Monitor(eight_gpus)
-    for job in range(30):
-        state = JobState(str(job), "", {}, [], 0, {})
-        state.end()
-        own.check_in("client", state.take_update(), False, False)
-    for tile in range(700):
-        own.check_in("client", Update("", state.progress(), settled={tile: DONE}), False, False)
-        own.sample()
-    assert len(own.jobs) == monitor.MAX_ENDED_JOBS and len(own.jobs["29"].recent) == monitor.MAX_RECENT_TILES
-    assert [len(samples) for samples in own.samples.values()] == [monitor.MAX_SAMPLES] * 8
-
-
-@pytest.mark.gpu
-def test_real_gpu_figures_reach_the_page(tmp_path):
-    tiles = row_of_tiles(tmp_path / "in", 4, 500_000)
-
-    def peak(field):
-        return max((getattr(sample, field) for history in own.samples.values() for sample in list(history)), default=0)
-
-    async def shown():
-        page = Page(own)
-        page.update()
-        return [page.root.select_one({"name": name}) for name in ("summary", "workers", "stages")]
-
-    with start_cluster(vram_limit="4GB", dashboard_address="127.0.0.1:0") as client:
-        own, end = client.cluster.scheduler.plugins[scheduler_plugin.NAME].monitor, time.monotonic() + 60
-        while time.monotonic() < end and not (peak("utilization") and peak("download_rate")):
-            assert submit(tiles, tmp_path / "out", client=client, k=100, overwrite=True).wait().ok
-        assert peak("utilization") > 0 and peak("upload_rate") > 0 and peak("download_rate") > 0
-        summary, workers, stages = client.sync(shown)
-    assert "GB/s" in summary.text and "with the GPU engine" in workers.text and "of 4 GB" in workers.text
-    assert min(stages.data["upload"] + stages.data["download"]) > 0
+        expect(page, "The connection to the cluster is lost", "State unknown, 1/2 tiles finished")
+    assert "Running" not in shown_text(page, "summary") and "s left" not in shown_text(page, "summary")

@@ -1,6 +1,7 @@
 """The page /lidar of Dask's dashboard. It only shows."""
 
-from .page import PAGE, build
-from .style import HEAD
+from .connection import HEAD
+from .style import MENU
+from .visitors import Visitors
 
-__all__ = ["HEAD", "PAGE", "build"]
+__all__ = ["HEAD", "MENU", "Visitors"]

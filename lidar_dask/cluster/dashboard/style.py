@@ -1,4 +1,4 @@
-"""The page's looks, its notice of a lost connection, and the pieces that its panels are made of."""
+"""The page's looks, and the pieces that its panels are made of."""
 
 import html
 from typing import Any
@@ -7,34 +7,24 @@ from bokeh.layouts import column
 from bokeh.models import Div
 from bokeh.plotting import figure
 
-LOST_MILLISECONDS = 5000  # without a word from the scheduler, which may be dead, stalled, or behind a broken tunnel
-
-# Bokeh draws into shadow roots, which the document's rules do not reach. Its variables do.
-HEAD = """
+# For Dask's pages too. They leave room for one row of the menu, and our entry makes it wrap in a wider window.
+MENU = """
 <style>
-  body { padding: 0; height: auto; }
-  .navbar { position: relative; }
-  body.lost { --if-lost: inline; --unless-lost: none; }
-  body.lost .content { filter: grayscale(1); }
-  #lost { position: sticky; top: 0; z-index: 2; padding: 12px; background: #b3261e; color: white; }
-</style>
-<script>
-  let lostTimer;
-  function heardFromScheduler() {
-    const heard = new Date().toLocaleTimeString();
-    clearTimeout(lostTimer);
-    document.getElementById("lost")?.remove();
-    document.body.classList.remove("lost");
-    lostTimer = setTimeout(() => {
-      const notice = Object.assign(document.createElement("div"), {id: "lost", role: "alert"});
-      notice.textContent = `The connection to the cluster is lost. This page is as it was at ${heard}. ` +
-        "To see how a job stands now, run: lidar-dask status DIR";
-      document.body.prepend(notice);
-      document.body.classList.add("lost");
-    }, LOST_MILLISECONDS);
+  html body { display: flex; flex-direction: column; padding-top: 0; }
+  body .navbar { position: relative; flex: none; margin: 0 -10px 6px; }
+  body .content { flex: 1 1 0; min-height: 0; }
+  body .dropdown { float: left; }
+  body .dropdown-content { top: auto; margin-top: 41px; max-height: 80%; }
+  body .dropdown:focus-within .dropdown-content { display: block; }
+  @media screen and (max-width: 800px) {
+    body .dropdown { float: none; display: block; }
+    body .dropdown-content { position: static; margin: 0 0 0 20px; max-height: 40vh; box-shadow: none; }
+    body .dropdown:hover:not(:focus-within) .dropdown-content { display: none; }
+    body .navbar:not(.responsive) .dropdown { display: none; }
+    body .navbar.responsive .pull-right { float: none !important; }
   }
-</script>
-""".replace("LOST_MILLISECONDS", str(LOST_MILLISECONDS))
+</style>
+"""
 
 TEXT_RULES = """
   :host { font-size: 15px; line-height: 1.4; overflow-wrap: anywhere; }
@@ -44,6 +34,8 @@ TEXT_RULES = """
   ul { margin: 0; padding: 0 0 0 20px; }
   small { color: #555; }
   .bad { color: #b3261e; }
+  .noted { color: #8a5a00; }
+  .notice { margin: 0 0 6px; padding: 10px 12px; background: #dde8f5; }
   .if-lost { display: var(--if-lost, none); }
   .unless-lost { display: var(--unless-lost, inline); }
   .key { display: inline-block; margin-right: 12px; font-size: 13px; }
