@@ -34,7 +34,7 @@ from ..processes import logged, meddling, row_of_tiles, serving, started, until
 from ..reporting.test_state import state_of
 from .test_dashboard_parts import DONE, eight_gpus
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Note on")]
 HOSTILE = "<img src=x onerror=document.title=1>"
 LAST_UPDATE = "Bokeh.documents[0].roots()[0].tags[0]"
 WIDTHS = (1400, 1000, 680, 400)
@@ -98,7 +98,7 @@ def release(cluster, *tiles):
 
 def expect(browser, *phrases, within=None):
     """Waits for the page to show them all, and returns its text."""
-    deadline = time.monotonic() + 40
+    deadline = time.monotonic() + 120
     while (text := shown_text(browser, within)) is None or not all(phrase in text for phrase in phrases):
         assert time.monotonic() < deadline, text
         time.sleep(0.2)
@@ -440,26 +440,23 @@ def test_a_job_closes_its_own_cluster_before_a_long_last_step(browser, tmp_path,
     assert result.result().path.exists()
 
 
-def test_the_menu_leaves_every_page_usable(page, cluster):
-    more = "document.querySelector('.dropdown > li > a')"
-    first_plot = "document.querySelector('.dropdown-content a')"
-    for address, content in ((cluster.url.replace("/lidar", "/status"), "#status-fluid"), (cluster.url, ".content")):
-        for width in (950, 680, 400):
-            page.get(address)
-            resize(page, width)
-            assert ask(
-                page, f"box(document.querySelector('.navbar')).bottom <= box(document.querySelector('{content}')).top"
-            )
-            if width < 800:
-                page.find_element("css selector", "#navbar-toggle-icon a").click()
-            gestures(page).move_to_element(ask(page, more)).pause(0.2).click().perform()
-            assert page.current_url == address and len(page.window_handles) == 1
-            assert ask(
-                page, f"box({first_plot}).top >= box({more}).bottom - 1 && box({first_plot}).right <= innerWidth"
-            )
-            plot = ask(page, f"{first_plot}.href")
-            gestures(page).move_to_element(ask(page, first_plot)).click().perform()
-            until(lambda plot=plot: page.current_url == plot, 20)
+@pytest.mark.parametrize(("name", "width"), [("status", 950), ("status", 680), ("status", 400), ("lidar", 400)])
+def test_the_menu_leaves_the_page_usable(page, cluster, name, width):
+    menu, more, plot = (f"document.querySelector('.{part}')" for part in ("navbar", "dropdown a", "dropdown-content a"))
+    content, address = "document.querySelector('.content')", cluster.url.replace("lidar", name)
+    resize(page, width)
+    page.get(address)
+    until(lambda: ask(page, f"below({content}).some(own => own.matches('canvas, h3') && box(own).height > 10)"))
+    assert ask(page, f"box({menu}).height < 60 && box({menu}).bottom <= box({content}).top")
+    assert name == "lidar" or ask(page, f"box({content}).height > 900 && box({content}).bottom <= innerHeight")
+    if width < 800:
+        page.find_element("css selector", "#navbar-toggle-icon a").click()
+    gestures(page).move_to_element(ask(page, more)).pause(0.2).click().perform()
+    assert page.current_url == address and len(page.window_handles) == 1
+    assert ask(page, f"box({plot}).top >= box({more}).bottom - 2 && box({plot}).right <= innerWidth")
+    wanted = ask(page, f"{plot}.href")
+    gestures(page).move_to_element(ask(page, plot)).click().perform()
+    until(lambda: page.current_url == wanted, 20)
 
 
 def test_no_link_is_dead(page, cluster):

@@ -12,6 +12,7 @@ from .stages import bottleneck, transfers
 from .style import text_block
 
 TROUBLE = (Phase.FAILED, Phase.STOPPED, Phase.UNRESPONSIVE)
+SMALL = ":host { font-size: 13px; } .job { margin-bottom: 12px; }"
 
 
 class JobText:
@@ -24,34 +25,43 @@ class JobText:
             block.margin = 0
 
     def show(self, job: JobView, cluster_has_ended: bool) -> None:
-        progress = job.summary().shown
-        kind = html.escape(": ".join(filter(None, [progress.command, job.product_summary])))
-        self._name.text = f"<p><b>Job {html.escape(progress.id)}</b> ({kind})</p>"
-        self._state.text = f"<p>{_state(job, cluster_has_ended)}</p>"
-        paths = ["" if progress.temporary_folder else f"Outputs are in {job.folder}", progress.model_in_words]
-        self._paths.text = "".join(f"<p>{html.escape(path)}</p>" for path in paths if path)
+        self._name.text, self._state.text, self._paths.text = _name(job), _state(job, cluster_has_ended), _paths(job)
 
 
 class OtherJobs:
+    """Those that have ended no longer change, and share a block."""
+
     def __init__(self) -> None:
-        self._title = text_block("other jobs title", text="<h3>Other jobs</h3>")
-        self._texts: dict[str, JobText] = {}
-        self.root = column(self._title, name="other jobs", sizing_mode="stretch_width")
+        self._title, self._ended = text_block("other title", text="<h3>Other jobs</h3>"), text_block("ended", SMALL)
+        self._running: dict[str, JobText] = {}
+        self.root = column(name="other jobs", sizing_mode="stretch_width")
 
     def show(self, jobs: list[JobView], cluster_has_ended: bool) -> None:
-        ids = [job.progress.id for job in jobs]
-        self._texts = {key: self._texts.get(key) or JobText(":host { font-size: 13px; }") for key in ids}
-        for job in jobs:
-            self._texts[job.progress.id].show(job, cluster_has_ended)
+        running = {job.progress.id: job for job in jobs if job.progress.active}
+        self._running = {key: self._running.get(key) or JobText(SMALL) for key in running}
+        for key, job in running.items():
+            self._running[key].show(job, cluster_has_ended)
+        ended = [_name(job) + _state(job, cluster_has_ended) + _paths(job) for job in jobs if not job.progress.active]
+        self._ended.text = "".join(f'<div class="job">{words}</div>' for words in ended)
         self.root.visible = bool(jobs)
-        self.root.children = [self._title, *(words.root for words in self._texts.values())]
+        self.root.children = [self._title, *(words.root for words in self._running.values()), self._ended]
+
+
+def _name(job: JobView) -> str:
+    kind = f"{job.progress.command}: {job.product_summary}"
+    return f"<p><b>Job {html.escape(job.progress.id)}</b> ({html.escape(kind)})</p>"
+
+
+def _paths(job: JobView) -> str:
+    lines = ["" if job.progress.temporary_folder else f"Outputs are in {job.folder}", job.progress.model_in_words]
+    return "".join(f"<p>{html.escape(line)}</p>" for line in lines if line)
 
 
 def _state(job: JobView, cluster_has_ended: bool) -> str:
     """Without a connection or a cluster, an unfinished job's present state is not known."""
     progress = job.summary().shown
     if progress.active and cluster_has_ended:
-        return html.escape(f"When the cluster ended: {progress}")
+        return f"<p>When the cluster ended: {html.escape(str(progress))}</p>"
     word = progress.state_in_words
     state = f"<b>{html.escape(word.capitalize())}</b>{html.escape(str(progress).removeprefix(word))}"
     if progress.state in TROUBLE:
@@ -59,9 +69,9 @@ def _state(job: JobView, cluster_has_ended: bool) -> str:
     if job.notes:
         state += f', <span class="noted">with {text.counted(len(job.notes), "note")}</span>'
     if not progress.active:
-        return state
+        return f"<p>{state}</p>"
     last = f"State unknown, {progress.finished:,}/{progress.tiles:,} tiles finished when last heard of"
-    return f'<span class="unless-lost">{state}</span><span class="if-lost">{last}</span>'
+    return f'<p><span class="unless-lost">{state}</span><span class="if-lost">{last}</span></p>'
 
 
 def pace(job: JobView) -> str:

@@ -73,8 +73,7 @@ class Page:
             self._show(chosen)
         else:
             self._failed.visible = self._notes.visible = self._seams.visible = False
-        others = [job for job in jobs if job is not chosen]
-        self._others.show(sorted(others, key=lambda job: not job.progress.active), has_ended)
+        self._others.show([job for job in jobs if job is not chosen], has_ended)
         self._workers.show(monitor.status().workers, dict(monitor.samples))
         self._workers.root.visible, self._notice.visible = not has_ended, has_ended
         self._notice.text = end_of_the_cluster(jobs) if has_ended else ""

@@ -8,20 +8,23 @@ from bokeh.models import Div
 from bokeh.plotting import figure
 
 # For Dask's pages too. They leave room for one row of the menu, and our entry makes it wrap in a wider window.
+# In a narrow one, their list "More..." opens under the pointer, so that the click meant for it opens some plot.
 MENU = """
 <style>
   html body { display: flex; flex-direction: column; padding-top: 0; }
   body .navbar { position: relative; flex: none; margin: 0 -10px 6px; }
   body .content { flex: 1 1 0; min-height: 0; }
   body .dropdown { float: left; }
-  body .dropdown-content { top: auto; margin-top: 41px; max-height: 80%; }
-  body .dropdown:focus-within .dropdown-content { display: block; }
+  body .dropdown-content { top: auto; margin-top: 40px; min-width: 0; max-height: 80%; }
+  @media screen and (801px <= width <= 1150px) {
+    body .navbar li { font-size: 15px; }
+    body .navbar li a { padding: 12px 9px; }
+  }
   @media screen and (max-width: 800px) {
-    body .dropdown { float: none; display: block; }
+    body .navbar.responsive > ul { display: flex; flex-direction: column; }
+    body .dropdown { order: 1; }
     body .dropdown-content { position: static; margin: 0 0 0 20px; max-height: 40vh; box-shadow: none; }
-    body .dropdown:hover:not(:focus-within) .dropdown-content { display: none; }
     body .navbar:not(.responsive) .dropdown { display: none; }
-    body .navbar.responsive .pull-right { float: none !important; }
   }
 </style>
 """

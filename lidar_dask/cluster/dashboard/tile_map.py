@@ -23,6 +23,12 @@ EDGES = ("x0", "y0", "x1", "y1")
 WIDEST_GAP = 2  # in tiles; wider ones are drawn as this
 SMALLEST_PIXELS = 4  # of a tile, however large the survey
 MOST_OUTLINED = 2500  # with more tiles, the outlines would hide them
+# Once a visitor has panned, Bokeh no longer follows the data, and another job's tiles could be out of sight.
+# A tooltip would go on showing a former tile until the pointer moved.
+ON_OTHER_TILES = """
+cb_obj.reset.emit();
+Bokeh.index.find_one(hover)?.ttmodels.forEach(tooltip => tooltip.clear());
+"""
 
 
 class TileMap:
@@ -33,13 +39,11 @@ class TileMap:
         plot = self._plot = chart("map", match_aspect=True, tools="pan,wheel_zoom,reset", toolbar_location="right")
         plot.scatter("x", "y", marker="square", size=SMALLEST_PIXELS, color="colour", line_width=0, source=self._source)
         self._squares = plot.quad("x0", "x1", "y1", "y0", fill_color="colour", line_color="white", source=self._source)
-        plot.add_tools(
-            HoverTool(tooltips=tooltip("@name: @status", "@cause"), renderers=[self._squares], visible=False)
-        )
+        hover = HoverTool(tooltips=tooltip("@name: @status", "@cause"), renderers=[self._squares], visible=False)
+        plot.add_tools(hover)
         plot.axis.visible = plot.grid.visible = False
         plot.toolbar.logo = None
-        # Once a visitor has panned, Bokeh no longer follows the data, and another job's tiles could be out of sight.
-        plot.js_on_change("tags", CustomJS(code="cb_obj.reset.emit()"))
+        plot.js_on_change("tags", CustomJS(args={"hover": hover}, code=ON_OTHER_TILES))
         self._title = text_block("map title")
         self.root = panel(self._title, plot, text_block("map legend", text=legend(COLOURS)))
 
