@@ -107,8 +107,9 @@ class Summary:
                 self.sharing = event.sharing
                 self._alone = Stretch(event.time, self._seconds_worked(event.time), self._points[Status.DONE])
             case events.JobFinishing():
+                self._finishing_since = self._finishing_since or self.last_progress  # the step began before it spoke
+                self._end_wait(self._finishing_since)
                 self._advance(event.time)
-                self._finishing_since = self._finishing_since or event.time
                 self.finishing, self.sharing = event.doing, False
             case events.JobStopping():
                 self.stop_reason = event.reason

@@ -18,6 +18,7 @@ import pytest
 
 from lidar_dask import RequestError, classify, connect, submit, train
 from lidar_dask.cluster import monitor, scheduler_plugin
+from lidar_dask.cluster.dashboard import visitors
 from lidar_dask.cluster.dashboard.connection import LOST_MILLISECONDS
 from lidar_dask.cluster.launch import dashboard_of
 from lidar_dask.formats.crs.decision import NO_CRS
@@ -431,6 +432,7 @@ def test_a_job_closes_its_own_cluster_before_a_long_last_step(browser, tmp_path,
         real(plan, ledger, submitter)
 
     monkeypatch.setattr(driver, "run_job", run_once_watched)
+    monkeypatch.setattr(visitors, "LAST_WORD_SECONDS", 1000)  # so only the browser's answer lets the cluster close
     with training(monkeypatch, tile, tmp_path / "m", classes="2,5,6", dashboard_address="127.0.0.1:0") as result:
         assert watched.wait(120)
         text = expect(

@@ -80,10 +80,11 @@ def pace(job: JobView) -> str:
 
 
 def option(job: JobView) -> str:
-    """The job's entry in the list to choose from."""
+    """The job's entry in the list to choose from. It changes only once, since that redraws the list while it is open."""
     progress = job.summary().shown
     result = os.path.basename(text.printable(progress.model or "") if progress.temporary_folder else job.folder)
-    return f"Job {progress.id} ({', '.join(filter(None, [progress.command, result]))}): {progress.state_in_words}"
+    state = "running" if progress.active else progress.state_in_words
+    return f"Job {progress.id} ({', '.join(filter(None, [progress.command, result]))}): {state}"
 
 
 def end_of_the_cluster(jobs: list[JobView]) -> str:
