@@ -80,7 +80,7 @@ def pace(job: JobView) -> str:
 
 
 def option(job: JobView) -> str:
-    """The job's entry in the list to choose from. It changes only once, since that redraws the list while it is open."""
+    """The job's entry in the list to choose from. It seldom changes, since that redraws an open list."""
     progress = job.summary().shown
     result = os.path.basename(text.printable(progress.model or "") if progress.temporary_folder else job.folder)
     state = "running" if progress.active else progress.state_in_words
