@@ -1,4 +1,4 @@
-"""The page's looks, its notice of a lost connection, and the pieces that its panels are made of."""
+"""The page's looks, and the pieces that its panels are made of."""
 
 import html
 from typing import Any
@@ -7,34 +7,27 @@ from bokeh.layouts import column
 from bokeh.models import Div
 from bokeh.plotting import figure
 
-LOST_MILLISECONDS = 5000  # without a word from the scheduler, which may be dead, stalled, or behind a broken tunnel
-
-# Bokeh draws into shadow roots, which the document's rules do not reach. Its variables do.
-HEAD = """
+# For Dask's pages too. They leave room for one row of the menu, and our entry makes it wrap in a wider window.
+# In a narrow one, their list "More..." opens under the pointer, so that the click meant for it opens some plot.
+MENU = """
 <style>
-  body { padding: 0; height: auto; }
-  .navbar { position: relative; }
-  body.lost { --if-lost: inline; --unless-lost: none; }
-  body.lost .content { filter: grayscale(1); }
-  #lost { position: sticky; top: 0; z-index: 2; padding: 12px; background: #b3261e; color: white; }
-</style>
-<script>
-  let lostTimer;
-  function heardFromScheduler() {
-    const heard = new Date().toLocaleTimeString();
-    clearTimeout(lostTimer);
-    document.getElementById("lost")?.remove();
-    document.body.classList.remove("lost");
-    lostTimer = setTimeout(() => {
-      const notice = Object.assign(document.createElement("div"), {id: "lost", role: "alert"});
-      notice.textContent = `The connection to the cluster is lost. This page is as it was at ${heard}. ` +
-        "To see how a job stands now, run: lidar-dask status DIR";
-      document.body.prepend(notice);
-      document.body.classList.add("lost");
-    }, LOST_MILLISECONDS);
+  html body { display: flex; flex-direction: column; padding-top: 0; }
+  body .navbar { position: relative; flex: none; margin: 0 -10px 6px; }
+  body .content { flex: 1 1 0; min-height: 0; }
+  body .dropdown { float: left; }
+  body .dropdown-content { top: auto; margin-top: 40px; min-width: 0; max-height: 80%; }
+  @media screen and (801px <= width <= 1150px) {
+    body .navbar li { font-size: 15px; }
+    body .navbar li a { padding: 12px 9px; }
   }
-</script>
-""".replace("LOST_MILLISECONDS", str(LOST_MILLISECONDS))
+  @media screen and (max-width: 800px) {
+    body .navbar.responsive > ul { display: flex; flex-direction: column; }
+    body .dropdown { order: 1; }
+    body .dropdown-content { position: static; margin: 0 0 0 20px; max-height: 40vh; box-shadow: none; }
+    body .navbar:not(.responsive) .dropdown { display: none; }
+  }
+</style>
+"""
 
 TEXT_RULES = """
   :host { font-size: 15px; line-height: 1.4; overflow-wrap: anywhere; }
@@ -44,6 +37,8 @@ TEXT_RULES = """
   ul { margin: 0; padding: 0 0 0 20px; }
   small { color: #555; }
   .bad { color: #b3261e; }
+  .noted { color: #8a5a00; }
+  .notice { margin: 0 0 6px; padding: 10px 12px; background: #dde8f5; }
   .if-lost { display: var(--if-lost, none); }
   .unless-lost { display: var(--unless-lost, inline); }
   .key { display: inline-block; margin-right: 12px; font-size: 13px; }
