@@ -10,8 +10,9 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from ..rasters.cells import ALIGNMENT, CELL, MILLIMETRES, Cells
+from ..rasters.cells import MILLIMETRES
 from ..rasters.ground import find_ground
+from ..rasters.placing import whole_cloud
 from .common import files_of, table_row
 
 GROUND, WATER = 2, 9  # classes
@@ -63,12 +64,7 @@ def measure(found: np.ndarray, classes: np.ndarray) -> list[float]:
 
 
 def ours(scene: Scene) -> np.ndarray:
-    x, y, z = np.rint(scene.xyz * MILLIMETRES).astype(np.int64).T
-    block, margin = ALIGNMENT * CELL, MARGIN * CELL
-    x, y = (axis - (axis.min() - margin) // block * block for axis in (x, y))
-    rows, columns = (int((axis.max() + margin) // block + 1) * ALIGNMENT for axis in (y, x))
-    x, y, z = (axis.astype(np.int32) for axis in (x, y, z))
-    return find_ground(Cells(np, (rows, columns), x, y, z, scene.number_of_returns > 1)).is_ground
+    return find_ground(whole_cloud(scene.xyz)).is_ground
 
 
 def smrf(scene: Scene) -> np.ndarray:

@@ -3,70 +3,109 @@
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from ..engines.base import Array
 
 MILLIMETRES = 1000  # in a metre
-CELL = 1000  # a cell's side in millimetres
-ALIGNMENT = 64  # cells. The raster's corner and sides are multiples of this, so coarser cells are aligned too
+CELL, BLOCK = 1000, 2000  # sides in millimetres. A block is 2 × 2 cells
+ALIGNMENT = 8000  # a raster's edges are at multiples of this, so coarser cells are aligned too
 NO_LOWEST, NO_HIGHEST = 2**30, -(2**30)  # the z of an empty cell. Every point's lies between them
-OFFSET_BITS = 10  # hold a coordinate within a cell
+OFFSET_BITS = 11  # hold a coordinate within a cell or a block
 
 
-def from_centre(offset: Array) -> Array:
-    """A coordinate within a cell, as float32 millimetres from its centre."""
-    return offset.astype(np.float32) - CELL // 2
+class Extent(NamedTuple):
+    """What a raster covers, in millimetres. Its east and north edges are outside it."""
+
+    west: int
+    south: int
+    east: int
+    north: int
+
+    @classmethod
+    def around(cls, low: np.ndarray, high: np.ndarray) -> "Extent":
+        """The smallest that holds two corners."""
+        edges = *(low[:2] // ALIGNMENT), *(high[:2] // ALIGNMENT + 1)
+        return cls(*(int(edge) * ALIGNMENT for edge in edges))
+
+    def shape(self, side: int) -> tuple[int, int]:
+        """Rows (along y) and columns (along x)."""
+        return (self.north - self.south) // side, (self.east - self.west) // side
+
+    def within(self, outer: "Extent", side: int) -> tuple[slice, slice]:
+        """Its rows and columns in a raster of a wider extent."""
+        rows, columns = self.shape(side)
+        row, column = (self.south - outer.south) // side, (self.west - outer.west) // side
+        return slice(row, row + rows), slice(column, column + columns)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """At most one point of each cell, as float32 rasters."""
+
+    xp: ModuleType
+    x: Array  # millimetres from the cell's centre
+    y: Array
+    z: Array  # NaN in a cell that has none
 
 
 @dataclass(frozen=True)
 class Cells:
-    """A cloud on a raster that reaches beyond all that can matter to it, so the raster's rim changes no result."""
+    """Points on a raster of cells, or of blocks."""
 
     xp: ModuleType
-    shape: tuple[int, int]  # rows (along y) and columns (along x)
-    x: Array  # int32 millimetres from the raster's corner
+    side: int  # CELL or BLOCK
+    extent: Extent
+    x: Array  # int32 millimetres from the raster's south-west corner
     y: Array
     z: Array  # int32 millimetres
     multiple: Array  # whether each point's pulse had several returns
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.extent.shape(self.side)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
     @cached_property
     def index(self) -> Array:
         """Each point's cell, in the flattened raster."""
-        return self.y // CELL * self.shape[1] + self.x // CELL
-
-    @cached_property
-    def keys(self) -> Array:
-        """Numbers that order a cell's points by z, then x, then y."""
-        offsets = (self.x % CELL << OFFSET_BITS | self.y % CELL).astype(np.uint64)
-        return (self.z - NO_HIGHEST).astype(np.uint64) << np.uint64(2 * OFFSET_BITS) | offsets
-
-    @cached_property
-    def lowest_keys(self) -> Array:
-        empty = (NO_LOWEST - NO_HIGHEST) << 2 * OFFSET_BITS
-        keys = self.xp.full(self.shape[0] * self.shape[1], empty, np.uint64)
-        self.xp.minimum.at(keys, self.index, self.keys)
-        return keys
+        return (self.y // self.side * self.shape[1] + self.x // self.side).astype(np.int64)
 
     @cached_property
     def lowest(self) -> Array:
         """The raster of each cell's lowest z, as int32."""
-        z = (self.lowest_keys >> np.uint64(2 * OFFSET_BITS)).astype(np.int64) + NO_HIGHEST
-        return z.astype(np.int32).reshape(self.shape)
-
-    @cached_property
-    def lowest_offsets(self) -> tuple[Array, Array]:
-        """Rasters of the x and y of each cell's lowest point, in int32 millimetres from the cell's corner."""
-        offsets = (self.lowest_keys & np.uint64(2 ** (2 * OFFSET_BITS) - 1)).astype(np.int32).reshape(self.shape)
-        return offsets >> OFFSET_BITS, offsets & 2**OFFSET_BITS - 1
+        return self.least(self.z)
 
     @cached_property
     def highest(self) -> Array:
         """The raster of each cell's highest z, as int32."""
-        z = self.xp.full(self.shape[0] * self.shape[1], NO_HIGHEST, np.int32)
+        z = self.xp.full(self.size, NO_HIGHEST, np.int32)
         self.xp.maximum.at(z, self.index, self.z)
         return z.reshape(self.shape)
+
+    def least(self, values: Array, rows: Array | slice = slice(None)) -> Array:
+        """The raster of the least of some points' int32 values. NO_LOWEST in a cell that has none."""
+        least = self.xp.full(self.size, NO_LOWEST, np.int32)
+        self.xp.minimum.at(least, self.index[rows], values)
+        return least.reshape(self.shape)
+
+    def samples(self, z: Array) -> Samples:
+        """The point of each cell whose z is the raster's. Of several, the one with the least x, and then y."""
+        rows = self.xp.flatnonzero(self.z == self.at_points(z))
+        keys = self.least(self.x[rows] % self.side << OFFSET_BITS | self.y[rows] % self.side, rows)
+        x, y = ((axis & 2**OFFSET_BITS - 1) - self.side // 2 for axis in (keys >> OFFSET_BITS, keys))
+        return Samples(self.xp, x.astype(np.float32), y.astype(np.float32), as_floats(self.xp, z))
+
+    def rows_at(self, z: Array) -> Array:
+        """The row of one point in each cell whose z is the raster's."""
+        rows = self.xp.flatnonzero(self.z == self.at_points(z))
+        first = self.least(rows.astype(np.int32), rows).reshape(-1)
+        return first[first != NO_LOWEST]
 
     def at_points(self, raster: Array) -> Array:
         """The value of each point's cell."""
@@ -74,7 +113,7 @@ class Cells:
 
     def count(self, marked: Array | None = None) -> Array:
         """The raster of how many points each cell holds, or how many marked ones, as int32."""
-        counts = self.xp.zeros(self.shape[0] * self.shape[1], np.int32)
+        counts = self.xp.zeros(self.size, np.int32)
         self.xp.add.at(counts, self.index, np.int32(1) if marked is None else marked.astype(np.int32))
         return counts.reshape(self.shape)
 
@@ -82,9 +121,19 @@ class Cells:
         """Each point's float32 millimetres above its cell's plane, from rasters of z at the centre and the slopes."""
         height = self.z.astype(np.float32) - self.at_points(z)
         for axis, slope in ((self.x, east), (self.y, north)):
-            height = height - from_centre(axis % CELL) * self.at_points(slope)
+            from_centre = axis - (axis // self.side * self.side + self.side // 2)
+            height = height - from_centre.astype(np.float32) * self.at_points(slope)
         return height
 
-    def is_extreme(self) -> Array:
-        """Whether each point is the lowest or the highest of its cell. From afar, only these matter."""
-        return (self.keys == self.at_points(self.lowest_keys)) | (self.z == self.at_points(self.highest))
+
+class Cloud(NamedTuple):
+    """Points on three nested rasters. Each is in the smallest that holds it: from farther away, less of it matters."""
+
+    near: Cells  # every point matters
+    middle: Cells  # the lowest and the highest point of each cell
+    far: Cells  # the lowest point of each block
+
+
+def as_floats(xp: ModuleType, z: Array) -> Array:
+    """A raster of int32 z as float32, with NaN in the empty cells."""
+    return xp.where(xp.abs(z) == NO_LOWEST, np.float32(np.nan), z.astype(np.float32))

@@ -1,9 +1,12 @@
 """Shifts, windows and blocks of rasters. In a raster of floats, NaN means that a cell has no value.
 
 A wide window is a few line segments in turn, each built by doubling, so its cost is the logarithm of its width.
+`padded`, `coarser`, `finer` and `blur` also take a stack of rasters.
 """
 
+import operator
 from collections.abc import Callable
+from functools import reduce
 from types import ModuleType
 
 import numpy as np
@@ -12,17 +15,19 @@ from ..engines.base import Array
 
 Combine = Callable[[Array, Array], Array]
 
-NOTHING = np.float32(np.nan)
+NOTHING, ZERO = np.float32(np.nan), np.float32(0)
 LINES = ((0, 1), (1, 0), (1, 1), (1, -1))  # steps in rows and columns: along the axes, then the diagonals
 DIRECTIONS = (*LINES, *((-row, -column) for row, column in LINES))
 DIAGONAL_SHARE = 0.29  # of a regular octagon's radius, that each of its two diagonal segments supplies
 
 
-def padded(xp: ModuleType, raster: Array, width: int) -> Array:
-    """With a rim of NaN if it holds floats, and otherwise of zeros."""
-    rows, columns = raster.shape
-    wider = xp.full((rows + 2 * width, columns + 2 * width), np.nan if raster.dtype.kind == "f" else 0, raster.dtype)
-    wider[width : width + rows, width : width + columns] = raster
+def padded(xp: ModuleType, raster: Array, width: int, rim: float | None = None) -> Array:
+    """Unless it is given, the rim is NaN around floats, and otherwise zero."""
+    *stack, rows, columns = raster.shape
+    if rim is None:
+        rim = np.nan if raster.dtype.kind == "f" else 0
+    wider = xp.full((*stack, rows + 2 * width, columns + 2 * width), rim, raster.dtype)
+    wider[..., width : width + rows, width : width + columns] = raster
     return wider
 
 
@@ -32,23 +37,19 @@ def neighbours(xp: ModuleType, raster: Array, reach: int) -> Callable[[int, int]
     return lambda row, column: wider[reach + row : reach + row + rows, reach + column : reach + column + columns]
 
 
-def shifted(xp: ModuleType, raster: Array, row: int, column: int) -> Array:
-    """The value so many rows and columns from each cell."""
-    return neighbours(xp, raster, max(abs(row), abs(column)))(row, column)
-
-
 def coarser(raster: Array, combine: Combine) -> Array:
     """One value for each block of 2 × 2 cells."""
-    raster = combine(raster[::2], raster[1::2])
-    return combine(raster[:, ::2], raster[:, 1::2])
+    raster = combine(raster[..., ::2, :], raster[..., 1::2, :])
+    return combine(raster[..., ::2], raster[..., 1::2])
 
 
 def finer(xp: ModuleType, raster: Array, factor: int = 2) -> Array:
     """Each block's value in all of its cells."""
-    rows, columns = raster.shape
-    cells = xp.empty((rows, factor, columns, factor), raster.dtype)
-    cells[...] = raster[:, None, :, None]
-    return cells.reshape(rows * factor, columns * factor)
+    *stack, rows, columns = raster.shape
+    cells = xp.empty((*stack, rows, factor, columns, factor), raster.dtype)
+    for column in range(factor):  # NumPy is slow to broadcast along a short last axis
+        cells[..., column] = raster[..., None, :]
+    return cells.reshape(*stack, rows * factor, columns * factor)
 
 
 def _doublings(length: int) -> list[int]:
@@ -80,6 +81,10 @@ def dilate(xp: ModuleType, raster: Array, radius: int) -> Array:
     return over_octagon(xp, raster, radius, xp.fmax)
 
 
+def any_around(xp: ModuleType, marked: Array, radius: int) -> Array:
+    return over_octagon(xp, marked, radius, operator.or_)
+
+
 def opening(xp: ModuleType, z: Array, radius: int, covered: Array) -> Array:
     """The surface that a level octagon traces from below, with its centre in `covered` cells.
 
@@ -88,10 +93,36 @@ def opening(xp: ModuleType, z: Array, radius: int, covered: Array) -> Array:
     return dilate(xp, xp.where(covered, erode(xp, z, radius), NOTHING), radius)
 
 
-def blur(xp: ModuleType, counts: Array, step: int = 1) -> Array:
-    """Sums of integers `step` cells apart, with weights 1, 2, 1 along each axis: 16 in all."""
-    counts = padded(xp, counts, step)
-    for _ in range(2):
-        counts = counts[step:] + counts[:-step]
-        counts = counts[:, step:] + counts[:, :-step]
-    return counts
+def bends(xp: ModuleType, z: Array) -> list[Array]:
+    """The size of each cell's second difference along each of the LINES."""
+    at = neighbours(xp, z, 1)
+    return [xp.abs((z - at(row, column)) + (z - at(-row, -column))) for row, column in LINES]
+
+
+def count_of(conditions: list[Array]) -> Array:
+    """In how many of the rasters each cell is true, as uint8."""
+    return reduce(operator.add, conditions[1:], conditions[0].astype(np.uint8))
+
+
+def count_around(xp: ModuleType, marked: Array, radius: int) -> Array:
+    """How many cells of the square around each are marked, as uint8."""
+    (rows, columns), counts, side = marked.shape, padded(xp, marked.astype(np.uint8), radius), 2 * radius + 1
+    counts = reduce(operator.add, (counts[row : row + rows] for row in range(side)))
+    return reduce(operator.add, (counts[:, column : column + columns] for column in range(side)))
+
+
+def blur(xp: ModuleType, values: Array, steps: tuple[int, ...] = (1,)) -> Array:
+    """Weighted sums that reach as far as the steps add up to. Each step has weights 1, 2, 1 along each axis: 16 in all.
+
+    Every cell adds its neighbours in the same order, so sums of floats do not depend on the raster's corner.
+    """
+    values = padded(xp, values, sum(steps), 0)
+    for step in (*steps, *steps):
+        values = values[..., step:, :] + values[..., :-step, :]
+        values = values[..., step:] + values[..., :-step]
+    return values
+
+
+def mean_around(xp: ModuleType, values: Array, steps: tuple[int, ...]) -> Array:
+    """The float32 mean with the weights of `blur`, which are like a bell."""
+    return blur(xp, values.astype(np.float32, copy=False), steps) / 16 ** len(steps)

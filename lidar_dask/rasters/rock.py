@@ -1,62 +1,92 @@
 """Finds bare rock, which is ground even with a wall on every side, as on a crag or a sea stack.
 
-Its shape cannot tell it from a building, but its texture can. Vegetation lets pulses in, so its cells are deeper than
-their slope explains. A roof is straight in some direction, even along its ridges and valleys. Rock is solid, steep
-and bent in every direction, over an area wider than a house. This needs several points in a cell, so sparse surveys
-have no rock.
+Vegetation lets pulses in, so its cells are deeper than their slope explains. A roof is straight in some direction,
+even along its ridges and valleys. Rock is solid, steep and bent in every direction. But so is a canopy in
+photogrammetry, and only its size tells a crag from a crown. So texture counts only on terrain, and near a crag: a
+face that is higher than most trees, and slopes one way over an area wider than a crown.
 
-Heights are float32 millimetres.
+This needs several points in a cell, so sparse surveys have no rock. Heights are float32 millimetres.
 """
 
-import operator
 from functools import reduce
 from types import ModuleType
 
 import numpy as np
 
 from ..engines.base import Array
-from .cells import CELL, Cells
-from .morphology import LINES, blur, neighbours, over_octagon
+from .cells import CELL, Samples
+from .morphology import LINES, ZERO, any_around, bends, dilate, erode, mean_around, neighbours
 
 LEAST_DEPTH, MOST_DEPTH = 0.3, 1.3  # a solid cell's highest minus its lowest z, over what its slope explains
 RANGE_NOISE = 200  # more depth that a solid cell may have
 BREAK = 1000  # a second difference that exceeds the cell's relief by this much breaks the surface
 STEEP = 300  # the least relief of a cell of rock
 ROUGH = 50  # the least second difference of a cell of rock, in its straightest direction
-WINDOW = (1, 2, 4, 4)  # steps of the blurs that make a bell about 15 m wide
+WINDOW = (1, 2, 4)  # the steps of a bell about 8 cells wide
 SHARE = 0.4  # of the cells in the window that must be like rock
-SPREAD = 10  # cells by which rock spreads from there, over solid and unbroken ones
+SPREAD = 6  # cells by which rock spreads from there, over solid and unbroken ones
+
+# In blocks, whose RANGE_NOISE, BREAK and STEEP are twice a cell's.
+FACE_WINDOW = (1, 2, 2)
+ONE_WAY = 0.35  # the least length of the mean of the unit vectors down a face
+CREASE, CREASE_COST = 2000, 5  # the second difference between two crowns, and what their share takes from that length
+TOP, FOOT, CRAG_HEIGHT = 3, 8, 28_000  # the radii within which a face has its top and its foot, and their difference
+AROUND_CRAG = 16
 
 
-def find_rock(cells: Cells, lowest: Array) -> Array:
-    """Whether each cell is rock."""
-    xp = cells.xp
-    relief, bends = _relief_and_bends(cells, lowest)
-    depth, straightest = cells.highest.astype(np.float32) - lowest, reduce(xp.minimum, bends)
-    solid = (depth < MOST_DEPTH * relief + RANGE_NOISE) & (xp.maximum(bends[0], bends[1]) < BREAK + relief)
-    rocky = solid & (depth > LEAST_DEPTH * relief) & (relief > STEEP) & (straightest > ROUGH)
-    known = xp.maximum(_share(xp, xp.isfinite(straightest)), np.float32(0.5))  # half, as at the edge of the data
-    rock = rocky & (_share(xp, rocky) > SHARE * known)
+def near_crags(xp: ModuleType, low: Array, high: Array) -> Array:
+    """Whether each block is near a crag, from the blocks' lowest and highest z."""
+    z = neighbours(xp, low, 1)
+    east, north = (z(0, 1) - z(0, -1)) / 2, (z(1, 0) - z(-1, 0)) / 2
+    relief, bent = xp.abs(east) + xp.abs(north), bends(xp, low)
+    _, rocky = _solid_and_rocky(xp, high - low, relief, bent, 2)
+    length = xp.sqrt(xp.fmax(east * east + north * north, np.float32(1)))
+    east, north = (mean_around(xp, xp.where(rocky, slope / length, ZERO), FACE_WINDOW) for slope in (east, north))
+    hollow = xp.fmax((z(0, 1) - low) + (z(0, -1) - low), (z(1, 0) - low) + (z(-1, 0) - low)) > CREASE
+    creases = mean_around(
+        xp, hollow & (low - erode(xp, low, 2) > 0) & (low - erode(xp, low, FOOT) > CRAG_HEIGHT // 4), FACE_WINDOW
+    )
+    one_way = (xp.sqrt(east * east + north * north) - CREASE_COST * creases) / _known(xp, relief, FACE_WINDOW)
+    is_high = dilate(xp, low, TOP) - erode(xp, low, FOOT) > CRAG_HEIGHT
+    D["v"] = xp.where(rocky & is_high, one_way, 0).max()
+    return any_around(xp, rocky & is_high & (one_way > ONE_WAY), AROUND_CRAG)
+
+
+D = {}
+
+
+def find_rock(floor: Samples, highest: Array, allowed: Array) -> Array:
+    """Whether each cell is rock. Only `allowed` ones can be."""
+    xp = floor.xp
+    relief, bent = _relief_and_bends(floor)
+    solid, rocky = _solid_and_rocky(xp, highest - floor.z, relief, bent, 1)
+    solid = solid & allowed
+    rock = solid & rocky & (mean_around(xp, rocky, WINDOW) > SHARE * _known(xp, relief, WINDOW))
     for _ in range(SPREAD):
-        rock = solid & over_octagon(xp, rock, 1, operator.or_)
+        rock = solid & any_around(xp, rock, 1)
     return rock
 
 
-def _relief_and_bends(cells: Cells, lowest: Array) -> tuple[Array, list[Array]]:
-    """The rise between a cell's corners, and the size of the lowest points' second difference along each line."""
-    xp = cells.xp
-    x, y, z = (neighbours(xp, axis.astype(np.float32), 1) for axis in (*cells.lowest_offsets, lowest))
+def _solid_and_rocky(xp: ModuleType, depth: Array, relief: Array, bent: list[Array], side: int) -> tuple[Array, Array]:
+    """`side` is 1 for cells, and 2 for blocks."""
+    unbroken = xp.maximum(bent[0], bent[1]) < relief + side * BREAK
+    solid = unbroken & (depth < MOST_DEPTH * relief + side * RANGE_NOISE)
+    return solid, solid & (depth > LEAST_DEPTH * relief) & (relief > side * STEEP) & (reduce(xp.minimum, bent) > ROUGH)
+
+
+def _known(xp: ModuleType, relief: Array, window: tuple[int, ...]) -> Array:
+    """The share of the window that holds points. At least half, as at the edge of the data."""
+    return xp.maximum(mean_around(xp, xp.isfinite(relief), window), np.float32(0.5))
+
+
+def _relief_and_bends(floor: Samples) -> tuple[Array, list[Array]]:
+    """The rise between a cell's corners, and the size of the samples' second difference along each line."""
+    xp = floor.xp
+    x, y, z = (neighbours(xp, axis, 1) for axis in (floor.x, floor.y, floor.z))
     east = (z(0, 1) - z(0, -1)) / (x(0, 1) - x(0, -1) + 2 * CELL)
     north = (z(1, 0) - z(-1, 0)) / (y(1, 0) - y(-1, 0) + 2 * CELL)
-    bends = []
+    bent = []
     for row, column in LINES:
         dx, dy, dz = ((at(row, column) - at(0, 0)) + (at(-row, -column) - at(0, 0)) for at in (x, y, z))
-        bends.append(xp.abs(dz - east * dx - north * dy))  # the points are not evenly spaced
-    return (xp.abs(east) + xp.abs(north)) * CELL, bends
-
-
-def _share(xp: ModuleType, marked: Array) -> Array:
-    counts = marked.astype(np.int32)
-    for step in WINDOW:
-        counts = blur(xp, counts, step)
-    return counts.astype(np.float32) / 16 ** len(WINDOW)
+        bent.append(xp.abs(dz - east * dx - north * dy))  # the points are not evenly spaced
+    return (xp.abs(east) + xp.abs(north)) * CELL, bent

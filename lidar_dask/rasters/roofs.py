@@ -37,7 +37,7 @@ def height_above_roof(cells: Cells, surface: Array, has_ground: Array) -> Array:
 def _roof_planes(cells: Cells, surface: Array, has_ground: Array) -> Plane:
     xp = cells.xp
     raised = (cells.lowest != NO_LOWEST) & ~has_ground & (cells.lowest.astype(np.float32) - surface > RAISED)
-    planes = fit_planes(cells, raised, 1)
+    planes = fit_planes(cells.samples(cells.lowest), raised, (1,))
     supported = Windows(xp, raised.astype(np.uint8), xp.add)[3] >= FEWEST_CELLS
     return xp.where(raised & supported & (planes.scatter < MOST_SCATTER), planes.z, NOTHING), planes.east, planes.north
 

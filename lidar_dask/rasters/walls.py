@@ -3,7 +3,8 @@
 Openings of growing radius mark whatever drops suddenly from one to the next, as in the simple morphological
 filter (SMRF). Unmarked blocks are surely terrain, but ridges, embankments and the brinks of terraces get marked too.
 So each marked block sends eight rays to the sure terrain, and adds up the walls that they go down and up. A roof is
-above a wall on nearly every ray. A block that enough rays join to the terrain without one is terrain itself.
+above a wall on nearly every ray. A block that enough rays join to the terrain without one is terrain itself, unless
+it has walls on opposite sides, like the deck of a bridge.
 
 Heights are float32 millimetres.
 """
@@ -14,26 +15,26 @@ from types import ModuleType
 import numpy as np
 
 from ..engines.base import Array
-from .cells import CELL
-from .morphology import LINES, NOTHING, erode, neighbours, opening, shifted
+from .cells import BLOCK
+from .morphology import LINES, NOTHING, ZERO, count_of, erode, neighbours, opening
+from .rays import Rays, walls_along
 
-BLOCK = 2 * CELL
-RADII = (2, 3, 4, 6, 8, 11, 13, 15, 17)  # of the openings, in blocks. The last sets the widest roof
+RADII = (2, 3, 4, 6, 8, 11, 14, 17)  # of the openings, in blocks. Wider roofs are left to `wide_roofs.py`
 DROP, DROP_SLOPE = 300, 0.12  # a drop is sudden above DROP + DROP_SLOPE × radius
 OVERHANG = 3  # blocks by which an opening's centre may lie beyond the data
-WALL = 800  # a step between blocks is a wall if it exceeds the slope on either side by this much
-SLOPE_CHANGE = 1.5  # allows for a slope that steepens
 RAY = 11  # blocks that a ray passes, with its own
 JOINED = 500  # a ray joins a block to the terrain if its walls go down by less than this in all
 JOINED_SHARE = 0.35  # of the rays that reach terrain. Along a bridge, two of the eight are joined
 HILLSIDE = 12_000  # a ray that descends this far between its walls is on terrain, since roofs are not so tall
+DECK_HEIGHT, DECK_LINES = 2000, 2  # a deck has walls this high at both ends of this many of the LINES
 
 
 @dataclass(frozen=True)
 class Terrain:
-    """Rasters of blocks."""
+    """Rasters of blocks, without what is narrower than three of them."""
 
-    z: Array  # the blocks that are terrain, without what is narrower than three blocks. NaN elsewhere
+    z: Array  # of the blocks that are terrain. NaN elsewhere
+    deck: Array  # the z of those with walls on opposite sides. NaN elsewhere
     beneath: Array  # a rough terrain for all blocks: the last opening that each dropped to
 
 
@@ -46,40 +47,35 @@ def find_terrain(xp: ModuleType, lowest: Array) -> Terrain:
         beneath = xp.where(last - opened > round(DROP + DROP_SLOPE * radius * BLOCK), opened, beneath)
         last = opened
     sure = beneath == base
-    return Terrain(xp.where(sure | _joined(xp, base, sure), base, NOTHING), beneath)
+    joined, deck = _joined_and_decks(xp, base, sure)
+    return Terrain(xp.where(sure | joined & ~deck, base, NOTHING), xp.where(deck, base, NOTHING), beneath)
 
 
-def _joined(xp: ModuleType, z: Array, sure: Array) -> Array:
-    """Whether enough of each block's rays reach terrain without going down a wall."""
-    z_at = neighbours(xp, z, RAY)
-    reached, joined = xp.zeros(z.shape, np.uint8), xp.zeros(z.shape, np.uint8)
+def _joined_and_decks(xp: ModuleType, z: Array, sure: Array) -> tuple[Array, Array]:
+    """Whether enough of each block's rays reach terrain without going down a wall, and whether it is a deck."""
+    z_at, reached, joined, walled = neighbours(xp, z, RAY), [], [], []
     for row, column in LINES:
-        wall = _walls(xp, z_at(row, column) - z, row, column)
-        for sign, down in ((1, -wall), (-1, shifted(xp, wall, -row, -column))):
-            descent, ended = _follow(xp, down, sure, sign * row, sign * column, RAY)
+        wall = walls_along(xp, z_at(row, column) - z, row, column)
+        descents = []
+        for sign, down in ((1, -wall), (-1, neighbours(xp, wall, 1)(-row, -column))):
+            rays = Rays(xp, z.shape, sign * row, sign * column)
+            first = rays.start(xp.where(sure, ZERO, down), RAY, np.nan), rays.start(sure, RAY, False)
+            descent, ended = _follow(xp, rays, first, RAY)
             fall = z - z_at(sign * row * RAY, sign * column * RAY)
-            counts = (ended & xp.isfinite(descent)) | (fall - descent > HILLSIDE)
-            reached, joined = reached + counts, joined + (counts & (descent < JOINED))
-    return joined.astype(np.float32) > JOINED_SHARE * reached.astype(np.float32)
+            reached.append((ended & xp.isfinite(descent)) | (fall - descent > HILLSIDE))
+            joined.append(reached[-1] & (descent < JOINED))
+            descents.append(descent)
+        walled.append(xp.minimum(*descents) > DECK_HEIGHT)
+    enough = count_of(joined).astype(np.float32) > JOINED_SHARE * count_of(reached).astype(np.float32)
+    return enough, count_of(walled) >= DECK_LINES
 
 
-def _walls(xp: ModuleType, rise: Array, row: int, column: int) -> Array:
-    """`rise` where it is a wall and 0 where it continues a slope, for steps along one line. NaN at a gap."""
-    rise_at, zero = neighbours(xp, rise, 2), np.float32(0)
-    before = rise_at(-row, -column), rise_at(-2 * row, -2 * column)
-    after = rise_at(row, column), rise_at(2 * row, 2 * column)
-    up = xp.fmax(xp.fmax(xp.fmin(*before), xp.fmin(*after)), zero)  # the slope that two steps in a row keep up
-    down = xp.fmin(xp.fmin(xp.fmax(*before), xp.fmax(*after)), zero)
-    least = WALL * (row * row + column * column) ** 0.5
-    return xp.where((rise <= SLOPE_CHANGE * up + least) & (rise >= SLOPE_CHANGE * down - least), zero, rise)
-
-
-def _follow(xp: ModuleType, down: Array, sure: Array, row: int, column: int, length: int) -> tuple[Array, Array]:
-    """The sum of `down` along each ray until its first sure block, and whether it met one."""
+def _follow(xp: ModuleType, rays: Rays, first: tuple[Array, Array], length: int) -> tuple[Array, Array]:
+    """The descent of each ray's walls until its first sure block, and whether it met one. `first` is for one block."""
     if length == 1:
-        return xp.where(sure, np.float32(0), down), sure
+        return first
     rest = length - 1 if length % 2 else length // 2  # a ray is one block and the rest, or two halves
-    tail, tail_ended = _follow(xp, down, sure, row, column, rest)
-    head, ended = _follow(xp, down, sure, row, column, 1) if length % 2 else (tail, tail_ended)
-    step = row * (length - rest), column * (length - rest)
-    return xp.where(ended, head, head + shifted(xp, tail, *step)), ended | shifted(xp, tail_ended, *step)
+    tail = _follow(xp, rays, first, rest)
+    head = first if length % 2 else tail
+    (descent, more), (ended, ends) = (rays.halves(*pair, length - rest) for pair in zip(head, tail, strict=True))
+    return xp.where(ended, descent, descent + more), ended | ends

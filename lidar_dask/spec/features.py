@@ -8,8 +8,8 @@ from .raster_features import RASTER_FEATURES, RasterFeature
 
 SEARCH_BOUND = 10.0  # metres within which k neighbours are sought when no radius is given
 GROUND_REACH = 50.0
-# The ground filter looks at every point within the first, and at each cell's lowest and highest within the second.
-GROUND_FILTER_NEAR, GROUND_FILTER_FAR = 3.0, 120.0
+# How far the ground filter looks at every point, at each cell's lowest and highest, and at each block's lowest.
+GROUND_FILTER_NEAR, GROUND_FILTER_MIDDLE, GROUND_FILTER_FAR = 38.0, 160.0, 448.0
 COUNT_RADIUS = 2.0
 DROP_RADIUS = 0.5
 FULL_HEIGHT = 2.0  # height or drop, in metres, at which the roof and overhang scores saturate
@@ -57,7 +57,7 @@ class Feature:
     def of_raster(cls, own: RasterFeature) -> "Feature":
         needs, near, far = Needs.RASTER, own.near, max(own.near, own.far)
         if own.uses_ground:
-            needs, near, far = needs | Needs.GROUND_FILTER, far + GROUND_FILTER_NEAR, far + GROUND_FILTER_FAR
+            needs, near, far = needs | Needs.GROUND_FILTER, far + GROUND_FILTER_NEAR, far + GROUND_FILTER_MIDDLE
         if own.uses_returns:
             needs |= Needs.RETURNS
         return cls(own.name, "by name", own.unit, own.range, own.formula, needs, near, far)

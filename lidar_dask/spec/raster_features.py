@@ -62,6 +62,8 @@ RASTER_FEATURES = {
             )
             for side in RETURN_WINDOWS
         ),
+        _of_ground("is_noise", "", "0 or 1", "1 if the point is low or high noise", 0),
+        _of_ground("noise_side", "", "-1, 0 or 1", "-1 for low noise, and 1 for high noise", 0),
         _of_ground("height_above_surface", "m", "any", "z minus the ground filter's surface", 0),
         _of_ground("object_height", "m", "any", "0 for ground, and otherwise height_above_surface", 0),
         _of_ground("height_in_tolerances", "", "any", "height_above_surface / the ground filter's tolerance", 0),

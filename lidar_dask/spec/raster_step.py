@@ -2,32 +2,39 @@
 
 from collections.abc import Sequence
 
-from .features import GROUND_FILTER_FAR, GROUND_FILTER_NEAR, Feature, Needs
+from .features import GROUND_FILTER_FAR, GROUND_FILTER_MIDDLE, GROUND_FILTER_NEAR, Feature, Needs
 from .steps import CloudStep
-from .tags import ANY_POINT, EXTREME
+from .tags import ANY_POINT, BLOCK_LOWEST, EXTREME
 
 RASTERS = "rasters"
-REVISION = 1
+REVISION = 2
 CELL_METRES = 1.0  # a cell has to be whole wherever it is within reach
-BLOCK_METRES = 1280  # a wider cloud is taken a block at a time
-CELL_BYTES = 270  # 245 with the ground filter and every feature, and a tenth for rounding the raster's sides up
-POINT_BYTES = 90  # its coordinates in millimetres, its cell and key, and what is being computed from them
+PATCH_METRES = 1280  # a wider cloud is taken a patch at a time
+ROUNDING_METRES = 16  # by which a raster's side may grow, so that its edges are aligned
+# The memory of a patch, with the ground filter and every feature.
+CELL_BYTES = 380  # for each cell of the raster on which every point matters
+FAR_CELL_BYTES = 12  # for each square metre within the farthest reach
+POINT_BYTES = 90  # its coordinates in millimetres, its cell, and what is being computed from them
 
 
 def raster_step(features: Sequence[Feature], ground_reach: float | None) -> CloudStep:
     """`ground_reach` is how far around a tile the ground has to be found for later steps, if it has to."""
-    near, far = [feature.near for feature in features], [feature.far for feature in features]
+    pairs = [(feature.near, feature.far) for feature in features]
     if ground_reach is not None:
-        near.append(ground_reach + GROUND_FILTER_NEAR)
-        far.append(ground_reach + GROUND_FILTER_FAR)
-    reach, far_reach = max(near) + CELL_METRES, max(far) + CELL_METRES
-    cells = int(BLOCK_METRES + 4 * far_reach) ** 2  # a block, its halo, and a margin around that
+        pairs.append((ground_reach + GROUND_FILTER_NEAR, ground_reach + GROUND_FILTER_MIDDLE))
+    near, middle = (max(reaches) + CELL_METRES for reaches in zip(*pairs, strict=True))
+    reaches = {ANY_POINT: near, EXTREME: middle}
+    if ground_reach is not None or any(Needs.GROUND_FILTER in feature.needs for feature in features):
+        reaches[BLOCK_LOWEST] = middle + GROUND_FILTER_FAR - GROUND_FILTER_MIDDLE
+    near_cells, far_cells = (
+        int(PATCH_METRES + ROUNDING_METRES + 2 * reach) ** 2 for reach in (near, max(reaches.values()))
+    )
     return CloudStep(
         RASTERS,
-        REVISION,
-        reaches=((ANY_POINT, reach), (EXTREME, far_reach)),
+        REVISION if BLOCK_LOWEST in reaches else 1,  # only the ground filter has changed
+        reaches=tuple(reaches.items()),
         columns=tuple(feature.name for feature in features),
         fields=("number_of_returns",) if any(Needs.RETURNS in feature.needs for feature in features) else (),
         point_bytes=POINT_BYTES,
-        fixed_bytes=cells * CELL_BYTES,
+        fixed_bytes=near_cells * CELL_BYTES + far_cells * FAR_CELL_BYTES,
     )

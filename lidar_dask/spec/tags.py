@@ -8,3 +8,5 @@ WITHHELD = 8
 CHANNEL_SHIFT = 4  # two bits
 MULTIPLE = 64  # its pulse had several returns
 EXTREME = 128  # it is the lowest or the highest in its cell of the raster
+# It is the lowest in its block of 2 × 2 cells. The byte is full, and WITHHELD is never counted in a halo.
+BLOCK_LOWEST = EXTREME | WITHHELD

@@ -135,7 +135,7 @@ class ndarray:
 
 _BINARY = "add sub mul truediv floordiv mod and or xor lshift rshift"
 _FUNCTIONS = """sort concatenate stack count_nonzero flatnonzero isnan isfinite rint floor sqrt abs sign clip where
-    bitwise_and arange fmin fmax roll repeat cumsum bincount zeros_like full_like"""
+    bitwise_and arange fmin fmax roll repeat cumsum bincount searchsorted zeros_like full_like"""
 for _name in f"{_BINARY} r{_BINARY.replace(' ', ' r')} lt le gt ge eq ne abs neg invert".split():
     setattr(ndarray, f"__{_name}__", _lifted(getattr(np.ndarray, f"__{_name}__")))
 for _name in ("len", "int", "bool"):

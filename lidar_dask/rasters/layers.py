@@ -1,0 +1,63 @@
+"""Measures the layer of points that the ground makes, from a histogram of heights in each cell.
+
+A dense survey's lowest points are its worst: the more points a cell has, the likelier one is noise, and the deeper
+the lowest lies in a thick ground. Heights are millimetres.
+"""
+
+import operator
+
+import numpy as np
+
+from ..engines.base import Array
+from .cells import NO_HIGHEST, NO_LOWEST, Cells, Samples
+from .morphology import ZERO, blur, coarser, finer
+
+BINS = 16
+
+FLOOR_BIN = 128
+FEWEST_POINTS = 4  # of a layer: two bins that hold half of the histogram
+STRAY_RATIO = 6  # one point under a layer is a stray, and one more for so many of the layer's
+
+THICKNESS_BIN = 80
+THICKEST = 9  # bins
+TAIL = 40  # a layer ends where only one point in this many is higher
+MEANS = 3.5  # and at most this many times its mean height, since a thin tail above the ground is plants
+
+
+def find_floor(cells: Cells, bottom: Array) -> Samples:
+    """Each cell's lowest point that is neither below the raster `bottom`, nor a stray under a thin, dense layer."""
+    xp = cells.xp
+    start = xp.maximum(cells.lowest, xp.fmax(bottom, np.float32(NO_HIGHEST)).astype(np.int32))
+    counts = _histogram(cells, (cells.z - cells.at_points(start)) // FLOOR_BIN)
+    enough = xp.maximum((counts.sum(axis=0, dtype=np.int32) + 1) // 2, FEWEST_POINTS)
+    below, skipped = counts[0], xp.zeros(cells.shape, np.int32)
+    for gap in range(1, BINS - 2):  # the bin between the strays and the layer
+        layer = counts[gap + 1] + counts[gap + 2]
+        skipped = xp.where((layer >= enough) & (below <= layer // STRAY_RATIO + 1), np.int32(gap), skipped)
+        below = below + counts[gap]
+    is_left_out = cells.z < cells.at_points(start + skipped * FLOOR_BIN)
+    return cells.samples(cells.least(xp.where(is_left_out, np.int32(NO_LOWEST), cells.z)))
+
+
+def thickness(cells: Cells, height: Array) -> Array:
+    """The float32 raster of where the points' heights above the floor end, within about 6 m. 0 if they go on."""
+    xp, most = cells.xp, np.float32(BINS)
+    bins = xp.where(height < -THICKNESS_BIN, most, xp.fmin(height / THICKNESS_BIN, most)).astype(np.int32)
+    counts = blur(xp, coarser(_histogram(cells, bins), operator.add))
+    higher = total = counts.sum(axis=0, dtype=np.int32)
+    tail = total // TAIL
+    filled = moment = xp.zeros(total.shape, np.int32)
+    for number in range(THICKEST):
+        filled, higher, moment = filled + (higher > tail), higher - counts[number], moment + counts[number] * number
+    mean = moment.astype(np.float32) / xp.maximum(total - higher, 1).astype(np.float32)
+    top = xp.minimum(filled.astype(np.float32) + 0.5, MEANS * (mean + 0.5)) * THICKNESS_BIN
+    return finer(xp, xp.where(higher <= tail, top, ZERO))
+
+
+def _histogram(cells: Cells, bins: Array) -> Array:
+    """A stack of BINS rasters that count the points, by their int32 `bins`. Those outside it are not counted."""
+    xp = cells.xp
+    counts = xp.zeros((BINS + 1) * cells.size, np.int32)
+    bins = xp.minimum(bins.view(np.uint32), np.uint32(BINS)).view(np.int32)  # a negative one is then large
+    xp.add.at(counts, cells.index + bins * cells.size, np.int32(1))
+    return counts.reshape(BINS + 1, *cells.shape)[:BINS]

@@ -1,0 +1,61 @@
+"""The ground filter's view from afar: what is terrain and what stands on it, to the nearest block of 2 m.
+
+Heights are float32 millimetres.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..engines.base import Array
+from .cells import BLOCK, CELL, Cloud, as_floats
+from .morphology import NOTHING, any_around, coarser, dilate, erode, finer
+from .outliers import without_outliers
+from .rock import near_crags
+from .walls import find_terrain
+from .wide_roofs import find_wide_roofs
+
+ABOVE_TERRAIN = 700  # how far a cell of ground may be above the terrain blocks around it, beside an object
+AMID_TERRAIN = 2000  # the same, with no object near. Shallow noise may have lowered the blocks
+UNDER_DECK = 500  # a cell that is no lower than this is a part of the deck
+D = {}
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Rasters of the cloud's near cells."""
+
+    bottom: Array  # points below it are outliers. NaN in most cells
+    ceiling: Array  # a cell's floor must be below it to be terrain. NaN amid objects
+    deck: Array  # a cell whose floor is above it is a deck or a wide roof, however well it continues the ground
+    beneath: Array  # a rough terrain, also under objects. NaN far from all points but strays
+    may_be_rock: Array
+
+
+def find_outline(cloud: Cloud) -> Outline:
+    near, middle, far = cloud
+    xp = near.xp
+    cells, blocks = near.extent.within(middle.extent, CELL), near.extent.within(middle.extent, BLOCK)
+    middle_blocks = middle.extent.within(far.extent, BLOCK)
+    lowest, highest, far_lowest = (as_floats(xp, z) for z in (middle.lowest, middle.highest, far.lowest))
+    lowest[cells], highest[cells] = as_floats(xp, near.lowest), as_floats(xp, near.highest)
+    far_lowest[middle_blocks] = coarser(lowest, xp.fmin)
+
+    roofs = find_wide_roofs(xp, far_lowest)
+    is_roof, far_beneath = roofs.is_roof[middle_blocks], roofs.beneath[middle_blocks]
+    high = coarser(highest, xp.fmax)
+    low, bottom = without_outliers(xp, lowest, high)
+    terrain = find_terrain(xp, xp.where(is_roof, NOTHING, low))  # what is left of a wide roof is then narrow
+
+    z = xp.where(is_roof, NOTHING, terrain.z)
+    is_amid = ~any_around(xp, xp.isnan(z), 1)
+    ceiling = xp.where(xp.isnan(z), erode(xp, z, 1), dilate(xp, z, 1))  # a block at a wall holds roof as well
+    ceiling = ceiling + xp.where(is_amid, np.float32(AMID_TERRAIN), np.float32(ABOVE_TERRAIN))
+    deck = xp.where(is_roof, low, terrain.deck) - UNDER_DECK
+    beneath = xp.where(is_roof | xp.isnan(terrain.beneath), far_beneath, terrain.beneath)
+    may_be_rock = (is_amid & AMID) | near_crags(xp, low, high)
+    D.update(roof=is_roof, rock=may_be_rock & ~is_amid, tz=z, z=low, low=coarser(lowest, xp.fmin))
+    return Outline(bottom[cells], *(finer(xp, raster[blocks]) for raster in (ceiling, deck, beneath, may_be_rock)))
+
+
+AMID = True

@@ -1,0 +1,99 @@
+"""Finds roofs that are too wide for `walls.py`, up to 250 m across, from the lowest point of each block of 2 m.
+
+An opening that wide removes whole hills, so it cannot decide alone. Each block also sends eight rays of 256 m. A ray
+gains the height of each wall that it goes down, and loses that of each wall that it goes up and of all slopes. So it
+gains only where level ground ends in a sheer drop. A roof's core is a level area in which most rays gain. The roof is
+the core, and the blocks around it that are as high.
+
+Heights are float32 millimetres.
+"""
+
+from dataclasses import dataclass
+from types import ModuleType
+
+import numpy as np
+
+from ..engines.base import Array
+from .morphology import (
+    LINES,
+    NOTHING,
+    ZERO,
+    coarser,
+    count_around,
+    dilate,
+    erode,
+    finer,
+    mean_around,
+    neighbours,
+    opening,
+)
+from .rays import Rays, walls_along
+
+FEWEST_BLOCKS = 3  # of the 3 × 3 around a block, that must hold points. Fewer are strays
+OPENING = 16  # its radius in squares of 8 m
+RAY = 128  # blocks
+LOWEST = 2500  # the least height of a wide roof
+LEVEL = 300  # the rise from block to block that costs a ray nothing
+SLOPE_COST = 3  # times any further rise or fall that is not a wall
+WALL_COST = 0.1  # times the height of any wall, so that a ray gains nothing by crossing a town
+SHARE = 0.7  # of the rays' length, that must be on rays that gain: at the core, and on average around it
+WINDOW = (1, 2, 4)  # the steps of that average
+CORE = 8  # the radius in blocks within which the core has no step of LOWEST
+SPREAD = 20  # blocks from the core
+LEAST_SHARE = 0.15  # as SHARE, for the rest of the roof
+
+
+@dataclass(frozen=True)
+class WideRoofs:
+    """Rasters of blocks."""
+
+    is_roof: Array
+    beneath: Array  # a rough terrain: under a roof, the foot of its walls; elsewhere the opening. NaN far from all
+
+
+def find_wide_roofs(xp: ModuleType, lowest: Array) -> WideRoofs:
+    top = _simplified(xp, lowest)
+    squares = coarser(coarser(top, xp.fmin), xp.fmin)
+    opened = finer(xp, opening(xp, squares, OPENING, xp.isfinite(squares)), 4)
+    share, height = _gains(xp, top)
+    share = xp.where(top - opened > LOWEST, share, ZERO)
+    is_level = dilate(xp, top, CORE) - erode(xp, top, CORE) < LOWEST
+    is_usual = mean_around(xp, share, WINDOW) > SHARE * mean_around(xp, xp.isfinite(top), WINDOW)
+    core = xp.where(is_level & is_usual & (share > SHARE), top, NOTHING)
+    is_roof = (lowest > xp.maximum(erode(xp, core, SPREAD) - LOWEST, opened + LOWEST)) & (share > LEAST_SHARE)
+    return WideRoofs(is_roof, xp.where(is_roof, xp.maximum(top - height, opened), opened))
+
+
+def _simplified(xp: ModuleType, lowest: Array) -> Array:
+    """Without strays, small gaps, low noise or small objects."""
+    known = count_around(xp, xp.isfinite(lowest), 1) >= FEWEST_BLOCKS
+    closed = xp.where(known, erode(xp, dilate(xp, lowest, 1), 1), NOTHING)
+    return xp.where(known, opening(xp, closed, 2, known), NOTHING)
+
+
+def _gains(xp: ModuleType, z: Array) -> tuple[Array, Array]:
+    """The share of each block's rays that gain LOWEST, and their mean gain. A ray counts by its length in the data."""
+    z_at, known = neighbours(xp, z, 1), xp.isfinite(z).astype(np.uint8)
+    lengths = gaining = gains = xp.zeros(z.shape, np.float32)
+    for row, column in LINES:
+        rise = z_at(row, column) - z
+        wall = walls_along(xp, rise, row, column)
+        cost = xp.fmax(xp.abs(rise - wall) - LEVEL, ZERO) * SLOPE_COST + xp.abs(wall) * WALL_COST
+        for sign, gain in ((1, -wall - cost), (-1, neighbours(xp, wall - cost, 1)(-row, -column))):
+            rays = Rays(xp, z.shape, sign * row, sign * column)
+            best, length = _follow(xp, rays, xp.where(xp.isnan(gain), ZERO, gain), known)
+            weight = xp.where(best > LOWEST, length, ZERO)
+            lengths, gaining, gains = lengths + length, gaining + weight, gains + weight * best
+    one = np.float32(1)
+    return gaining / xp.maximum(lengths, one), gains / xp.maximum(gaining, one)
+
+
+def _follow(xp: ModuleType, rays: Rays, gain: Array, known: Array) -> tuple[Array, Array]:
+    """The most that each ray has gained at any of its blocks, and how many of those hold points."""
+    best = total = rays.start(gain, RAY, 0)
+    known = rays.start(known, RAY, 0)
+    for length in (2**doubling for doubling in range(RAY.bit_length() - 1)):
+        (so_far, further), (best_so_far, best_further) = (rays.halves(ray, ray, length) for ray in (total, best))
+        best, total = xp.maximum(best_so_far, so_far + best_further), so_far + further
+        known = xp.add(*rays.halves(known, known, length))
+    return best, known.astype(np.float32)
