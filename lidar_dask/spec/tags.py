@@ -9,3 +9,5 @@ WATER = NOISE | WITHHELD  # counted too. No bit is left for it, so withheld nois
 CHANNEL_SHIFT = 4  # two bits
 MULTIPLE = 64  # its pulse had several returns
 EXTREME = 128  # it is the lowest or the highest in its cell of the raster
+# It is the lowest in its block of 2 × 2 cells. The byte is full, and WITHHELD is never counted in a halo.
+BLOCK_LOWEST = EXTREME | WITHHELD
