@@ -18,6 +18,7 @@ from ..models.forest import Forest
 from ..spec.features import MAX_NEIGHBOURS, Needs
 from ..spec.grid import Metric
 from ..spec.recipe import IGNORED, NOISE, Recipe
+from .tin import Tin
 
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
 Consumer = Callable[[int, np.ndarray], None]
@@ -184,6 +185,10 @@ class Session(ABC):
 
     @abstractmethod
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search: ...
+
+    @abstractmethod
+    def tin(self, xyz: Array, max_gap: int) -> Tin:
+        """The TIN of some C-contiguous int32 points, less the triangles whose circle is over `max_gap` steps wide."""
 
     @abstractmethod
     def count_nan(self, column: Array, total: Array) -> None:

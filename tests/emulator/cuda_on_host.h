@@ -165,6 +165,7 @@ inline float __uint_as_float(unsigned bits) { return emulator::unpack<float>(bit
 inline float __int_as_float(int bits) { return __uint_as_float(bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 inline int __float_as_int(float value) { return __float_as_uint(value); }
+inline float __fdividef(float a, float b) { return a / b; }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }

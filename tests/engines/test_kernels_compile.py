@@ -24,6 +24,7 @@ VARIANTS = [
     *(("points", {"VALUE": value}) for value in ("double", "int")),
     ("predict", sources.predict_constants(sources.MAX_STAGED_INPUTS, 3, Link.SOFTMAX, False)),
     ("predict", sources.predict_constants(300, 9, Link.SIGMOID, True)),
+    ("tin", sources.TIN_CONSTANTS),
     ("layered", {"ENCODING": 1, "WHOLE": 0}),
     *((name, {}) for name in ("decode", "encode", "records")),
     *(

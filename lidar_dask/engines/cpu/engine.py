@@ -13,9 +13,11 @@ from ...spec.recipe import Recipe
 from ..base import Array, Consumer, Demand, Engine, Extent, NeighbourTable, Points, Search, Session
 from ..host_codec import HostCodec
 from ..packed_forest import check_rows
+from ..tin import Tin
 from . import points as passes
 from .predict import predict
 from .search import CpuSearch
+from .tin import CpuTin
 
 BLOCK_BYTES = 1 << 24
 BATCH_ROWS = 1 << 21
@@ -69,6 +71,9 @@ class CpuSession(Session):
 
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:
         return CpuSearch(points, metric, recipe, lists, self.meter)
+
+    def tin(self, xyz: np.ndarray, max_gap: int) -> Tin:
+        return CpuTin(xyz, max_gap, self.meter)
 
     def count_nan(self, column: np.ndarray, total: np.ndarray) -> None:
         total += np.uint64(np.count_nonzero(np.isnan(column)))

@@ -13,12 +13,14 @@ from ...spec.recipe import Recipe
 from ...spec.settings import Settings
 from ..base import CELL_TABLE_SIDE, POINT_BYTES, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
 from ..packed_forest import check_rows, packed
+from ..tin import Tin
 from .device import Device
 from .kernels import WARP, Kernel
 from .memory import PLANNED_SHARE, Share
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, predict_constants
 from .timing import Stopwatch
+from .tin import GpuTin
 from .transfer import BLOCK_BYTES, StreamSet, Transfers
 
 C_TYPES = {"float64": "double", "float32": "float", "int32": "int", "int64": "i64"}
@@ -151,6 +153,9 @@ class GpuSession(Session):
 
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:
         return GpuSearch(self, points, metric, recipe, lists, (self._settings.chunk_size, self._settings.batch_size))
+
+    def tin(self, xyz: Array, max_gap: int) -> Tin:
+        return GpuTin(self, xyz, max_gap)
 
     def count_nan(self, column: Array, total: Array) -> None:
         _pass("count_nan")(len(column), *_strided(column), total)

@@ -7,7 +7,7 @@ from ...models.forest import Link
 from ...spec import features, grid, recipe
 from ...spec.features import F, Needs
 from ...spec.recipe import Recipe
-from .. import packed_forest
+from .. import packed_forest, tin
 from ..base import CORE
 
 # Without contraction, a formula rounds alike in every specialisation of a kernel.
@@ -30,6 +30,13 @@ _SHARED: Constants = {
     },
     **{name: getattr(recipe, name) for name in ("GROUND", "IGNORED", "CHANNEL_SHIFT", "MULTIPLE")},
     **{name: getattr(grid, name) for name in ("DECIMALS", "DECIMAL_TOLERANCE")},
+}
+TIN_CONSTANTS: Constants = {
+    name: getattr(tin, name)
+    for name in (
+        *("NO_LEVEL", "MOST_COORDINATE", "ROUNDING", "LEAF_POINTS", "BRANCHES"),
+        *("FIRST_TRIES", "MOST_WAITING", "CURVE_BITS"),
+    )
 }
 _FOREST_CONSTANTS = (
     *("INPUT_SHIFT", "INPUT_MASK", "CHILD_SHIFT", "MAGNITUDE_BITS", "INFINITY_BITS", "NAN_KEY"),
