@@ -1,0 +1,1 @@
+"""Cloud Optimized GeoTIFFs of one band, through rasterio."""

@@ -1,0 +1,130 @@
+"""The rasters that a job can make, and the grid that they lie on. docs/rasters.md defines them."""
+
+import math
+import re
+from dataclasses import dataclass
+
+from .grid import Triple
+from .units import METRES_PER_UNIT, same_unit
+
+# Rasters are computed on one grid of whole steps, the same for every tile whatever its scales and offsets. It holds
+# the usual scales exactly: 0.01, 0.001, 0.00025 and 0.0001.
+STEPS = 20_000  # in a unit of the CRS
+MAX_GAP = 200.0  # metres across the widest circle of a triangle that counts, by default
+COVER_HEIGHT = 2.0  # metres
+FILL_ROUNDS = 2  # each reaches one cell further
+NARROW_VOID = 24.0  # metres. Ground further away than this matters only on the shore of a wider void
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    meaning: str
+    unit: str = "z"  # "z" stands for the unit of the survey's heights
+    uses_ground: bool = True
+    uses_heights: bool = True  # of every point above the TIN
+    field: str | None = None  # of a point's record
+
+
+LAYERS = {
+    layer.name: layer
+    for layer in (
+        Layer("dtm", "terrain", uses_heights=False),
+        Layer("dsm", "highest point", uses_ground=False, uses_heights=False),
+        Layer("chm", "greatest height above the terrain"),
+        Layer("density", "points", "1/m2", uses_ground=False, uses_heights=False),
+        Layer("ground_density", "ground points", "1/m2", uses_heights=False),
+        Layer("class", "class of the highest point", "", uses_ground=False, uses_heights=False, field="classification"),
+        Layer("mean", "mean height above the terrain"),
+        Layer("sd", "standard deviation of the heights above the terrain"),
+        Layer("cover", f"share of first returns above {COVER_HEIGHT:g} m", "", field="return_number"),
+        *(Layer(f"p{rank}", f"percentile {rank} of the heights above the terrain") for rank in range(1, 100)),
+    )
+}
+FILLED = ("dsm", "chm")
+
+
+def percentile_of(name: str) -> int | None:
+    return int(name[1:]) if re.fullmatch(r"p\d+", name) else None
+
+
+def split_length(length: str) -> tuple[float, bool]:
+    """The number of a length such as 0.5 or 3ft, and whether it is in feet."""
+    return float(length.removesuffix("ft").removesuffix("m")), length.endswith("ft")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Cell (column, row) holds the steps from `shift + column * cell` up to the next cell's, and likewise northwards."""
+
+    cell: int  # an even number of steps, so that its centre is on one
+    shift: tuple[int, int]
+    unit: Triple  # in metres
+
+    def steps(self, metres: float, axis: int = 0) -> float:
+        """Rounded a little, so that a length that should be whole is."""
+        return round(metres / self.unit[axis] * STEPS, 3)
+
+    @property
+    def cell_metres(self) -> float:
+        return self.cell / STEPS * self.unit[0]
+
+
+@dataclass(frozen=True)
+class MapRequest:
+    """The options that decide a raster's values."""
+
+    products: tuple[str, ...]
+    cell: str = "1"
+    shift: tuple[float, float] = (0.0, 0.0)  # in cells
+    max_gap: float = MAX_GAP
+    min_height: float | None = None
+    fill_holes: bool = False
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [LAYERS[name] for name in self.products]
+
+    @property
+    def uses_ground(self) -> bool:
+        return any(layer.uses_ground for layer in self.layers)
+
+    @property
+    def uses_heights(self) -> bool:
+        return any(layer.uses_heights for layer in self.layers)
+
+    @property
+    def uses_tin(self) -> bool:
+        return self.uses_heights or "dtm" in self.products
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(layer.field for layer in self.layers if layer.field)
+
+    @property
+    def fill_rounds(self) -> int:
+        return FILL_ROUNDS if self.fill_holes else 0
+
+    def grid(self, unit: Triple) -> Grid:
+        """In a survey in feet, a cell that is given in metres becomes a round number of feet."""
+        size, in_feet = split_length(self.cell)
+        is_foot = any(same_unit(unit[0], METRES_PER_UNIT[name]) for name in ("ft", "us-ft"))
+        if not (in_feet and is_foot):
+            size *= (METRES_PER_UNIT["ft"] if in_feet else 1) / unit[0]
+            size = _round_feet(size) if is_foot else size
+        cell = 2 * round(size * STEPS / 2)
+        return Grid(cell, (round(self.shift[0] * cell), round(self.shift[1] * cell)), unit)
+
+    @property
+    def reach(self) -> float:
+        """How far from a tile's footprint, in metres, any point can change its rasters.
+
+        It answers for the cells that it touches, and for those that these can fill.
+        """
+        widest = max(self.grid((unit, unit, unit)).cell_metres for unit in METRES_PER_UNIT.values())
+        return math.ceil(widest * (1 + 2 * self.fill_rounds) * 100 + 1) / 100
+
+
+def _round_feet(feet: float) -> float:
+    step = 1.0 if feet >= 2.75 else 0.5 if feet >= 0.75 else 0.05
+    return max(round(feet / step), 1) * step
