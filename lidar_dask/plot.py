@@ -1,4 +1,4 @@
-"""Draws a column or the classes of some outputs from above: each pixel shows its highest point."""
+"""Draws a raster, or a column or the classes of some outputs from above: each pixel shows its highest point."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Colormap, LightSource, LinearSegmentedColormap, Normalize, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
@@ -22,30 +23,22 @@ from .formats.provenance import read_existing
 from .formats.records import points_per_call, read_records
 from .formats.source import read_outline
 from .formats.streamed import stream_source
+from .spec.colours import CLASS_COLOURS, SPARE_COLOURS
 from .spec.features import FEATURES
 from .spec.purposes import VEGETATION, Class
 from .storage import store_for
 
 SUFFIXES = (".las", ".laz", ".parquet")
+RASTER_SUFFIXES = (".tif", ".tiff", ".vrt")
 MAX_PIXELS = 1100  # along the longer side
 POINTS_PER_PIXEL = 3
 KEPT_PER_PART = 4 * MAX_PIXELS**2
 POINTS_PER_READ = 1 << 20
 NO_POINTS = "#e6e6e6"
-CLASS_COLOURS = {
-    0: "#b0b0b0",
-    1: "#707a84",
-    2: "#d9bf8c",
-    3: "#b5de8c",
-    4: "#5db85c",
-    5: "#1b6e34",
-    6: "#d1442e",
-    7: "#ff00ff",
-    9: "#3b82d6",
-    17: "#8452b8",
-    18: "#ff00ff",
-}
-SPARE_COLOURS = ("#f2c500", "#00b7c2", "#f28e2b", "#2b2b6e", "#f7a1c4", "#6b4226", "#000000")
+SHADED = ("dtm", "dsm")
+RELIEF = LinearSegmentedColormap.from_list("relief", ["#4d8a6a", "#9dbb78", "#e6d9a0", "#c49a6c", "#f4efe9"])
+CANOPY = LinearSegmentedColormap.from_list("canopy", ["#fbf9e8", "#a6d183", "#2f8f52", "#0b3a36"])
+SUN = LightSource(azdeg=315, altdeg=45)
 Extent = tuple[float, float, float, float]
 
 
@@ -72,7 +65,13 @@ def _how_made(paths: Sequence[str]) -> dict[str, Any]:
     return {}
 
 
+def _is_raster(paths: Sequence[str]) -> bool:
+    return any(path.lower().endswith(RASTER_SUFFIXES) for path in paths)
+
+
 def default_column(paths: Sequence[str]) -> str:
+    if _is_raster(paths):
+        return "map"
     made = _how_made(paths)
     if "model" in made or not (made or _has_planarity(paths)):
         return made.get("into") or "classification"
@@ -91,6 +90,8 @@ def _has_planarity(paths: Sequence[str]) -> bool:
 
 
 def draw(paths: Sequence[str], feature: str | None) -> Figure:
+    if _is_raster(paths):
+        return _draw_raster(paths, feature)
     files, feature = _files(paths), feature or default_column(paths)
     points, count = np.empty((4, 0)), 0
     for file in files:
@@ -110,29 +111,76 @@ def draw(paths: Sequence[str], feature: str | None) -> Figure:
     image = np.full((np.ptp(rows) + 1, np.ptp(columns) + 1), np.nan)
     image[rows - rows.min(), columns - columns.min()] = values
 
-    figure = Figure(
-        figsize=(9, float(np.clip(7.2 * image.shape[0] / image.shape[1] + 0.8, 3, 10))), dpi=130, layout="compressed"
-    )
-    axes = figure.subplots()
     extent = columns.min() * pixel, (columns.max() + 1) * pixel, rows.min() * pixel, (rows.max() + 1) * pixel
+    subject = os.path.basename(files[0]) if len(files) == 1 else text.counted(len(files), "tile")
+    figure, axes = _map_figure(image, f"{feature}: {subject}, {text.points(count)} points")
     made = _how_made(paths)
     if feature in ("classification", made.get("into")):
         _show_classes(axes, image, extent, "model" in made and feature == (made.get("into") or "classification"))
     else:
-        _show_values(axes, image, extent, feature)
-    subject = os.path.basename(files[0]) if len(files) == 1 else text.counted(len(files), "tile")
-    axes.set_title(text.printable(f"{feature}: {subject}, {text.points(count)} points"), parse_math=False)
-    axes.set(xlabel="x", ylabel="y")
-    axes.ticklabel_format(useOffset=False, style="plain")
+        unit = next((known.unit for known in FEATURES.values() if feature.startswith(known.name) and known.unit), "")
+        _show_values(axes, image, extent, _label(feature, unit), colormaps["viridis"])
     return figure
 
 
-def _show_values(axes: Axes, image: np.ndarray, extent: Extent, feature: str) -> None:
-    low, high = np.nanpercentile(image, [1, 99]) if np.isfinite(image).any() else (0, 1)
-    colours = colormaps["viridis"].with_extremes(bad=NO_POINTS)
-    shown = axes.imshow(image, colours, origin="lower", extent=extent, vmin=low, vmax=high, interpolation="nearest")
-    unit = next((own.unit for own in FEATURES.values() if feature.startswith(own.name) and own.unit), "")
-    axes.figure.colorbar(shown).set_label(feature + (f" ({unit})" if unit else ""), parse_math=False)
+def _draw_raster(paths: Sequence[str], feature: str | None) -> Figure:
+    import rasterio  # slow to import
+
+    if len(paths) > 1 or feature not in (None, default_column(paths)):
+        raise RequestError("A raster is drawn alone, and has no features. Give one .tif, or a mosaic such as dtm.vrt.")
+    try:
+        with rasterio.open(paths[0]) as raster:
+            shape = [-(-side // -(-max(raster.shape) // MAX_PIXELS)) for side in raster.shape]
+            image = raster.read(1, out_shape=shape, masked=True).astype(float).filled(np.nan)[::-1]
+            (west, south, east, north), cell = raster.bounds, raster.res[0]
+            name, unit = raster.descriptions[0] or "value", raster.units[0] or ""
+    except rasterio.errors.RasterioError as error:
+        raise RequestError(f"{paths[0]} cannot be read as a raster: {error.__cause__ or error}") from None
+    figure, axes = _map_figure(image, f"{os.path.basename(paths[0])}: cells of {cell:g}")
+    extent, label = (west, east, south, north), _label(name, unit)
+    if name == "class":
+        _show_classes(axes, image, extent, are_predicted=False)
+    elif name in SHADED and min(image.shape) > 1:
+        _show_relief(axes, image, extent, label)
+    else:
+        _show_values(axes, image, extent, label, CANOPY if name == "chm" else colormaps["viridis"])
+    return figure
+
+
+def _map_figure(image: np.ndarray, title: str) -> tuple[Figure, Axes]:
+    height = float(np.clip(7.2 * image.shape[0] / image.shape[1] + 0.8, 3, 10))
+    figure = Figure(figsize=(9, height), dpi=130, layout="compressed")
+    axes = figure.subplots()
+    axes.set_title(text.printable(title), parse_math=False)
+    axes.set(xlabel="x", ylabel="y")
+    axes.ticklabel_format(useOffset=False, style="plain")
+    return figure, axes
+
+
+def _label(name: str, unit: str) -> str:
+    return text.printable(name + (f" ({unit})" if unit else ""))
+
+
+def _usual_range(image: np.ndarray) -> Normalize:
+    return Normalize(*np.nanpercentile(image, [1, 99])) if np.isfinite(image).any() else Normalize(0, 1)
+
+
+def _show_relief(axes: Axes, image: np.ndarray, extent: Extent, label: str) -> None:
+    """Heights in colour, lit from the north-west."""
+    north, east = np.nan_to_num(np.gradient(image, (extent[1] - extent[0]) / image.shape[1]))
+    normals = np.stack([-east, -north, np.ones_like(east)], axis=-1)
+    light = (normals @ SUN.direction / np.linalg.norm(normals, axis=-1) / SUN.direction[2]).clip(0)
+    colours = ScalarMappable(_usual_range(image), RELIEF)
+    picture = (colours.to_rgba(image)[..., :3] * (0.25 + 0.7 * light[..., None])).clip(0, 1)
+    picture[np.isnan(image)] = to_rgb(NO_POINTS)
+    axes.imshow(picture, origin="lower", extent=extent)
+    axes.figure.colorbar(colours, ax=axes).set_label(label, parse_math=False)
+
+
+def _show_values(axes: Axes, image: np.ndarray, extent: Extent, label: str, colours: Colormap) -> None:
+    colours = colours.with_extremes(bad=NO_POINTS)
+    shown = axes.imshow(image, colours, _usual_range(image), origin="lower", extent=extent, interpolation="nearest")
+    axes.figure.colorbar(shown).set_label(label, parse_math=False)
 
 
 def _show_classes(axes: Axes, image: np.ndarray, extent: Extent, are_predicted: bool) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from ..engines.base import Array, Session
 from ..engines.tin import NO_LEVEL, Tin
 from ..spec.maps import FILLED, STEPS, MapRequest
-from ..spec.tags import GROUND, IGNORED
+from ..spec.recipe import GROUND, IGNORED
 from .holes import filled
 from .statistics import CellPoints, Statistics
 from .territory import Territory
@@ -74,12 +74,15 @@ def _in_cells(session: Session, points: BlockPoints, wanted: np.ndarray, cell: i
     with session.stage("features"):
         x, y = (xp.clip(points.xyz[:, axis] // cell, -1, size) for axis, size in enumerate((columns, rows)))
         with_rim = session.upload(np.pad(wanted, 1).reshape(-1))
-        chosen = xp.flatnonzero(with_rim[y * (columns + 2) + x + (columns + 3)] & (points.tags & np.uint8(IGNORED) == 0))
+        chosen = xp.flatnonzero(
+            with_rim[y * (columns + 2) + x + (columns + 3)] & (points.tags & np.uint8(IGNORED) == 0)
+        )
         cells, xyz = (y * columns + x)[chosen], points.xyz[chosen]
         del x, y
         is_ground = points.tags[chosen] & np.uint8(GROUND) != 0
         classes, returns = (
-            points.fields[name][chosen] if name in points.fields else None for name in ("classification", "return_number")
+            points.fields[name][chosen] if name in points.fields else None
+            for name in ("classification", "return_number")
         )
     heights = None if tin is None else heights_above(session, tin, xyz)
     return CellPoints(xp, wanted.size, cells, xyz[:, 2], is_ground, heights, classes, returns)

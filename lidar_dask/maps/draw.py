@@ -10,7 +10,7 @@ from ..engines.base import Array, Points, Session
 from ..engines.tin import MOST_COORDINATE
 from ..spec.grid import Frame
 from ..spec.maps import MapRequest
-from ..spec.tags import GROUND
+from ..spec.recipe import GROUND
 from .block import BlockPoints, draw_block
 from .territory import Territory
 from .window import Window, in_steps, step_terms
@@ -67,7 +67,12 @@ def _trimmed(window: Window, values: dict[str, np.ndarray]) -> list[Rasters]:
 
 class _Blocks:
     def __init__(
-        self, session: Session, request: MapRequest, territory: Territory, cloud: Cloud, fits: Callable[[int, int], bool]
+        self,
+        session: Session,
+        request: MapRequest,
+        territory: Territory,
+        cloud: Cloud,
+        fits: Callable[[int, int], bool],
     ) -> None:
         self._session, self._cloud, self._fits, self._grid = session, cloud, fits, territory.grid
         self._rim = request.fill_rounds

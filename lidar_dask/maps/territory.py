@@ -29,7 +29,9 @@ class Territory:
     @property
     def window(self) -> Window:
         """Around the cells that it touches."""
-        return Window.touching(np.concatenate([self.boxes[:, :2].min(axis=0), self.boxes[:, 2:].max(axis=0)]), self.grid)
+        return Window.touching(
+            np.concatenate([self.boxes[:, :2].min(axis=0), self.boxes[:, 2:].max(axis=0)]), self.grid
+        )
 
     def near(self, window: Window, cells: int) -> np.ndarray:
         """Marks the cells that it touches, and those up to so many further."""
