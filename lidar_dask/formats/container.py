@@ -27,17 +27,17 @@ class Container:
             self._laszip = replace(
                 source.laszip, compressor=self._laszip.compressor, items=self._laszip.items, chunk_size=chunk_size
             )
-        self._kept = [record for record in header.vlrs if self._stays(record)]
+        self._carried = [record for record in header.vlrs if self._stays(record)]
         self._dropped = [record for record in header.evlrs if not self._stays(record)]
         self._data_offset = len(header.raw) + sum(len(r.head + r.data) for r in self._vlrs(0, -1)) + len(header.padding)
-        self.start = self._data_offset + (8 if compressed else 0)  # of the first point
+        self.start = self._data_offset + (8 if compressed else 0)  # where the first point goes
 
     def _stays(self, record: Record) -> bool:
         stale = self._hierarchy is None and record.key[0] in copc.USERS
         return not stale and record.key not in (LASZIP, EXTRA_BYTES, KEY)
 
     def _vlrs(self, file_size: int, index_offset: int) -> list[Record]:
-        records = list(self._kept)
+        records = list(self._carried)
         if descriptors := self._schema.descriptors():
             records.append(Record.new(EXTRA_BYTES, "Extra Bytes", descriptors))
         records += self._provenance.records(file_size)
@@ -55,7 +55,7 @@ class Container:
         return laszip.index_offset if indexed else header.data_end
 
     def finish(self, end: int, counts: Sequence[int] = (), sizes: Sequence[int] = ()) -> None:
-        """Writes the rest, given where the points end and, for LAZ, each chunk's points and bytes."""
+        """Writes all but the points. They stop at byte `end`; for LAZ, `counts` and `sizes` describe each chunk."""
         source, header = self._source, self._source.header
         patches = []
         if self._laszip is not None:

@@ -8,7 +8,7 @@ import numpy as np
 from ..engines.base import Array, Session
 from ..engines.tin import NO_LEVEL, Tin
 from ..spec.maps import FILLED, STEPS, MapRequest
-from ..spec.recipe import GROUND, IGNORED
+from ..spec.tags import GROUND, IGNORED
 from .holes import filled
 from .statistics import CellPoints, Statistics
 from .territory import Territory

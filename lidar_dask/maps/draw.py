@@ -10,7 +10,7 @@ from ..engines.base import Array, Points, Session
 from ..engines.tin import MOST_COORDINATE
 from ..spec.grid import Frame
 from ..spec.maps import MapRequest
-from ..spec.recipe import GROUND
+from ..spec.tags import GROUND
 from .block import BlockPoints, draw_block
 from .territory import Territory
 from .window import Window, in_steps, step_terms

@@ -55,7 +55,7 @@ def split_length(length: str) -> tuple[float, bool]:
 
 @dataclass(frozen=True)
 class Grid:
-    """Cell (column, row) holds the steps from `shift + column * cell` up to the next cell's, and likewise northwards."""
+    """A column of cells holds the steps from `shift + column * cell` up to the next column. So does a row."""
 
     cell: int  # an even number of steps, so that its centre is on one
     shift: tuple[int, int]

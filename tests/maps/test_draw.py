@@ -10,7 +10,7 @@ from lidar_dask.maps.shores import is_shore
 from lidar_dask.maps.territory import Territory
 from lidar_dask.spec.grid import Frame
 from lidar_dask.spec.maps import NARROW_VOID, STEPS, MapRequest
-from lidar_dask.spec.recipe import GROUND
+from lidar_dask.spec.tags import GROUND
 
 from ..engines.test_tin import levels, session_on
 from . import reference
