@@ -40,6 +40,7 @@ class Needs(Flag):
     GROUND_FILTER = auto()
     RETURNS = auto()  # each point's number of returns
     TERRAIN = auto()  # with HEIGHT: a surface through the ground points, in place of the nearest one
+    TIN = auto()  # it comes from the step that finds the ground's TIN, and not from an engine's search
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,15 @@ SEARCHED_FEATURES = {
 }
 IS_GROUND = RasterFeature("is_ground", "", "0 or 1", "1 if the ground filter takes the point", 0, 0, True, False)
 FEATURES = SEARCHED_FEATURES | {own.name: Feature.of_raster(own) for own in (IS_GROUND, *RASTER_FEATURES.values())}
+HEIGHT_ABOVE_TIN = Feature(
+    "height_above_tin",
+    "by name",
+    "m",
+    "any",
+    "z minus the Delaunay TIN of the ground, where the triangle's circle is at most 200 m wide",
+    Needs.TIN,
+)
+FEATURES[HEIGHT_ABOVE_TIN.name] = HEIGHT_ABOVE_TIN
 
 LEGEND = (
     "Each set includes those above it. n is the number of neighbours, the point included. λ1 ≥ λ2 ≥ λ3 are the "
