@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .cluster.launch import connect, start_cluster
     from .compute.computer import FeatureComputer, compute_features
     from .jobs.job import Job
-    from .jobs.submit import submit
+    from .jobs.submit import raster, submit
     from .learning.classify import classify
     from .learning.model import Model
     from .learning.points import classify_points
@@ -35,6 +35,7 @@ __all__ = [
     "classify_points",
     "compute_features",
     "connect",
+    "raster",
     "sample",
     "start_cluster",
     "submit",
@@ -49,6 +50,7 @@ _MODULES = {
     "start_cluster": "cluster.launch",
     "Job": "jobs.job",
     "submit": "jobs.submit",
+    "raster": "jobs.submit",
     "Report": "reporting.report",
     "classify": "learning.classify",
     "classify_points": "learning.points",

@@ -4,11 +4,12 @@ import argparse
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..spec.settings import CLASSIFY_OPTIONS, OPTIONS
+from ..spec.settings import CLASSIFY_OPTIONS, OPTIONS, RASTER_OPTIONS
 
 WORKER_OPTIONS = ("device", "workers", "tiles_in_flight", "vram_limit")
-CLASSIFY_GROUP = "classes"  # `classify` has every group, and `submit` all but this one
+CLASSIFY_GROUP, RASTER_GROUP = "classes", "rasters"  # each belongs to one command
 GROUPS = {
+    RASTER_GROUP: RASTER_OPTIONS,
     CLASSIFY_GROUP: CLASSIFY_OPTIONS,
     "what to compute": (
         *("features", "k", "radius", "ground", "ground_classes", "ignore_classes", "ignore_withheld", "units"),

@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 
 from .._version import VERSION
 from ..spec.classes import LEARNERS, NOT_FOR_CLASSIFY, NOT_FOR_TRAIN
+from ..spec.maps import NOT_FOR_RASTER
 from ..text import printable, suggestion
-from .options import CLASSIFY_GROUP, GROUPS, WORKER_OPTIONS, add_options
+from .options import CLASSIFY_GROUP, GROUPS, RASTER_GROUP, WORKER_OPTIONS, add_options
 
 SUITES = (
     *("arrays", "files", "variants", "memory", "classify", "huge", "remote", "scale", "simulation"),
@@ -24,6 +25,13 @@ CLASSIFY_HELPS = {
     "k": "neighbours, for --features without a model (default: 20). A model has its own",
     "ignore_classes": "classes that stay, and are left out of neighbourhoods",
     "ignore_withheld": "withheld points are left out of neighbourhoods",
+}
+RASTER_HELPS = {
+    "output": "folder for the rasters and their mosaics, local or s3:// (default: maps)",
+    "ground": "what the terrain is made of: the ground classes (default), or the ground filter's points",
+    "ground_classes": "classes that are ground (default: 2,9)",
+    "ignore_classes": "classes to leave out, beside the noise classes 7,18,65,66",
+    "ignore_withheld": "leave withheld points out (default)",
 }
 TRAIN_USAGE = "%(prog)s PATH... --model FILE [options]"
 TRAIN_HELPS = {
@@ -77,13 +85,16 @@ def build_parser() -> Parser:
         )
         return own
 
-    def add_groups(own: Parser, without: Collection[str], helps: Mapping[str, str]) -> None:
+    def add_groups(own: Parser, without: Collection[str], helps: Mapping[str, str], rasters: bool = False) -> None:
         for title, names in GROUPS.items():
-            add_options(own.add_argument_group(title), [name for name in names if name not in without], helps)
+            if rasters or title != RASTER_GROUP:
+                add_options(own.add_argument_group(title), [name for name in names if name not in without], helps)
 
     add_groups(job("jobs.submit", "add features to tiles"), GROUPS[CLASSIFY_GROUP], {})
     classify = job("jobs.classify", "give each point a class: ground or not, or what a model says")
     add_groups(classify, NOT_FOR_CLASSIFY, CLASSIFY_HELPS)
+    raster = job("raster.raster", "make terrain, surface, canopy and forest rasters of tiles, and their mosaics")
+    add_groups(raster, NOT_FOR_RASTER, RASTER_HELPS, rasters=True)
 
     train = job("train.train", "fit a model to labelled tiles", usage=TRAIN_USAGE, epilog=None)
     train.add_argument("--model", required=True, metavar="FILE", help="the file to write")
@@ -102,8 +113,10 @@ def build_parser() -> Parser:
     demo.add_argument("--tiles-only", action="store_true", help="only generate the input tiles, in DIR/tiles")
     add_options(demo, ["device"])
 
-    plot = command("tools.plot", "draw a column or the classes of some outputs, from above, as a PNG")
-    plot.add_argument("paths", nargs="+", metavar="FILE", help="LAS, LAZ or Parquet files, or folders of them")
+    plot = command("tools.plot", "draw a raster, or a column or the classes of some outputs from above, as a PNG")
+    plot.add_argument(
+        "paths", nargs="+", metavar="FILE", help="LAS, LAZ or Parquet files, or folders of them; or one .tif or .vrt"
+    )
     plot.add_argument(
         "--feature", metavar="NAME", help="any column (default: planarity, or the classes of tiles without features)"
     )

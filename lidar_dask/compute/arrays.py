@@ -25,7 +25,7 @@ from .memory import Workload
 HALF_MAX, HALF_MAX_COUNT = 65504, 2048
 COARSE_METRES = 0.001
 Warn = Callable[[str], None]  # takes a doubt about the values
-UNBOUNDED = ("density", "height_above_ground")
+UNBOUNDED = ("density", "height_above_ground", "height_above_tin")
 
 
 def compute_columns(
@@ -90,7 +90,7 @@ def _compute(
         else:
             _download(session, search.rows(part.start, part.stop), targets)
         session.meter.batches += 1
-    if Needs.HEIGHT in executor.recipe.needs and not (points.tags & np.uint8(GROUND)).any():
+    if executor.recipe.needs & (Needs.HEIGHT | Needs.TIN) and not (points.tags & np.uint8(GROUND)).any():
         warn(executor.recipe.no_ground())
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import RequestError
 from ..machine import devices
 from ..machine.metrics import Meter
-from ..spec.features import MAX_K
+from ..spec.features import MAX_K, Needs
 from ..spec.settings import Settings
 from .arrays import compute_columns
 from .core_points import with_core_points
@@ -115,9 +115,9 @@ class FeatureComputer:
         recipe = self._executor.recipe
         if neighbors is not None or recipe.search == "cuml":
             raise RequestError("`at` needs the built-in search. Leave out neighbors and search = cuml.")
-        if recipe.step_columns:
+        if from_rasters := [column for column in recipe.step_columns if Needs.RASTER in column.feature.needs]:
             raise RequestError(
-                f"{recipe.step_columns[0].name} comes from rasters, which give values at the cloud's own points "
+                f"{from_rasters[0].name} comes from rasters, which give values at the cloud's own points "
                 "only. Compute it without `at`, and pick the rows."
             )
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ..engines.base import POINT_BYTES, Demand, Session
 from ..formats.source import Source
 from ..machine import host
-from ..spec import raster_step
+from ..spec import raster_step, tin_step
 from ..spec.classifying import Classifying
 from ..spec.features import Needs
 from ..spec.recipe import Recipe
@@ -22,6 +22,7 @@ TAG_BYTES = 1  # of those
 CONVERSION_BYTES = 12  # 32-bit coordinates, which a wide cloud may hold beside their widened copy
 TREE_BYTES, WIDE_TREE_BYTES = 18, 35  # a search tree: its sorted copy of the point, and a share of its boxes
 SORT_BYTES = 44  # while the index is built: keys and order, and the sort's copies of both
+FIELD_BYTES = 8  # a field that it carries, at most
 NORMAL_BYTES = 8  # a packed normal, at each scale, for the features that use the neighbours' normals
 
 # Bytes for each row of a batch, beyond its features.
@@ -105,6 +106,7 @@ class Workload:
 
     def _need(self, batch_rows: int) -> int:
         steps = [self.points * step.point_bytes + step.fixed_bytes for step in self.recipe.steps]
+        steps += [self.points * carrying_bytes(self.recipe, self.source)] if self.source else []
         building = self.points * self._held_bytes() + max([self.points * SORT_BYTES, *steps])
         return max(building, self.points * self._indexed_bytes() + batch_rows * self._batch_bytes())
 
@@ -117,7 +119,7 @@ class Workload:
     def _held_bytes(self) -> int:
         """For each point, throughout the call: itself, its place in the tree, and what the recipe adds."""
         held = self._coordinate_bytes() + VALUE_BYTES
-        held += VALUE_BYTES * len(self.recipe.step_columns)
+        held += VALUE_BYTES * len(self.recipe.step_columns) + FIELD_BYTES * len(self.recipe.carried_fields)
         if Needs.HEIGHT in self.recipe.needs:
             held += self._tree_bytes()  # the ground has a tree of its own
         if self.recipe.search == "cuml":
@@ -154,7 +156,13 @@ def decoding_rows(session: Session, source: Source, row_bytes: int = 0) -> int:
 
 def cutting_bytes(recipe: Recipe) -> int:
     """What the engine needs for each decoded point, to cut strips: a copy, and its place in a raster, or nothing."""
-    return POINT_BYTES + raster_step.POINT_BYTES if recipe.halo_has_extremes else 0
+    tagging = max(raster_step.POINT_BYTES * recipe.halo_has_extremes, tin_step.SHORE_BYTES * recipe.halo_has_shores)
+    return POINT_BYTES + tagging if tagging else 0
+
+
+def carrying_bytes(recipe: Recipe, source: Source) -> int:
+    """What the engine needs for each decoded point, to take the fields that it carries from its record."""
+    return reading_bytes(source) + FIELD_BYTES * len(recipe.carried_fields) if recipe.carried_fields else 0
 
 
 def encoder_model_rows(columns: int) -> int:

@@ -3,16 +3,22 @@
 from collections.abc import Callable
 
 from ..engines.base import Array, Points, Search, Session
+from ..maps.shores import tag_shores
 from ..spec.grid import Frame
 from ..spec.raster_step import RASTERS
 from ..spec.recipe import Recipe
 from ..spec.steps import CloudStep
+from ..spec.tin_step import TIN
 from .columns import alone, side_by_side
-from .rasterize import compute_rasters
+from .rasterize import compute_rasters, tag_extremes
+from .tin_heights import compute_tin_heights
 
 Columns = dict[str, Array]
 # Each gives its step's columns for the cloud's first points, of which it is told the number. It may change the tags.
-RUNNERS: dict[str, Callable[[Session, Points, Frame, int, Recipe, CloudStep], Columns]] = {RASTERS: compute_rasters}
+RUNNERS: dict[str, Callable[[Session, Points, Frame, int, Recipe, CloudStep], Columns]] = {
+    RASTERS: compute_rasters,
+    TIN: compute_tin_heights,
+}
 
 
 def run_steps(holder: Session, points: Points, frame: Frame, queries: int, recipe: Recipe) -> Columns:
@@ -21,6 +27,14 @@ def run_steps(holder: Session, points: Points, frame: Frame, queries: int, recip
         with holder.stage("features"):
             columns |= RUNNERS[step.name](holder, points, frame, queries, recipe, step)
     return columns
+
+
+def tag_far_points(session: Session, points: Points, frame: Frame, recipe: Recipe) -> None:
+    """Tags the points that the far part of a halo is thinned to."""
+    if recipe.halo_has_extremes and len(points):
+        tag_extremes(session, points, frame)
+    if recipe.halo_has_shores and len(points):
+        tag_shores(session, points, frame)
 
 
 class WithStepColumns(Search):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -32,15 +32,30 @@ CORE = IGNORED | NOISE  # no decoder sets both. A core point gets features, and 
 class Points:
     xyz: Array  # (n, 3) integers
     tags: Array  # (n,) uint8, with the bits of spec/tags.py
+    fields: dict[str, Array] = field(default_factory=dict)  # those that the recipe carries, each of shape (n,)
 
     def __len__(self) -> int:
         return len(self.xyz)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in (self.xyz, self.tags, *self.fields.values()))
+
+    def each(self, change: Callable[[Array], Array]) -> "Points":
+        """With each of its arrays changed alike."""
+        return Points(change(self.xyz), change(self.tags), {name: change(self.fields[name]) for name in self.fields})
+
+    def take(self, rows: Array | slice) -> "Points":
+        if isinstance(rows, np.ndarray) and isinstance(self.xyz, np.ndarray):
+            return self.each(lambda array: array.take(rows, 0))  # far quicker than indexing, for rows of three
+        return self.each(lambda array: array[rows])
 
     @staticmethod
     def joined(xp: ModuleType, parts: Sequence["Points"]) -> "Points":
         if len(parts) == 1:
             return parts[0]
-        return Points(xp.concatenate([part.xyz for part in parts]), xp.concatenate([part.tags for part in parts]))
+        xyz, tags = xp.concatenate([part.xyz for part in parts]), xp.concatenate([part.tags for part in parts])
+        return Points(xyz, tags, {name: xp.concatenate([p.fields[name] for p in parts]) for name in parts[0].fields})
 
 
 class Demand(NamedTuple):

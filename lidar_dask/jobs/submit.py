@@ -10,13 +10,16 @@ from ..cluster.launch import launch, open_client
 from ..errors import RequestError
 from ..planning.plan import Plan, make_plan
 from ..products.features import Features
-from ..spec.settings import CLASSIFY_OPTIONS, Settings
+from ..products.rasters import Rasters
+from ..spec.maps import NOT_FOR_RASTER
+from ..spec.settings import CLASSIFY_OPTIONS, RASTER_OPTIONS, Settings
 from .detached import DetachedJob
 from .driver import Driver
 from .job import AttachedJob, DryRun, Job
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-NOT_FOR_JOBS = {"dtype": "arrays; files have `precision`", "interface": "`lidar-dask cluster`"}
+NOT_FOR_ANY_JOB = {"dtype": "arrays; files have `precision`", "interface": "`lidar-dask cluster`"}
+NOT_FOR_JOBS = NOT_FOR_ANY_JOB | dict.fromkeys(RASTER_OPTIONS, "`raster`")  # of those that write or sample points
 
 
 def submit(
@@ -34,6 +37,25 @@ def submit(
     """
     refuse_options(options, NOT_FOR_JOBS | dict.fromkeys(CLASSIFY_OPTIONS, "`classify`"))
     return start(make_plan(listed(paths), Features(Settings.of({**options, "output": output}, config))), client)
+
+
+def raster(
+    paths: Paths,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    products: str | Iterable[str] | None = None,
+    cell: float | str | None = None,
+    client: Client | None = None,
+    config: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Job:
+    """Starts a job as `submit` does, which writes OUTPUT/PRODUCT/TILE.tif and the mosaics OUTPUT/PRODUCT.vrt.
+
+    The options are those of `lidar-dask raster`, with underscores.
+    """
+    refuse_options(options, NOT_FOR_ANY_JOB | dict.fromkeys(NOT_FOR_RASTER, "`submit` or `classify`"))
+    product = Rasters.of({**options, "output": output, "products": products, "cell": cell}, config)
+    return start(make_plan(listed(paths), product), client)
 
 
 def refuse_options(options: Mapping[str, Any], owners: Mapping[str, str]) -> None:

@@ -1,1 +1,1 @@
-"""Terrain, surface, canopy and forest rasters of a cloud, written once for NumPy and CuPy."""
+"""Terrain, surface, canopy and forest rasters: their values, written once for NumPy and CuPy, and their files."""

@@ -1,25 +1,17 @@
 """The rasters of one block of the map, from points that the engine holds."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from ..engines.base import Array, Session
+from ..engines.base import Array, Points, Session
 from ..engines.tin import NO_LEVEL, Tin
-from ..spec.maps import FILLED, STEPS, MapRequest
+from ..spec.maps import LAYERS, STEPS, MapRequest
 from ..spec.tags import GROUND, IGNORED
 from .holes import filled
 from .statistics import CellPoints, Statistics
 from .territory import Territory
 from .window import Window
-
-
-@dataclass
-class BlockPoints:
-    xyz: Array  # int32 steps, with x and y from the corner of the block's window
-    tags: Array
-    fields: dict[str, Array]
 
 
 def ground_tin(session: Session, xyz: Array, tags: Array, max_gap: float) -> Tin:
@@ -34,9 +26,12 @@ def heights_above(session: Session, tin: Tin, xyz: Array) -> Array:
 
 
 def draw_block(
-    session: Session, request: MapRequest, territory: Territory, window: Window, points: BlockPoints
+    session: Session, request: MapRequest, territory: Territory, window: Window, points: Points
 ) -> dict[str, np.ndarray]:
-    """Each product on the host, with NaN for no data. Holes are filled wrongly on a rim of `request.fill_rounds`."""
+    """Each product on the host, with NaN for no data. Holes are filled wrongly on a rim of `request.fill_rounds`.
+
+    The points are in int32 steps, with x and y from the window's corner.
+    """
     xp, grid = session.xp, territory.grid
     is_open, is_near = territory.open(window), territory.near(window, request.fill_rounds)
     tin = ground_tin(session, points.xyz, points.tags, grid.steps(request.max_gap)) if request.uses_tin else None
@@ -57,7 +52,7 @@ def draw_block(
         with session.stage("features"):
             for name in others:
                 values = statistics.values(name).reshape(window.shape)
-                values = filled(xp, values, request.fill_rounds) if name in FILLED else values
+                values = filled(xp, values, request.fill_rounds) if LAYERS[name].can_be_filled else values
                 rasters[name] = xp.where(is_given, values, np.float32(np.nan))
     return dict(zip(rasters, session.to_host(xp.stack(list(rasters.values()))), strict=True))
 
@@ -68,7 +63,7 @@ def _centres(session: Session, cells: Array, window: Window, cell: int) -> Array
     return centres
 
 
-def _in_cells(session: Session, points: BlockPoints, wanted: np.ndarray, cell: int, tin: Tin | None) -> CellPoints:
+def _in_cells(session: Session, points: Points, wanted: np.ndarray, cell: int, tin: Tin | None) -> CellPoints:
     """The points in the wanted cells, less the ignored."""
     xp, (rows, columns) = session.xp, wanted.shape
     with session.stage("features"):

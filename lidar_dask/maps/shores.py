@@ -9,13 +9,21 @@ ground only finds more shores.
 
 import numpy as np
 
-from ..engines.base import Array, Session
+from ..engines.base import Array, Points, Session
 from ..spec.grid import Frame
 from ..spec.maps import NARROW_VOID
+from ..spec.tags import GROUND
+from ..spec.tin_step import SHORE
 
 CELLS = (NARROW_VOID / 3, 1.0)  # metres. The first clears the edges of small voids, and the second narrows the shores
 AROUND = 2  # cells
 MOST_CELLS = 1 << 24  # a test that would take more is left out
+
+
+def tag_shores(session: Session, points: Points, frame: Frame) -> None:
+    rows = session.xp.flatnonzero(points.tags & np.uint8(GROUND))
+    if len(rows):
+        points.tags[rows] = points.tags[rows] | is_shore(session, points.xyz[rows], frame) * np.uint8(SHORE)
 
 
 def is_shore(session: Session, ground: Array, frame: Frame) -> Array:

@@ -12,6 +12,23 @@ import numpy as np
 from ..spec.maps import Grid
 from .window import Window
 
+STRAY_METRES = 2000.0  # from the rest of its tile, or that tile's length if that is more
+STRAY_AREA = 10_000.0  # square metres, which a box of strays does not reach
+
+
+def without_strays(footprint: list[list[float]]) -> list[list[float]]:
+    """Without the small boxes that lie far from the others. The largest always stays: neighbours count on it."""
+    if len(footprint) < 2:
+        return footprint
+    boxes = np.array(footprint)
+    sides = boxes[:, 2:] - boxes[:, :2]
+    main = sides.prod(axis=1).argmax()
+    is_near = (boxes[:, None, :2] - boxes[:, 2:]).max(axis=2) <= max(STRAY_METRES, sides[main].max())
+    stays = (sides.prod(axis=1) >= STRAY_AREA) | (np.arange(len(boxes)) == main)
+    for _ in boxes:
+        stays = (is_near & is_near.T)[stays].any(axis=0)
+    return [box for box, is_staying in zip(footprint, stays, strict=True) if is_staying]
+
 
 @dataclass(frozen=True)
 class Territory:

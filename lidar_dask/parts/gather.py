@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compute.rasterize import tag_extremes
+from ..compute.steps import tag_far_points
 from ..engines.base import Points, Session
 from ..formats.crs.decision import Placement
 from ..spec.tags import IGNORED
@@ -24,17 +24,17 @@ def gather(session: Session, tile: InputTile, box: np.ndarray, chunks: np.ndarra
     widest = np.concatenate([around[:, :2].min(axis=0), around[:, 2:4].max(axis=0)])
     wanted = np.all((chunks[:, :2] <= widest[2:]) & (chunks[:, 2:] >= widest[:2]), axis=1)
     x0, y0, x1, y1 = box.tolist()
-    own, others, rows = [Points(np.empty((0, 3), np.int32), np.empty(0, np.uint8))], [], [np.empty(0, np.int64)]
+    own, others, rows = [], [], [np.empty(0, np.int64)]
     for numbers, points in tile.decode_chunks(session, wanted):
         x, y = points.xyz[:, 0], points.xyz[:, 1]
         inside = xp.flatnonzero((x >= x0) & (x <= x1) & (y >= y0) & (y <= y1))
-        own.append(Points(session.to_host(points.xyz[inside]), session.to_host(points.tags[inside])))
+        own.append(points.take(inside).each(session.to_host))
         rows.append(tile.source.chunks.rows_in_file(numbers, session.to_host(inside)))
         points.tags[inside] = IGNORED  # so that they are not selected a second time
-        if tile.recipe.halo_has_extremes:
-            tag_extremes(session, points, tile.frame)
+        tag_far_points(session, points, tile.frame, tile.recipe)
         others += session.select(points, [around])
-    return Gathered(Points.joined(np, own + others), np.concatenate(rows))
+    nothing = Points(np.empty((0, 3), np.int32), np.empty(0, np.uint8))
+    return Gathered(Points.joined(np, own + others or [nothing]), np.concatenate(rows))
 
 
 def _around(tile: InputTile, box: np.ndarray, placement: Placement) -> np.ndarray:

@@ -8,17 +8,19 @@ import numpy as np
 from ..compute import memory
 from ..compute.executor import Executor
 from ..compute.memory import Workload
-from ..engines.base import Points, Session
+from ..compute.steps import run_steps
+from ..engines.base import Session
 from ..machine import host
 from ..machine.metrics import Meter
 from ..storage import store_for
 from ..tiles.halo import Halo
-from ..tiles.pipeline import FeatureSource, write_output
+from ..tiles.output import Cloud, CloudOutput, Piece
+from ..tiles.pipeline import FeatureSource, write_files, write_output
 from ..tiles.reader import InputTile
 from ..tiles.strips import Strip
 from ..tiles.task import TileResult, TileTask
-from .gather import gather
-from .stored import ReadFeatures, StoredPart
+from .gather import Gathered, gather
+from .stored import ReadFeatures, StoredPart, StoredPieces
 
 
 class Part(NamedTuple):
@@ -28,7 +30,7 @@ class Part(NamedTuple):
 
 
 class PartResult(NamedTuple):
-    stored: StoredPart
+    stored: StoredPart | StoredPieces
     halo_points: int  # from other tiles
     has_copies: bool
 
@@ -44,13 +46,17 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
             meter,
             memory.decoding_demand(tile.source),
         )
-    stored, halo = StoredPart.of(part.path, len(tile.recipe.columns), rows, len(tile)), Halo(tile, strips)
-    metric = halo.metric(placement)
+    halo, output = Halo(tile, strips), task.output_of(tile, task.format)
+    if isinstance(output, CloudOutput):
+        pieces = _compute_pieces(executor, meter, task, part, Gathered(cloud, rows), halo, output)
+        with meter.stage("write"):
+            return PartResult(StoredPieces.write(part.path, task.job, pieces), len(halo), halo.has_copies)
+    stored, metric = StoredPart.of(part.path, len(tile.recipe.columns), rows, len(tile)), halo.metric(placement)
     workload = Workload(tile.recipe, len(cloud) + len(halo), halo.wide or executor.is_wide(metric))
 
     def compute(session: Session) -> None:
         holder = executor.holder(session, workload)
-        points = Points(holder.upload(cloud.xyz), holder.upload(cloud.tags))
+        points = cloud.each(holder.upload)
         tile.check_extent(holder, points)
         points = halo.add_to(holder, points, footprint)
         search = executor.index(session, workload, points, halo.frame, metric, len(rows), spill_folder=file.folder)
@@ -68,18 +74,41 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
     return PartResult(stored, len(halo), halo.has_copies)
 
 
+def _compute_pieces(
+    executor: Executor, meter: Meter, task: TileTask, part: Part, gathered: Gathered, halo: Halo, output: CloudOutput
+) -> list[Piece]:
+    assert task.location is not None
+    tile, footprint, own = output.tile, task.location.footprint, len(gathered.rows)
+    workload = Workload(tile.recipe, len(gathered.points) + len(halo), halo.wide)
+    corners = (part.box.reshape(2, 2) + np.array([[-0.5], [0.5]])) * tile.frame.step[:2] + tile.frame.origin[:2]
+    box = np.sort(corners, axis=0).ravel().tolist()  # with half a step more, so that the parts meet
+
+    def compute(session: Session) -> list[Piece]:
+        holder = executor.holder(session, workload)
+        points = gathered.points.each(holder.upload)
+        tile.check_extent(holder, points)
+        points = halo.add_to(holder, points, footprint)
+        columns = run_steps(holder, points, halo.frame, own, tile.recipe)
+        cloud = Cloud(holder, points, own, halo.frame, columns, footprint, task.neighbour_boxes, box)
+        return output.compute(session, cloud)
+
+    return executor.run(compute, meter, workload.demand()) if len(gathered.points) else []
+
+
 def join_parts(executor: Executor, meter: Meter, task: TileTask, parts: Sequence[PartResult]) -> TileResult:
     assert task.location is not None
-    footprint = task.location.footprint
+    halo_points, has_copies = min(part.halo_points for part in parts), any(part.has_copies for part in parts)
+    source, stored = FeatureSource(None, task.location.footprint, halo_points, has_copies), [p.stored for p in parts]
 
     def features(session: Session, folder: str) -> FeatureSource:
-        stage = ReadFeatures(session, [part.stored for part in parts])
-        halo_points, has_copies = min(part.halo_points for part in parts), any(part.has_copies for part in parts)
-        return FeatureSource(stage, footprint, halo_points, has_copies)
+        return source._replace(stage=ReadFeatures(session, [part for part in stored if isinstance(part, StoredPart)]))
 
     with InputTile.opened(executor, meter, task.path, task.location.digest, task.location.stamp) as opened:
         output = task.output_of(opened.ready_to_copy(executor, meter), task.format)
-        rows = min(executor.settings.part_points, memory.joining_rows(opened.recipe))
         meter.notes.append("The file is so large that it was computed in parts, which changes no value.")
+        if isinstance(output, CloudOutput):
+            pieces = (piece for part in stored if isinstance(part, StoredPieces) for piece in part.read())
+            return write_files(executor, meter, task, output, pieces, source)
+        rows = min(executor.settings.part_points, memory.joining_rows(opened.recipe))
         workload = Workload(opened.recipe, rows, False, output.row_bytes, most_rows=rows)
         return write_output(executor, meter, task, output, workload, features)

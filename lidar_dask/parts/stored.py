@@ -1,5 +1,9 @@
-"""A part's features on their way to the output: a temporary file of its values, then its rows, then its tags."""
+"""A part's results on their way to the output, in a temporary file.
 
+That holds its features, then its rows, then its tags; or else the pieces of an output that is made from whole clouds.
+"""
+
+import io
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +16,7 @@ from ..formats.streamed import FileBytes
 from ..machine import host
 from ..storage import store_for
 from ..storage.atomic import PATTERN, PartialFile
+from ..tiles.output import Piece
 from ..tiles.stages import Batch, Stage
 
 VALUE_BYTES, ROW_BYTES, TAG_BYTES = 4, 8, 1
@@ -71,6 +76,39 @@ class StoredPart:
             tags[places] = data[self._tags_start + first : self._tags_start + end]
 
 
+@dataclass(frozen=True)
+class StoredPieces:
+    path: str
+    names: list[list[str]]  # of each piece's arrays, which follow each other in NumPy's format
+
+    @classmethod
+    def write(cls, path: str, job: str | None, pieces: Sequence[Piece]) -> "StoredPieces":
+        data = io.BytesIO()
+        for array in (array for piece in pieces for array in piece.values()):
+            np.save(data, array, allow_pickle=False)
+        if pieces:
+            with store_for(path).create(path, job) as file:
+                file.write(0, [data.getbuffer()])
+        return cls(path, [list(piece) for piece in pieces])
+
+    def read(self) -> list[Piece]:
+        if not self.names:
+            return []
+        try:
+            with store_for(self.path).open(self.path) as file:
+                data = io.BytesIO(FileBytes(file)[0 : file.size].data)
+        except FileNotVisibleError:
+            raise _gone(self.path) from None
+        return [{name: np.load(data) for name in names} for names in self.names]
+
+
+def _gone(path: str) -> OutputError:
+    return OutputError(
+        f"The part {path} is gone, or {os.uname().nodename} cannot see it. Every worker must see "
+        "the same output folder, and nothing else may clear it while a job runs."
+    )
+
+
 class ReadFeatures(Stage):
     """Takes the place of `ComputeFeatures`, once the parts are computed."""
 
@@ -86,10 +124,7 @@ class ReadFeatures(Stage):
                 try:
                     part.fill(slice(first + piece.start, first + piece.stop), values[piece], tags[piece])
                 except FileNotVisibleError:
-                    raise OutputError(
-                        f"The part {part.path} is gone, or {os.uname().nodename} cannot see it. Every worker must see "
-                        "the same output folder, and nothing else may clear it while a job runs."
-                    ) from None
+                    raise _gone(part.path) from None
 
         with self._session.meter.stage("read"):
             host.parallel(fill, host.slices(count, FILLED_ROWS))

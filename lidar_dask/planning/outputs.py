@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from ..errors import RequestError, TileError, TransferError
 from ..formats.provenance import Existing, Provenance
-from ..formats.source import read_outline
 from ..spec.settings import Settings
 from ..spec.url import is_url
 from ..storage import RETRY_PAUSES, pacing, store_for
@@ -21,6 +20,13 @@ ALWAYS_RECORDED = ("k", "radius", "features", "ignore_classes", "ignore_withheld
 class Finding(NamedTuple):
     conflict: str | None  # why what is there may not be replaced
     needed_bytes: int
+
+
+class _File(NamedTuple):
+    made: Provenance | None
+    is_whole: bool
+    size: int
+    conflict: str | None
 
 
 def _option_values(settings: Settings, format: str) -> dict[str, Any]:
@@ -52,39 +58,55 @@ def changed_settings(recorded: dict[str, Any], product: Product, format: str) ->
 
 
 def inspect_output(tile: PlannedTile, product: Product) -> Finding:
-    """Also notes in the tile what its present output was made from."""
+    """Also notes in the tile what its present output was made from. Several files are kept only if made together."""
     assert tile.output is not None
     settings, tile.existing, tile.previous = product.settings, None, None
-    status = store_for(tile.output).stat(tile.output)
-    if tile.error or status is None:
-        return Finding(None, 0 if tile.error else product.estimate(tile))
+    if tile.error:
+        return Finding(None, 0)
+    files = [_inspect_file(*file, tile.format, product) for file in product.files_of(tile.output, tile.name).items()]
+    tile.previous = next((file.made for file in files if file.made), None)
+    conflict = next((file.conflict for file in files if file.conflict), None)
+    is_whole = all(file.is_whole and file.made == tile.previous for file in files)
+    if is_whole and not conflict and (settings.resume or not settings.overwrite):
+        tile.existing = tile.previous
+        return Finding(None, 0)
+    needed = max(0, product.estimate(tile) - sum(file.size for file in files))
+    return Finding(None if settings.overwrite else conflict, needed)
+
+
+def _inspect_file(path: str, needless: frozenset[str], format: str, product: Product) -> _File:
+    """`needless` are the settings that cannot change it."""
+    if (status := store_for(path).stat(path)) is None:
+        return _File(None, False, 0, None)
     if not status.readable:
-        raise RequestError(
-            f"{tile.output} exists, and is not a file that can be read. Move it, or choose another folder."
-        )
-    existing, edited = _read_output(tile.output, product)
+        raise RequestError(f"{path} exists, and is not a file that can be read. Move it, or choose another folder.")
+    existing, edited = _read_output(path, product)
     made, conflict = existing.provenance, None
-    tile.previous, changed = made, changed_settings(made.settings, product, tile.format) if made else []
-    if changed == ["buffered"] and settings.buffered:
+    changed = (
+        [name for name in changed_settings(made.settings, product, format) if name not in needless] if made else []
+    )
+    if changed == ["buffered"] and product.settings.buffered:
         changed = []  # a note asks for this very run, so it only makes the output out of date
     if made is None and not existing.stump:
-        conflict = f"{tile.output} was not made by this version of lidar-dask"
+        conflict = f"{path} was not made by this version of lidar-dask"
     elif changed:
-        conflict = f"{tile.output} was made with other settings ({', '.join(changed)})"
+        conflict = f"{path} was made with other settings ({', '.join(changed)})"
     elif edited:
-        conflict = f"{tile.output} was edited after lidar-dask made it"
-    elif existing.whole and (settings.resume or not settings.overwrite):
-        tile.existing = made
-        return Finding(None, 0)
-    return Finding(None if settings.overwrite else conflict, max(0, product.estimate(tile) - status.size))
+        conflict = f"{path} was edited after lidar-dask made it"
+    return _File(made, existing.whole, status.size, conflict)
+
+
+def names_in(folder: str, suffixes: tuple[str, ...], recursive: bool) -> list[str]:
+    """The paths, within a folder that need not exist, of its files with these suffixes."""
+    store = store_for(folder)
+    names = list(map(os.path.basename, store.find(folder, suffixes) if is_url(folder) or store.stat(folder) else []))
+    return [*names, *(store.walk(folder, suffixes, lambda subfolder: True) if recursive else [])]
 
 
 def read_other_outputs(folder: str, planned: set[str], product: Product) -> tuple[dict[str, Provenance], list[str]]:
     """By path, the provenance of the folder's outputs that are not `planned`; and the files that cannot be read."""
-    store, settings = store_for(folder), product.settings
-    listed = store.find(folder, product.suffixes) if is_url(folder) or store.stat(folder) else []
-    names = list(map(os.path.basename, listed))
-    names += store.walk(folder, product.suffixes, lambda subfolder: True) if settings.recursive else []
+    folder, settings = os.path.join(folder, product.subfolder) if product.subfolder else folder, product.settings
+    names = names_in(folder, product.suffixes, settings.recursive)
     paths = [path for name in names if (path := os.path.join(folder, name)) not in planned]
 
     def read(path: str) -> Existing | None:
@@ -104,7 +126,7 @@ def _read_output(path: str, product: Product) -> tuple[Existing, bool]:
     while True:
         try:
             existing = product.read_existing(path)
-            return existing, existing.provenance is not None and not existing.whole and _is_sound(path)
+            return existing, existing.provenance is not None and not existing.whole and product.is_sound(path)
         except TransferError as error:
             raise RequestError(f"{path} cannot be read. {error}") from None
         except OSError as error:
@@ -113,13 +135,3 @@ def _read_output(path: str, product: Product) -> tuple[Existing, bool]:
                     f"{path} cannot be read: {error.strerror}. Check the disk, and run the same command again."
                 ) from None
             time.sleep(pauses.pop(0))
-
-
-def _is_sound(path: str) -> bool:
-    try:
-        read_outline(path)
-    except TransferError:
-        raise
-    except TileError:
-        return False
-    return True

@@ -61,9 +61,8 @@ class Plan:
     @property
     def subfolders(self) -> list[str]:
         """Those that get outputs."""
-        return sorted(
-            {os.path.dirname(tile.output[len(self.folder) :]).strip("/") for tile in self.tiles if tile.output} - {""}
-        )
+        files = (path for tile in self.tiles if tile.output for path in self.product.files_of(tile.output, tile.name))
+        return sorted({os.path.dirname(path[len(self.folder) :]).strip("/") for path in files} - {""})
 
     def inspect_outputs(self) -> None:
         """Finds the outputs that may be kept and the space needed for the rest, or refuses."""

@@ -6,12 +6,14 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
+from ..errors import TileError, TransferError
 from ..formats.fields import Fields
 from ..formats.header import Header
 from ..formats.provenance import Existing, Provenance, read_existing
+from ..formats.source import read_outline
 from ..spec.recipe import Column, Recipe
 from ..spec.settings import Settings
-from ..tiles.output import Output
+from ..tiles.output import CloudOutput, Output
 from ..tiles.reader import InputTile
 from .tile import PlannedTile
 
@@ -55,6 +57,11 @@ class Product(ABC):
 
     # Its files
 
+    @property
+    def subfolder(self) -> str:
+        """Of the job's folder, in which the tiles' outputs lie."""
+        return ""
+
     @abstractmethod
     def plan_output(self, tile: PlannedTile, header: Header, is_copc: bool) -> str:
         """Returns the name of the tile's output within the folder, and notes its format in the tile.
@@ -62,16 +69,30 @@ class Product(ABC):
         A TileError fails this tile, and a RequestError refuses the job.
         """
 
+    def files_of(self, output: str, name: str) -> dict[str, frozenset[str]]:
+        """The files of the tile with this output and name, each with the recorded settings that cannot change it."""
+        return {output: frozenset()}
+
     def for_tiles(self, tiles: list[PlannedTile]) -> Self:
         """The product as it is for these tiles, once all their headers are read. It may refuse them."""
         return self
 
     @abstractmethod
     def estimate(self, tile: PlannedTile) -> int:
-        """Bytes of the tile's output."""
+        """Bytes of the tile's files."""
 
     def read_existing(self, path: str) -> Existing:
         return read_existing(path)
+
+    def is_sound(self, path: str) -> bool:
+        """Whether one of its files can be read. If so, and its size has changed, it was edited and not cut short."""
+        try:
+            read_outline(path)
+        except TransferError:
+            raise
+        except TileError:
+            return False
+        return True
 
     def inspect_folder(self, tiles: list[PlannedTile], others: dict[str, Provenance]) -> tuple[Fields, list[str]]:
         """The fields that all the folder's outputs must share, and notes. `others` are the outputs of other tiles."""
@@ -91,8 +112,8 @@ class Product(ABC):
     # Its work
 
     @abstractmethod
-    def output(self, tile: InputTile, format: str) -> Output:
-        """On a worker: the stages and the sink that make one tile's output."""
+    def output(self, tile: InputTile, format: str) -> Output | CloudOutput:
+        """On a worker: what makes one tile's output."""
 
     def finish(self, ending: Ending) -> Any:
         """The job's last step, once no tile is left to do. It runs where the driver does, and may return a result."""

@@ -93,9 +93,14 @@ class Report:
         return pd.DataFrame(rows)
 
     def plot(self, feature: str | None = None) -> "Figure":
-        """A map of one column of all the outputs, from above: by default planarity, or a classify job's classes."""
+        """A map of one column of all the outputs, from above: by default planarity, or a classify job's classes.
+
+        Of a raster job, the mosaic of one product: by default the first.
+        """
         from ..plot import draw
 
+        if products := (self._data["settings"].get("purpose") or {}).get("products"):
+            return draw([os.path.join(self._data["folder"], f"{feature or products[0]}.vrt")], None)
         return draw(list(map(str, self.outputs)), feature)
 
     def _having(self, *statuses: str) -> list[dict[str, Any]]:

@@ -10,6 +10,12 @@ from .units import METRES_PER_UNIT, same_unit
 # Rasters are computed on one grid of whole steps, the same for every tile whatever its scales and offsets. It holds
 # the usual scales exactly: 0.01, 0.001, 0.00025 and 0.0001.
 STEPS = 20_000  # in a unit of the CRS
+DEFAULT_OUTPUT, GROUND_CLASSES = "maps", (2, 9)
+NOT_FOR_RASTER = (
+    *("features", "k", "radius", "search", "format", "fields", "precision", "chunk_size", "batch_size"),
+    *("model", "keep_classes", "into", "confidence"),
+)
+CENTRES = "centres"  # in place of the grid's origin: cells have their centres on multiples of their size
 MAX_GAP = 200.0  # metres across the widest circle of a triangle that counts, by default
 COVER_HEIGHT = 2.0  # metres
 FILL_ROUNDS = 2  # each reaches one cell further
@@ -19,29 +25,39 @@ NARROW_VOID = 24.0  # metres. Ground further away than this matters only on the 
 @dataclass(frozen=True)
 class Layer:
     name: str
-    meaning: str
     unit: str = "z"  # "z" stands for the unit of the survey's heights
     uses_ground: bool = True
     uses_heights: bool = True  # of every point above the TIN
     field: str | None = None  # of a point's record
 
+    @property
+    def uses_tin(self) -> bool:
+        return self.uses_heights or self.name == "dtm"
+
+    @property
+    def uses_min_height(self) -> bool:
+        return self.name in ("mean", "sd") or percentile_of(self.name) is not None
+
+    @property
+    def can_be_filled(self) -> bool:
+        return self.name in ("dsm", "chm")
+
 
 LAYERS = {
     layer.name: layer
     for layer in (
-        Layer("dtm", "terrain", uses_heights=False),
-        Layer("dsm", "highest point", uses_ground=False, uses_heights=False),
-        Layer("chm", "greatest height above the terrain"),
-        Layer("density", "points", "1/m2", uses_ground=False, uses_heights=False),
-        Layer("ground_density", "ground points", "1/m2", uses_heights=False),
-        Layer("class", "class of the highest point", "", uses_ground=False, uses_heights=False, field="classification"),
-        Layer("mean", "mean height above the terrain"),
-        Layer("sd", "standard deviation of the heights above the terrain"),
-        Layer("cover", f"share of first returns above {COVER_HEIGHT:g} m", "", field="return_number"),
-        *(Layer(f"p{rank}", f"percentile {rank} of the heights above the terrain") for rank in range(1, 100)),
+        Layer("dtm", uses_heights=False),
+        Layer("dsm", uses_ground=False, uses_heights=False),
+        Layer("chm"),
+        Layer("density", "1/m2", uses_ground=False, uses_heights=False),
+        Layer("ground_density", "1/m2", uses_heights=False),
+        Layer("class", "", uses_ground=False, uses_heights=False, field="classification"),
+        Layer("mean"),
+        Layer("sd"),
+        Layer("cover", "", field="return_number"),
+        *(Layer(f"p{rank}") for rank in range(1, 100)),
     )
 }
-FILLED = ("dsm", "chm")
 
 
 def percentile_of(name: str) -> int | None:
@@ -76,7 +92,7 @@ class MapRequest:
 
     products: tuple[str, ...]
     cell: str = "1"
-    shift: tuple[float, float] = (0.0, 0.0)  # in cells
+    origin: tuple[float, ...] | str = (0.0, 0.0)  # a corner of a cell in the survey's units, or CENTRES
     max_gap: float = MAX_GAP
     min_height: float | None = None
     fill_holes: bool = False
@@ -95,7 +111,7 @@ class MapRequest:
 
     @property
     def uses_tin(self) -> bool:
-        return self.uses_heights or "dtm" in self.products
+        return any(layer.uses_tin for layer in self.layers)
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -103,7 +119,7 @@ class MapRequest:
 
     @property
     def fill_rounds(self) -> int:
-        return FILL_ROUNDS if self.fill_holes else 0
+        return FILL_ROUNDS if self.fill_holes and any(layer.can_be_filled for layer in self.layers) else 0
 
     def grid(self, unit: Triple) -> Grid:
         """In a survey in feet, a cell that is given in metres becomes a round number of feet."""
@@ -113,7 +129,8 @@ class MapRequest:
             size *= (METRES_PER_UNIT["ft"] if in_feet else 1) / unit[0]
             size = _round_feet(size) if is_foot else size
         cell = 2 * round(size * STEPS / 2)
-        return Grid(cell, (round(self.shift[0] * cell), round(self.shift[1] * cell)), unit)
+        x, y = (cell // 2,) * 2 if isinstance(self.origin, str) else (round(at * STEPS) for at in self.origin)
+        return Grid(cell, (x % max(cell, 1), y % max(cell, 1)), unit)
 
     @property
     def reach(self) -> float:

@@ -12,11 +12,13 @@ from .features import FEATURES, F, Feature, Needs
 from .raster_step import raster_step
 from .steps import CloudStep
 from .tags import ANY_POINT, EXTREME, GROUND, IGNORED, NOISE, WITHHELD
+from .tin_step import SHORE, tin_step
 
 MAX_NAME_BYTES = 32  # of a LAS extra dimension
 NAMED_PRECISIONS = {"full": 23, "compact": 10}  # mantissa bits
 MAX_DIMENSIONS = 341  # 192-byte descriptors in one VLR
 
+FROM_STEPS = Needs.RASTER | Needs.TIN  # a feature with either is not computed by an engine's search
 NOISE_CLASSES = (7, 18, 65, 66)  # low and high noise; IGN's artefacts and virtual points
 
 
@@ -115,21 +117,25 @@ class Recipe:
     @cached_property
     def searched(self) -> "Recipe | None":
         """The part that an engine's search computes, if any. The rest comes from its steps."""
-        names = dict.fromkeys(c.feature.name for c in self.columns if Needs.RASTER not in c.feature.needs)
+        names = dict.fromkeys(c.feature.name for c in self.columns if not c.feature.needs & FROM_STEPS)
         return replace(self, features=tuple(names), ground="classes", product_steps=()) if names else None
 
     @property
     def step_columns(self) -> list[Column]:
         """Those that steps over the whole cloud compute."""
-        return [column for column in self.columns if Needs.RASTER in column.feature.needs]
+        return [column for column in self.columns if column.feature.needs & FROM_STEPS]
 
     @cached_property
     def feature_steps(self) -> tuple[CloudStep, ...]:
         """The steps over the whole cloud that its features need, in the order in which they run."""
         from_rasters = [column.feature for column in self.columns if Needs.RASTER in column.feature.needs]
         if not from_rasters and not self.finds_ground:
-            return ()
-        return (raster_step(from_rasters, self._ground_needed_within if self.finds_ground else None),)
+            return self._tin_steps
+        return raster_step(from_rasters, self._ground_needed_within if self.finds_ground else None), *self._tin_steps
+
+    @property
+    def _tin_steps(self) -> tuple[CloudStep, ...]:
+        return (tin_step(table.HEIGHT_ABOVE_TIN.name, self.ground == "auto"),) if Needs.TIN in self.needs else ()
 
     @property
     def steps(self) -> tuple[CloudStep, ...]:
@@ -141,6 +147,11 @@ class Recipe:
         return tuple(dict.fromkeys(name for step in self.steps for name in step.fields))
 
     @property
+    def carried_fields(self) -> tuple[str, ...]:
+        """Those that travel with the points, in halos too. The steps of features find theirs in the tags."""
+        return tuple(dict.fromkeys(name for step in self.product_steps for name in step.fields))
+
+    @property
     def revisions(self) -> dict[str, int]:
         """Of its steps, as outputs record them. One that is not recorded is at its first revision."""
         return {step.name: step.revision for step in self.steps if step.revision > 1}
@@ -149,7 +160,7 @@ class Recipe:
     def _ground_needed_within(self) -> float:
         """Metres around a point, or 0 if nothing needs to know which points are ground."""
         for_heights = table.GROUND_REACH if Needs.HEIGHT in self.needs else 0.0
-        return max([for_heights, *(step.reach(GROUND) for step in self.product_steps)])
+        return max([for_heights, *(step.reach(GROUND) for step in (*self._tin_steps, *self.product_steps))])
 
     @property
     def finds_ground(self) -> bool:
@@ -221,6 +232,15 @@ class Recipe:
         return EXTREME in self.reaches
 
     @property
+    def halo_has_shores(self) -> bool:
+        """Whether it is made of the ground that borders wide voids, which has to be found too."""
+        return SHORE in self.reaches
+
+    @property
+    def halo_is_thinned(self) -> bool:
+        return self.halo_has_extremes or self.halo_has_shores
+
+    @property
     def uses_classes(self) -> bool:
         return self.reads_ground or bool(self.ignore_classes)
 
@@ -245,10 +265,11 @@ class Recipe:
         return tags
 
     def no_ground(self) -> str:
+        where = f"within {table.GROUND_REACH:g} m" if Needs.HEIGHT in self.needs else "on every side"
         if self.finds_ground:
-            return f"Heights are NaN where the ground filter finds no ground within {table.GROUND_REACH:g} m."
+            return f"Heights are NaN where the ground filter finds no ground {where}."
         classes = " or ".join(map(str, self.ground_classes)) or "none"
         return (
-            f"Heights are NaN where no ground point (class {classes}) lies within {table.GROUND_REACH:g} m. "
+            f"Heights are NaN where no ground point (class {classes}) lies {where}. "
             "Set ground to auto to have it found, or name its classes with ground_classes."
         )

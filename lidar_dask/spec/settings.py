@@ -11,11 +11,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from ..errors import RequestError
 from ..text import suggestion, without_secrets
 from . import features as table
+from .grid import MAX_COORDINATE
+from .maps import CENTRES, LAYERS, MAX_GAP, MapRequest
 from .recipe import MAX_NAME_BYTES, NAMED_PRECISIONS, NOISE_CLASSES, Recipe
 from .units import METRES_PER_UNIT
 from .url import local_file, path_or_url
@@ -23,6 +26,7 @@ from .url import local_file, path_or_url
 CONFIG_VERSION = 1
 MIN_VRAM, MIN_SCRATCH = 32_000_000, 100_000
 HUGE_POINTS, PART_POINTS = 100_000_000, 25_000_000  # a file above the first is cut into parts of up to the second
+CELL_RANGE, GAP_RANGE = (0.01, 100.0), (0.1, 1000.0)  # metres
 Parser = Callable[[Any], Any]
 
 
@@ -189,6 +193,52 @@ def _dtype(value: Any) -> str:
     return _choice("float32", "float16")(getattr(value, "__name__", value))
 
 
+def _products(value: Any) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(str(item).lower() for item in _items(value)))
+    named = [name for name in LAYERS if not name[1:].isdigit()]
+    for name in names or ("",):
+        if name not in LAYERS:
+            raise ValueError(f"choose from {', '.join(named)} and p1 to p99{suggestion(name, named)}")
+    return names
+
+
+def _metres(least: float, most: float) -> Parser:
+    def parse(value: Any) -> float:
+        if not least <= (metres := _number(str(value).strip().lower().removesuffix("m"))) <= most:
+            raise ValueError(f"give metres, from {least:g} to {most:g}, with a decimal point")
+        return metres
+
+    return parse
+
+
+def _cell(value: Any) -> str:
+    """As text, since it may be in feet."""
+    word = str(value).strip().lower()
+    if not word.endswith("ft"):
+        return f"{_metres(*CELL_RANGE)(word):.10g}"
+    if not CELL_RANGE[0] <= (feet := _number(word.removesuffix("ft"))) * METRES_PER_UNIT["ft"] <= CELL_RANGE[1]:
+        raise ValueError(f"give feet that make {CELL_RANGE[0]:g} to {CELL_RANGE[1]:g} m, such as 2.5ft")
+    return f"{feet:.10g}ft"
+
+
+def _grid_origin(value: Any) -> tuple[float, ...] | str:
+    if str(value).strip().lower() in (CENTRES, "centers"):
+        return CENTRES
+    origin = tuple(map(_number, _items(value)))
+    if len(origin) != 2 or not all(abs(number) < MAX_COORDINATE for number in origin):
+        raise ValueError(f"give two numbers, x,y, with decimal points, or the word {CENTRES}")
+    return origin
+
+
+def _nodata(value: Any) -> str:
+    """As text, since JSON has no NaN. It is the float32 that the rasters will hold."""
+    if str(value).strip().lower() == "nan":
+        return "nan"
+    if not abs(number := _number(value)) <= 3.4028235e38:
+        raise ValueError("give a number that float32 holds, or nan")
+    return f"{float(np.float32(number)):.17g}"
+
+
 def _option(default: Any, parse: Parser, metavar: str, text: str) -> Any:
     """A field of Settings. An empty metavar marks a switch."""
     return field(default=default, metadata={"parse": parse, "metavar": metavar, "help": text})
@@ -247,6 +297,27 @@ class Settings:
         None, _dimension_name, "NAME", "write the classes to this extra dimension, and keep the classification"
     )
     confidence: bool = _option(False, _switch, "", "add a column with the probability of each point's class")
+    products: tuple[str, ...] = _option(
+        ("dtm", "dsm", "chm"),
+        _products,
+        "a,b",
+        "dtm, dsm, chm (the default three), density, ground_density, class, p1 to p99, mean, sd, cover",
+    )
+    cell: str = _option("1", _cell, "M", "a cell's side in metres (default: 1), or in feet: 2.5ft")
+    grid_origin: tuple[float, ...] | str = _option(
+        (0.0, 0.0),
+        _grid_origin,
+        f"X,Y|{CENTRES}",
+        f"a corner of any cell, in the tiles' CRS (default: 0,0); {CENTRES} puts cells' centres on round numbers",
+    )
+    max_gap: float = _option(
+        MAX_GAP, _metres(*GAP_RANGE), "M", f"the widest void that the terrain spans, in metres (default: {MAX_GAP:g})"
+    )
+    min_height: float | None = _option(
+        None, _metres(-1000, 1000), "M", "leave lower points out of the percentiles, mean and sd"
+    )
+    fill_holes: bool = _option(False, _switch, "", "fill holes of up to 3 by 3 cells in dsm and chm")
+    nodata: str = _option("-9999", _nodata, "N", "the value of cells with no data (default: -9999)")
     recursive: bool = _option(False, _switch, "", "also take the tiles in subfolders, and mirror those in the output")
     bounds: tuple[float, ...] | None = _option(
         None, _bounds, "X0,Y0,X1,Y1", "run the tiles that touch this area, in their CRS; the others are context"
@@ -321,9 +392,13 @@ class Settings:
         values["k"] = self.k or (() if self.radius else (20,))
         return Recipe(**values)
 
+    def map_request(self) -> MapRequest:
+        return MapRequest(self.products, self.cell, self.grid_origin, self.max_gap, self.min_height, self.fill_holes)
+
 
 OPTIONS = {option.name: option.metadata for option in fields(Settings)}
 CLASSIFY_OPTIONS = ("model", "keep_classes", "into", "confidence")
+RASTER_OPTIONS = ("products", "cell", "grid_origin", "max_gap", "min_height", "fill_holes", "nodata")
 
 
 def given_options(options: Mapping[str, Any], config: str | os.PathLike[str] | None) -> dict[str, Any]:

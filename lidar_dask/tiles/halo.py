@@ -1,6 +1,7 @@
 """A tile's halo: how the strips of its neighbours join its own points."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,8 +39,8 @@ class Halo:
         kind = np.int64 if self.wide else np.int32
         if self.frame != self._tile.frame:
             terms = np.array([np.zeros(3), *self._tile.frame.conversion(self.frame)])
-            own = Points(session.snap(own.xyz, terms, True), own.tags)
-        own = Points(own.xyz.astype(kind, copy=False), own.tags)
+            own = replace(own, xyz=session.snap(own.xyz, terms, True))
+        own = replace(own, xyz=own.xyz.astype(kind, copy=False))
         if not len(self):
             return own
         xyz, end = np.empty((len(self), 3), kind), 0
@@ -47,7 +48,8 @@ class Halo:
             start, end = end, end + len(strip.points)
             _put_on_grid(strip, self.frame, xyz[start:end])
         tags = np.concatenate([strip.points.tags for strip in self._strips])
-        return Points.joined(session.xp, [own, Points(session.upload(xyz), session.upload(tags))])
+        fields = {name: np.concatenate([strip.points.fields[name] for strip in self._strips]) for name in own.fields}
+        return Points.joined(session.xp, [own, Points(xyz, tags, fields).each(session.upload)])
 
     def _handle_copies(self, session: Session, own: Points, footprint: Footprint) -> None:
         """Removes the points that the halo has twice, or shares with the tile; without `buffered`, only notes them."""
@@ -57,12 +59,24 @@ class Halo:
             return Strip.of(frame, *session.select(own, [np.insert(widened(boxes, 0, frame), 4, 0, 1)]))
 
         if self._tile.recipe.buffered:
-            strips, ground_differs = copies.without_copies(footprint, select_own, self._strips)
+            strips, ground_differs = _without_copies(footprint, select_own, self._strips)
             self._strips = [strip for strip in strips if len(strip.points)]
             session.meter.notes += [copies.GROUND_DIFFERS] if ground_differs else []
         elif copies.has_copies(footprint, select_own, self._strips):
             self.has_copies = True
             session.meter.notes.append(copies.SHARED)
+
+
+def _without_copies(
+    footprint: Footprint, select_own: copies.SelectOwn, strips: Sequence[Strip]
+) -> tuple[list[Strip], bool]:
+    """Copies are told by coordinates and tags alone. Row numbers above the tag bits show which points are left."""
+    if not any(strip.points.fields for strip in strips):
+        return copies.without_copies(footprint, select_own, strips)
+    numbered = [replace(s, points=Points(s.points.xyz, np.arange(len(s.points)) << 8 | s.points.tags)) for s in strips]
+    left, ground_differs = copies.without_copies(footprint, select_own, numbered)
+    pairs = zip(strips, left, strict=True)
+    return [replace(strip, points=strip.points.take(rest.points.tags >> 8)) for strip, rest in pairs], ground_differs
 
 
 def _put_on_grid(strip: Strip, frame: Frame, target: np.ndarray) -> None:

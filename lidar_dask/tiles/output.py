@@ -1,15 +1,23 @@
-"""What a product gives a tile's path: the stages that follow the features, and the sink that takes the batches."""
+"""What a product gives a tile's path: stages and a sink for its rows, or else the work on its whole cloud."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
-from ..engines.base import Session
+import numpy as np
+
+from ..engines.base import Array, Points, Session
 from ..formats.provenance import Provenance
+from ..machine.metrics import Meter
+from ..spec.grid import Frame
 from ..storage.atomic import PartialFile
 from .footprints import Footprint
 from .reader import InputTile
 from .records import RecordReader
 from .stages import Sink, Stage
+
+Piece = dict[str, np.ndarray]  # some of what an output is made from, on the host
 
 
 class Output(ABC):
@@ -52,3 +60,34 @@ class Output(ABC):
 
     def notes(self) -> list[str]:
         return []
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """A tile's points, or those of one part of a huge file, followed by their halo. The recipe's steps have run."""
+
+    holder: Session  # of its arrays: the engine's session if they fit there, else the host's
+    points: Points
+    own: int  # how many of them are not halo
+    frame: Frame
+    columns: dict[str, Array]  # that the steps gave the own points
+    footprint: Footprint  # of the whole file
+    neighbours: Footprint  # the main box of each tile that gave it a halo
+    part: list[float] | None = None  # its box in metres, if it is a part. Together the parts cover the footprint
+
+
+class CloudOutput(ABC):
+    """One tile's files, made from its whole cloud. The product's step declares the halo and the memory for that."""
+
+    def __init__(self, tile: InputTile) -> None:
+        self.tile = tile
+
+    @abstractmethod
+    def compute(self, session: Session, cloud: Cloud) -> list[Piece]:
+        """Called for each part of a huge file, on any worker, and never for a tile without points."""
+
+    @abstractmethod
+    def files(
+        self, pieces: Iterable[Piece], output: str, provenance: Provenance, meter: Meter
+    ) -> Iterator[tuple[str, bytes]]:
+        """The path and the contents of each file, from all the pieces. The engine is free for other tiles by then."""

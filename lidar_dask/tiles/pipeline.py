@@ -1,21 +1,22 @@
 """The three things done to a tile: locate it, cut strips for its neighbours' halos, and enrich it."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from ..compute.executor import Executor
 from ..compute.memory import Workload, cutting_bytes, decoding_demand
-from ..engines.base import Session
+from ..compute.steps import run_steps
+from ..engines.base import Points, Session
 from ..formats.crs.decision import Placement
 from ..machine.metrics import Meter
 from ..storage import store_for
 from .footprints import Footprint
 from .halo import Halo
 from .location import Location, find_location
-from .output import Output
+from .output import Cloud, CloudOutput, Output, Piece
 from .reader import InputTile
 from .records import RecordReader
 from .stages import Batch, ComputeFeatures, CountTags, CountUndefined, Sink, Stage
@@ -43,6 +44,8 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     tile = InputTile.read(executor, meter, task.path, digest).ready_to_copy(executor, meter)
     halo = Halo(tile, strips)
     output = task.output_of(tile, task.format)
+    if isinstance(output, CloudOutput):
+        return _enrich_whole(executor, meter, task, halo, output)
     wide = halo.wide or executor.is_wide(halo.metric(Placement()))
     count = len(tile) + len(halo)
     workload = Workload(tile.recipe, count, wide, output.row_bytes, tile.source, codes_records=output.codes_records)
@@ -51,13 +54,56 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
         if not len(tile):
             return FeatureSource(None, [], len(halo), False)
         holder = executor.holder(session, workload)
-        points = tile.decode(session, holder)
-        footprint = (task.location or find_location(holder, tile, lambda: [(tile.all_chunks, points)])).footprint
-        points, metric = halo.add_to(holder, points, footprint), halo.metric(tile.placement(footprint))
+        points, footprint = _with_halo(session, holder, task, tile, halo)
+        metric = halo.metric(tile.placement(footprint))
         search = executor.index(session, workload, points, halo.frame, metric, len(tile), spill_folder=folder)
         return FeatureSource(ComputeFeatures(session, search, points.tags), footprint, len(halo), halo.has_copies)
 
     return write_output(executor, meter, task, output, workload, index)
+
+
+def _with_halo(
+    session: Session, holder: Session, task: TileTask, tile: InputTile, halo: Halo
+) -> tuple[Points, Footprint]:
+    points = tile.decode(session, holder)
+    footprint = (task.location or find_location(holder, tile, lambda: [(tile.all_chunks, points)])).footprint
+    return halo.add_to(holder, points, footprint), footprint
+
+
+def _enrich_whole(executor: Executor, meter: Meter, task: TileTask, halo: Halo, output: CloudOutput) -> TileResult:
+    """The path of a tile whose output is not made of its rows: run the steps, and hand the cloud to the product."""
+    tile = output.tile
+    workload = Workload(tile.recipe, len(tile) + len(halo), halo.wide, source=tile.source)
+
+    def compute(session: Session) -> tuple[list[Piece], Footprint]:
+        holder = executor.holder(session, workload)
+        points, footprint = _with_halo(session, holder, task, tile, halo)
+        columns = run_steps(holder, points, halo.frame, len(tile), tile.recipe)
+        cloud = Cloud(holder, points, len(tile), halo.frame, columns, footprint, task.neighbour_boxes)
+        return output.compute(session, cloud), footprint
+
+    pieces, footprint = executor.run(compute, meter, workload.demand()) if len(tile) else ([], [])
+    return write_files(
+        executor, meter, task, output, pieces, FeatureSource(None, footprint, len(halo), halo.has_copies)
+    )
+
+
+def write_files(
+    executor: Executor,
+    meter: Meter,
+    task: TileTask,
+    output: CloudOutput,
+    pieces: Iterable[Piece],
+    source: FeatureSource,
+) -> TileResult:
+    tile, size = output.tile, 0
+    provenance = task.provenance(tile, source.footprint, executor.engine.name, source.has_copies)
+    for path, data in output.files(pieces, task.output, provenance, meter):
+        with meter.stage("write"), store_for(path).create(path, task.job) as file:
+            size += file.write(0, [data])
+    meter.notes += [*tile.notes, *tile.placement(source.footprint).notes]
+    digest = None if task.location else tile.source.digest
+    return TileResult(source.halo_points, size, tile.codec.name, "host", source.footprint, digest=digest)
 
 
 def write_output(

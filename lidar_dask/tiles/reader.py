@@ -18,6 +18,7 @@ from ..machine.metrics import Meter
 from ..spec.grid import Frame
 from ..spec.recipe import Recipe
 from ..storage import store_for
+from .fields import carried_values
 from .footprints import Footprint, main_box
 
 OUTSIDE = "Points lie outside the header's bounds: the header is wrong, which is harmless, or the file is damaged."
@@ -78,9 +79,9 @@ class InputTile:
         return slice(0, len(self.source.chunks))
 
     @property
-    def points_key(self) -> tuple[str, bytes]:
+    def points_key(self) -> tuple[str, bytes, tuple[str, ...]]:
         """All that its decoded points depend on, for `Session.cache`."""
-        return self.source.digest, self.recipe.tag_table().tobytes()
+        return self.source.digest, self.recipe.tag_table().tobytes(), self.recipe.carried_fields
 
     @property
     def notes(self) -> list[str]:
@@ -97,9 +98,16 @@ class InputTile:
         self, session: Session, xy_only: bool = False, row_bytes: int = 0
     ) -> Iterator[tuple[slice, Points]]:
         """Runs of chunks with their points, in as few parts as leave the caller `row_bytes` for each point."""
+        row_bytes += 0 if xy_only else memory.carrying_bytes(self.recipe, self.source)
         rows = min(self.most_rows, memory.decoding_rows(session, self.source, row_bytes))
         for part in self.source.chunks.batches(rows):
-            yield part, self.codec.decode(session, self.source, part, self.recipe, xy_only)
+            yield part, self._decoded(session, part, xy_only)
+
+    def _decoded(self, session: Session, chunks: slice, xy_only: bool = False) -> Points:
+        points = self.codec.decode(session, self.source, chunks, self.recipe, xy_only)
+        if self.recipe.carried_fields and not xy_only:
+            points.fields = carried_values(session, self.codec, self.source, chunks, self.recipe.carried_fields)
+        return points
 
     def decode_chunks(
         self, session: Session, wanted: np.ndarray, row_bytes: int = 0
@@ -118,10 +126,10 @@ class InputTile:
         if holder is session:
             points = session.take_cached(self.points_key)
             if points is None:
-                points = self.codec.decode(session, self.source, self.all_chunks, self.recipe)
+                points = self._decoded(session, self.all_chunks)
         else:
             parts = (part for _, part in self.decode_in_parts(session))
-            points = Points.joined(np, [Points(session.to_host(p.xyz), session.to_host(p.tags)) for p in parts])
+            points = Points.joined(np, [part.each(session.to_host) for part in parts])
         self.check_extent(holder, points)
         return points
 

@@ -1,12 +1,12 @@
 """A tile's whole records, batch by batch, and their fields."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from ..engines.base import Array, Session
 from ..formats.records import standard_fields
+from .fields import field_values
 from .reader import InputTile
 
 
@@ -34,9 +34,7 @@ class RecordReader:
 
     def field(self, records: Array, name: str) -> Array:
         """A standard field of some records, on the engine."""
-        field = self._fields[name]
-        aligned = records[:, field.start : field.start + field.stored.itemsize].copy()
-        return self._session.upload(replace(field, start=0).values(aligned))
+        return field_values(self._session, records, self._fields[name])
 
     def with_classes(self, records: Array, classes: Array) -> Array:
         """A copy, in which the flags that share a byte with the class are as they were."""

@@ -97,7 +97,9 @@ class CountUndefined(Stage):
         names = [feature.name for feature in features]
         shapes = (f for f in features if f.needs == Needs.NEIGHBOURHOOD and f.name not in ALWAYS_DEFINED)
         self._shape = next(map(features.index, shapes), None)
-        self._height = next((names.index(name) for name in (*HEIGHTS, "roof_score") if name in names), None)
+        self._height = next(
+            (names.index(name) for name in (*HEIGHTS, "roof_score", "height_above_tin") if name in names), None
+        )
         # The counts stay on the engine, so that no batch waits for them.
         columns = (column for column in (self._shape, self._height) if column is not None)
         self._undefined = {column: session.xp.zeros(1, np.uint64) for column in columns}
@@ -117,7 +119,8 @@ class CountUndefined(Stage):
             is_height = self._recipe.columns[self._height].feature.name in HEIGHTS
             if self._share(self._height) > (0 if is_height else MANY_UNDEFINED):
                 notes.append(self._recipe.no_ground())
-            lacks_ground = self._recipe.reads_ground and not self._tags.count(GROUND)
+            is_near = Needs.HEIGHT in self._recipe.needs
+            lacks_ground = is_near and self._recipe.reads_ground and not self._tags.count(GROUND)
             if lacks_ground and self._share(self._height) < 1 and self._tags.points > self._tags.count(IGNORED):
                 notes.append(NO_OWN_GROUND)
         return notes

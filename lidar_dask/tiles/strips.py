@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compute.memory import cutting_bytes
-from ..compute.rasterize import tag_extremes
+from ..compute.steps import tag_far_points
 from ..engines.base import Points, Session
 from ..spec.grid import Frame
 from ..spec.recipe import Recipe
@@ -47,7 +47,7 @@ class Strip:
 
     @property
     def nbytes(self) -> int:
-        return self.points.xyz.nbytes + self.points.tags.nbytes
+        return self.points.nbytes
 
     def within_reach(self, footprint: Footprint, recipe: Recipe) -> "Strip":
         """What a cut around this footprint alone gives. One on a guess, or for several neighbours, gives more.
@@ -66,7 +66,7 @@ class Strip:
                 return self
             insides.append(reduce(np.logical_and, tests))
         rows = np.flatnonzero(reduce(np.logical_or, insides) if insides else [])
-        return self if len(rows) == len(tags) else Strip.of(self.frame, Points(xyz.take(rows, 0), tags.take(rows)))
+        return self if len(rows) == len(tags) else Strip.of(self.frame, self.points.take(rows))
 
 
 @dataclass(frozen=True)
@@ -131,8 +131,7 @@ class _Cutter:
     """Gathers for each neighbour, given its footprint, at least the tile's points that can change its features."""
 
     def __init__(self, session: Session, tile: InputTile, own: Footprint, neighbours: dict[int, Footprint]) -> None:
-        self._session, self._frame = session, tile.frame
-        self._tags_extremes = tile.recipe.halo_has_extremes
+        self._session, self._frame, self._recipe = session, tile.frame, tile.recipe
         self._boxes = {
             group: reach_boxes(tile, [box for number in group for box in neighbours[number]])
             for group in _sharing_groups(own, neighbours, tile.recipe.halo_reach)
@@ -142,22 +141,20 @@ class _Cutter:
 
     def add(self, points: Points) -> None:
         """It may change their tags."""
-        if self._tags_extremes and len(points):
-            tag_extremes(self._session, points, self._frame)
+        tag_far_points(self._session, points, self._frame, self._recipe)
         for group, found in zip(self._boxes, self._session.select(points, list(self._boxes.values())), strict=True):
             self._found[group].append(found)
 
     def add_chunks(self, points: Points, starts: np.ndarray) -> None:
-        """Leaves the points as they are. Extremes are slow to find, so that is done in a copy of the near chunks."""
-        if not self._tags_extremes:
+        """Leaves the points as they are. Tags that thin a halo are slow to find, so only near chunks get them."""
+        if not self._recipe.halo_is_thinned:
             return self.add(points)
         own = self._session.chunk_boxes(points.xyz, starts)[:, None]
         meet = (own[..., :2] <= self.reach[:, 2:]) & (own[..., 2:] >= self.reach[:, :2])
         is_near = np.any(meet[..., 0] & meet[..., 1], axis=1)
         runs = starts[np.flatnonzero(np.diff(is_near, prepend=False, append=False))].reshape(-1, 2).tolist()
         if runs:
-            xp = self._session.xp
-            self.add(Points(*(xp.concatenate([array[a:b] for a, b in runs]) for array in (points.xyz, points.tags))))
+            self.add(points.each(lambda array: self._session.xp.concatenate([array[a:b] for a, b in runs])))
 
     def strips(self) -> dict[int, Strip]:
         strips = {group: Strip.of(self._frame, Points.joined(np, parts)) for group, parts in self._found.items()}

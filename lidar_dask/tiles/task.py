@@ -7,7 +7,7 @@ from typing import Any
 from ..formats.provenance import COPIES_COUNTED, NO_COPIES, Missing, Neighbour, Provenance
 from .footprints import Footprint
 from .location import Location
-from .output import Output
+from .output import CloudOutput, Output
 from .reader import InputTile
 
 
@@ -28,7 +28,7 @@ class TileTask:
     output: str
     format: str
     settings: dict[str, Any]  # as recorded in the output
-    output_of: Callable[[InputTile, str], Output]  # the product's, which is given the tile and the format
+    output_of: Callable[[InputTile, str], Output | CloudOutput]  # the product's; it is given the tile and the format
     location: Location | None = None  # None if the tile has no neighbours, and so was not located beforehand
     neighbours: list[Neighbour] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)  # tiles nearby that can give it no halo
@@ -38,6 +38,10 @@ class TileTask:
     overlaps: bool = False  # whether it, or a neighbour, shares an area with another neighbour
     fallback: Fallback | None = None
     job: str | None = None
+
+    @property
+    def neighbour_boxes(self) -> Footprint:
+        return [other["box"] for other in self.neighbours]
 
     def provenance(self, tile: InputTile, footprint: Footprint, engine: str, has_copies: bool) -> Provenance:
         placement = tile.placement(footprint)

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from lidar_dask.engines.base import Points
-from lidar_dask.maps.draw import Cloud, draw
+from lidar_dask.maps.draw import Drawing, Patch, pasted
 from lidar_dask.maps.holes import filled
 from lidar_dask.maps.shores import is_shore
 from lidar_dask.maps.territory import Territory
+from lidar_dask.maps.window import Window
 from lidar_dask.spec.grid import Frame
 from lidar_dask.spec.maps import NARROW_VOID, STEPS, MapRequest
 from lidar_dask.spec.tags import GROUND
@@ -24,10 +25,12 @@ def drawn(device, scene, request, unit=METRES, step=0.001, origin=CORNER, fits=l
     footprint = [(np.concatenate([xyz[:, :2].min(axis=0), xyz[:, :2].max(axis=0)]) * unit[0]).tolist()]
     with session_on(device) as session:
         integers = session.upload(np.rint((xyz - origin) / step).astype(np.int32))
-        points = Points(integers, session.upload(np.isin(classes, (2, 9)) * np.uint8(GROUND)))
         fields = {"classification": session.upload(classes), "return_number": session.upload(returns)}
-        cloud = Cloud(session, points, fields, Frame.of((step,) * 3, origin, unit))
-        return draw(session, request, Territory.of(request.grid(unit), footprint, []), cloud, fits)
+        points = Points(integers, session.upload(np.isin(classes, (2, 9)) * np.uint8(GROUND)), fields)
+        territory, frame = Territory.of(request.grid(unit), footprint, []), Frame.of((step,) * 3, origin, unit)
+        patches = list(Drawing(request, territory, session, points, frame).patches(session, fits))
+    window = Window.around([patch.window for patch in patches])
+    return Patch(window, {name: pasted(patches, name, window) for name in request.products})
 
 
 def assert_same_bits(one, other):
@@ -40,7 +43,7 @@ def assert_same_bits(one, other):
     ("options", "unit"),
     [
         ({"cell": "2", "max_gap": 30}, 1.0),
-        ({"cell": "20", "shift": (0.5, 0.25), "min_height": 1.5}, 1.0),
+        ({"cell": "20", "origin": (10, -15), "min_height": 1.5}, 1.0),
         ({"cell": "2", "max_gap": 9, "min_height": 0.5}, 0.3048),
     ],
 )

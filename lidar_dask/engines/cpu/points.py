@@ -75,8 +75,7 @@ def bound_cells(xyz: np.ndarray, shift_x: int, shift_y: int, boxes: np.ndarray) 
 def select(points: Points, boxes: np.ndarray) -> Points:
     inside = np.empty(len(points), bool)
     _mark(points.xyz, points.tags, boxes, inside)
-    rows = np.flatnonzero(inside)
-    return Points(points.xyz[rows], points.tags[rows])
+    return points.take(np.flatnonzero(inside))
 
 
 @kernel

@@ -79,7 +79,7 @@ class GpuSession(Session):
         if cached is None:
             return None
         with loans, self.stage("decode"):
-            points = Points(cached.xyz.copy(), cached.tags.copy())
+            points = cached.each(lambda array: array.copy())
             self.wait()  # their memory goes back to the stream that decoded them, which knows nothing of ours
             del cached
         return points
@@ -138,17 +138,21 @@ class GpuSession(Session):
         first_boxes, kernel = self.upload(np.cumsum([0, *map(len, box_sets)])), _pass("select_points")
         arguments = len(points), points.xyz, points.tags, np.int64(len(points)), self.upload(np.vstack(box_sets))
         cursors = cp.zeros(len(box_sets), np.uint32)
-        kernel(*arguments, first_boxes, len(box_sets), cursors, None, None)
+        kernel(*arguments, first_boxes, len(box_sets), cursors, None, None, None)
         counts, found = self.to_host(cursors).astype(np.int64), list[Points]()
         # Sets may overlap, so they are gathered about a cloud's worth at a time.
         for run in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(counts.cumsum() // (len(points) + 1))) + 1):
             ends = counts[run].cumsum()
             room, at_tags = cp.empty(ends[-1] * POINT_BYTES, np.uint8), ends[-1] * (POINT_BYTES - 1)
+            rows = cp.empty(ends[-1] if points.fields else 0, np.int32)
             if len(room):
                 cursors = self.upload((ends - counts[run]).astype(np.uint32))
-                kernel(*arguments, first_boxes[run[0] :], len(run), cursors, room, room[at_tags:])
+                targets = room, room[at_tags:], rows if points.fields else None
+                kernel(*arguments, first_boxes[run[0] :], len(run), cursors, *targets)
             xyz, tags = np.split(self.to_host(room), [at_tags])
-            found += map(Points, np.split(xyz.view(np.int32).reshape(-1, 3), ends[:-1]), np.split(tags, ends[:-1]))
+            fields = {name: self.to_host(values[rows]) for name, values in points.fields.items()}
+            selected = Points(xyz.view(np.int32).reshape(-1, 3), tags, fields)
+            found += (selected.take(slice(end - count, end)) for count, end in zip(counts[run], ends, strict=True))
         return found
 
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:

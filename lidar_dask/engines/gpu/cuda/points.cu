@@ -79,7 +79,7 @@ extern "C" __global__ void bound_chunks(const int* xyz, const i64* starts, int* 
 // set order. Set s has the boxes from first_boxes[s] up to the next set's. With no room given it only moves the cursors.
 extern "C" __global__ void select_points(const int* xyz, const u8* tags, i64 count, const i64* boxes,
                                          const i64* first_boxes, int sets, u32* cursors, int* selected_xyz,
-                                         u8* selected_tags) {
+                                         u8* selected_tags, int* selected_rows) {
     i64 row = min(thread_id(), count - 1);
     int x = xyz[3 * row], y = xyz[3 * row + 1], tag = tags[row];
     for (int set = 0; set < sets; set++) {
@@ -94,6 +94,7 @@ extern "C" __global__ void select_points(const int* xyz, const u8* tags, i64 cou
         if (inside && selected_xyz) {
             int* out = selected_xyz + 3 * place;
             out[0] = x, out[1] = y, out[2] = xyz[3 * row + 2], selected_tags[place] = tag;
+            if (selected_rows) selected_rows[place] = (int)row;
         }
     }
 }

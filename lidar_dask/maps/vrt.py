@@ -7,24 +7,24 @@ transparent. It is written as text: rasterio cannot build one, and GDAL's own bu
 from collections.abc import Mapping
 from xml.sax.saxutils import escape
 
+from ..spec.colours import colour_table
 from ..spec.maps import STEPS
-from .geotiff import PROVENANCE_ITEM, Colours, Sheet
+from .geotiff import PROVENANCE_ITEM, Sheet
 
 BLOCK = 512  # the side of a COG's tiles
 MARK = f'<MDI key="{PROVENANCE_ITEM}">mosaic</MDI>'
-MOST_SIDE = 2**31 - 1  # cells
 
 
-def span(sheets: list[Sheet]) -> tuple[int, int, int, int]:
+def _span(sheets: list[Sheet]) -> tuple[int, int, int, int]:
     """The west and north edges in steps, and the columns and rows, of the mosaic of some rasters on one grid."""
     cell, west, north = sheets[0].cell, min(sheet.west for sheet in sheets), max(sheet.north for sheet in sheets)
     columns = max((sheet.west - west) // cell + sheet.columns for sheet in sheets)
     return west, north, columns, max((north - sheet.north) // cell + sheet.rows for sheet in sheets)
 
 
-def mosaic(sheets: Mapping[str, Sheet], wkt: str, unit: str, colours: Colours) -> bytes:
+def mosaic(sheets: Mapping[str, Sheet], wkt: str, unit: str) -> bytes:
     """`sheets` are by their paths from the mosaic's folder, and share a grid, a CRS and a value for no data."""
-    first, (west, north, columns, rows) = next(iter(sheets.values())), span(list(sheets.values()))
+    first, (west, north, columns, rows) = next(iter(sheets.values())), _span(list(sheets.values()))
     kind, cell = "Byte" if first.is_classes else "Float32", first.cell
     lines = [
         f'<VRTDataset rasterXSize="{columns}" rasterYSize="{rows}">',
@@ -36,7 +36,7 @@ def mosaic(sheets: Mapping[str, Sheet], wkt: str, unit: str, colours: Colours) -
         f"<NoDataValue>{first.nodata}</NoDataValue>",
     ]
     if first.is_classes:
-        entries = ('<Entry c1="{}" c2="{}" c3="{}" c4="{}"/>'.format(*colours[code]) for code in range(len(colours)))
+        entries = ('<Entry c1="{}" c2="{}" c3="{}" c4="{}"/>'.format(*colour) for colour in colour_table().values())
         lines += ["<ColorInterp>Palette</ColorInterp>", f"<ColorTable>{''.join(entries)}</ColorTable>"]
     for path, sheet in sorted(sheets.items()):
         size = f'xSize="{sheet.columns}" ySize="{sheet.rows}"'
