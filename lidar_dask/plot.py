@@ -130,7 +130,7 @@ def _draw_raster(paths: Sequence[str], feature: str | None) -> Figure:
         raise RequestError("A raster is drawn alone, and has no features. Give one .tif, or a mosaic such as dtm.vrt.")
     try:
         with rasterio.open(paths[0]) as raster:
-            shape = [-(-side // -(-max(raster.shape) // MAX_PIXELS)) for side in raster.shape]
+            shape = tuple(-(-side // -(-max(raster.shape) // MAX_PIXELS)) for side in raster.shape)
             image = raster.read(1, out_shape=shape, masked=True).astype(float).filled(np.nan)[::-1]
             (west, south, east, north), cell = raster.bounds, raster.res[0]
             name, unit = raster.descriptions[0] or "value", raster.units[0] or ""

@@ -1,22 +1,37 @@
 """The rasters as NumPy and SciPy give them, in float64 and a cell at a time."""
 
 import numpy as np
-from scipy.spatial import Delaunay
+from scipy.spatial import Delaunay, cKDTree
 
 
-def tin(ground, xy, max_gap=200):
-    """NaN outside the hull, and where the triangle's circle is too wide."""
+def triangles(ground, xy):
+    """The distinct ground and the queries, both about the middle; the corners of each one's triangle, if it has one."""
     ground = ground[np.argsort(ground[:, 2])]
     ground = ground[np.unique(ground[:, :2], axis=0, return_index=True)[1]]
     middle = np.append(ground[:, :2].mean(axis=0), 0)
     ground, xy = ground - middle, xy - middle[:2]
     triangulation = Delaunay(ground[:, :2])
     found = triangulation.find_simplex(xy)
-    a, b, c = (ground[triangulation.simplices[found, corner]] for corner in range(3))
+    return ground, xy, [ground[triangulation.simplices[found, corner]] for corner in range(3)], found >= 0
+
+
+def tin(ground, xy, max_gap=200):
+    """NaN outside the hull, and where the triangle's circle is too wide."""
+    _, xy, (a, b, c), is_inside = triangles(ground, xy)
     normal = np.cross(b - a, c - a)
     sides = [np.hypot(*(one - other)[:, :2].T) for one, other in ((a, b), (b, c), (c, a))]
     level = a[:, 2] - ((xy - a[:, :2]) * normal[:, :2]).sum(axis=1) / normal[:, 2]
-    return np.where((found >= 0) & (np.prod(sides, axis=0) <= max_gap * np.abs(normal[:, 2])), level, np.nan)
+    return np.where(is_inside & (np.prod(sides, axis=0) <= max_gap * np.abs(normal[:, 2])), level, np.nan)
+
+
+def has_a_choice(ground, xy):
+    """Where a query has more than one triangle: a fourth point is on the circle, or the query is on an edge."""
+    ground, xy, corners, _ = triangles(ground, xy)
+    a, b, c = (corner[:, 0] + 1j * corner[:, 1] for corner in corners)
+    centre = a + 1j * (abs(c - a) ** 2 * (b - a) - abs(b - a) ** 2 * (c - a)) / (2 * (np.conj(b - a) * (c - a)).imag)
+    fourth = cKDTree(ground[:, :2]).query(np.column_stack([centre.real, centre.imag]), 4)[0][:, 3]
+    edges = [abs((np.conj(v - u) * (xy @ [1, 1j] - u)).imag) for u, v in ((a, b), (b, c), (c, a))]
+    return (fourth < abs(centre - a) + 1e-7) | (np.min(edges, axis=0) < 1e-7)
 
 
 def rasters(xyz, classes, returns, corner, shape, cell, products, max_gap=200, min_height=-np.inf, unit=1.0):

@@ -1,6 +1,9 @@
 """A made-up survey: hills, trees, roofs and lakes."""
 
 import numpy as np
+import rasterio
+
+from ..clouds import make_las
 
 ALL_PRODUCTS = ("dtm", "dsm", "chm", "density", "ground_density", "class", "p5", "p50", "p99", "mean", "sd", "cover")
 CORNER = np.array([651_000.0, 6_861_000.0, 0.0])
@@ -22,3 +25,33 @@ def landscape(seed, side=120.0, count=9000, step=0.001):
     )
     xyz = np.round(np.column_stack([xy, z]) / step) * step + CORNER
     return xyz[kept], classes[kept], rng.integers(1, 4, count).astype(np.uint8)[kept]
+
+
+def write_tile(path, scene, rows=slice(None), scale=0.001, offset=CORNER, crs=2154, **options):
+    xyz, classes, returns = (array[rows] for array in scene)
+    las = make_las(np.rint((xyz - offset) / scale), classes, scale=scale, offset=offset, crs=crs, **options)
+    las.withheld, las.return_number, las.number_of_returns = np.zeros(len(xyz), bool), returns, np.full(len(xyz), 3)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    las.write(path)
+    return path
+
+
+def write_quarters(folder, scene, middle=(61.3, 58.8), **options):
+    east, north = (scene[0][:, :2] - CORNER[:2] >= middle).T
+    return [write_tile(folder / f"{number}.laz", scene, east + 2 * north == number, **options) for number in range(4)]
+
+
+def cells_of(path):
+    """The cells that have data, as rows of x, y and the value."""
+    with rasterio.open(path) as raster:
+        values = raster.read(1, masked=True)
+        rows, columns = np.nonzero(~np.ma.getmaskarray(values))
+        x, y = raster.bounds.left + (columns + 0.5) * raster.res[0], raster.bounds.top - (rows + 0.5) * raster.res[1]
+    return np.column_stack([np.round(x, 5), np.round(y, 5), values.compressed()])
+
+
+def assert_same_mosaics(one, other, products):
+    for name in products:
+        expected = cells_of(other / f"{name}.vrt")
+        assert len(expected)
+        np.testing.assert_array_equal(cells_of(one / f"{name}.vrt"), expected, name)
