@@ -12,7 +12,7 @@ from ..text import printable, suggestion
 from .options import CLASSIFY_GROUP, GROUPS, RASTER_GROUP, WORKER_OPTIONS, add_options
 
 SUITES = (
-    *("arrays", "files", "variants", "memory", "classify", "huge", "remote", "scale", "simulation"),
+    *("arrays", "files", "variants", "memory", "classify", "raster", "huge", "remote", "scale", "simulation"),
     *("ground", "terrain", "sites"),
 )
 JOB_EPILOG = (
@@ -172,7 +172,7 @@ def build_parser() -> Parser:
         "--folder", metavar="DIR", help="where files go for a while; use a RAM disk (default: the temporary folder)"
     )
     bench.add_argument(
-        "--disk", metavar="DIR", help="a folder on a real disk, for the suites variants, classify and huge"
+        "--disk", metavar="DIR", help="a folder on a real disk, for the suites variants, classify, raster and huge"
     )
     bench.add_argument("--no-peers", action="store_false", dest="peers", help="time only lidar-dask")
     add_options(bench, ["device"])

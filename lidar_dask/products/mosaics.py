@@ -27,7 +27,7 @@ def check_names(output: str, products: Iterable[str]) -> None:
     for path in (mosaic_path(absolute(output), product) for product in products):
         if store_for(path).stat(path) and not _is_ours(path):
             raise RequestError(
-                f"{path} was not made by lidar-dask, and stands in the way. Add --overwrite to replace it, or choose "
+                f"{path} was not made by lidar-dask, and stands in the way. Add `overwrite` to replace it, or choose "
                 "another folder."
             )
 

@@ -26,8 +26,8 @@ MOST_CELLS = 1 << 29  # of one raster, which is put together in memory
 WINDOW = "window"  # the array of a piece that says where its others lie
 STRAYS = "Points that lie far from the rest of the tile, and cover little, are left out of its rasters."
 NO_GROUND = (
-    "The tile has no terrain, and so no heights: it has too little ground, or gaps wider than --max-gap. "
-    "If its ground has no class, give --ground auto; if it has another, name that with --ground-classes."
+    "The tile has no terrain, and so no heights: it has too little ground, or gaps wider than `max_gap`. "
+    "If its ground has no class, give `ground='auto'`; if it has another, name that with `ground_classes`."
 )
 NO_CRS = "The rasters have no CRS, since the tile has none that can be written. Assign one in your GIS."
 ON_THE_MAP = "Cells, gaps and densities count metres on the map, which this projection stretches."
@@ -61,7 +61,7 @@ class RasterFiles(CloudOutput):
         if (window := Territory.of(self._grid, footprint, []).window).size > MOST_CELLS:
             raise TileError(
                 f"Its rasters would have {window.shape[1]:,} by {window.shape[0]:,} cells, and at most {MOST_CELLS:,} "
-                "are written. Give a larger --cell, cut it into smaller tiles, or remove its far points."
+                "are written. Give a larger `cell`, cut it into smaller tiles, or remove its far points."
             )
         return footprint
 

@@ -72,7 +72,7 @@ class Rasters(Product):
         grid = self.request.grid(tile.crs.unit)
         if grid.steps(self.request.max_gap) > MOST_GAP or not 0 < grid.cell <= MOST_GAP:
             raise TileError(
-                f"Its unit, {unit_name(grid.unit[0])}, is too fine or too coarse for these cells and --max-gap. "
+                f"Its unit, {unit_name(grid.unit[0])}, is too fine or too coarse for these cells and `max_gap`. "
                 "Reproject it to metres or feet."
             )
         tile.format = FORMAT
@@ -98,8 +98,8 @@ class Rasters(Product):
         cells = [self._cells(tile, SURE_AREA) for tile in tiles if tile.points and tile.claimed_box]
         if cells and min(cells) > MOST_CELLS:
             raise RequestError(
-                f"With --cell {self.request.cell}, each raster would have {min(cells):,} cells or more, and at most "
-                f"{MOST_CELLS:,} are written. Give a larger --cell, or smaller tiles."
+                f"With `cell={self.request.cell}`, each raster would have {min(cells):,} cells or more, and at most "
+                f"{MOST_CELLS:,} are written. Give a larger `cell`, or smaller tiles."
             )
         if not self.settings.overwrite:
             mosaics.check_names(self.settings.output, self.request.products)

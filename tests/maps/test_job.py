@@ -99,7 +99,7 @@ def test_strays_no_ground_and_no_points(make, device, tmp_path):
     write_tile(tmp_path / "in" / "stray.laz", (xyz, np.ones_like(classes), returns), scale=0.01)
     write_tile(tmp_path / "in" / "empty.laz", SCENE, slice(0))
     report = make(tmp_path / "in", device=device)
-    assert report.ok and "left out of its rasters" in str(report) and "--ground auto" in str(report)
+    assert report.ok and "left out of its rasters" in str(report) and "ground='auto'" in str(report)
     with rasterio.open(tmp_path / "maps" / "dsm.vrt") as dsm:
         assert max(dsm.shape) <= 121 and (dsm.read(1) > 30).sum() > 1500
     assert not len(cells_of(tmp_path / "maps" / "dtm.vrt"))
@@ -192,9 +192,9 @@ def test_wrong_requests(tmp_path, options, message):
 
 def test_too_many_cells_are_refused_and_submit_takes_no_cell(make, tmp_path):
     tile = write_tile(tmp_path / "a.las", landscape(0, 400, 200_000))
-    with pytest.raises(RequestError, match="Give a larger --cell"):
+    with pytest.raises(RequestError, match="Give a larger `cell`"):
         make(tile, cell=0.01)
-    assert "Give a larger --cell" in make(write_tile(tile, landscape(0, 400, 2000)), cell=0.01).failed[0]["error"]
+    assert "Give a larger `cell`" in make(write_tile(tile, landscape(0, 400, 2000)), cell=0.01).failed[0]["error"]
     with pytest.raises(RequestError, match="option of `raster`"):
         submit(tile, cell=1)
 
@@ -241,9 +241,11 @@ def test_real_terrain_equals_scipys_and_pdals(make, real_device, data, tmp_path,
     if not shutil.which("pdal"):
         pytest.skip("equals SciPy's; the rest needs PDAL")
     grid = {"resolution": 1, "origin_x": west, "origin_y": south, "width": ours.shape[1], "height": ours.shape[0]}
+    las.points = las.points[np.flatnonzero(np.isin(las.classification, (2, 9)))[np.argsort(ground[:, 2])]]
+    las.points = las.points[np.unique(las.xyz[:, :2], axis=0, return_index=True)[1]]  # else PDAL takes any of a spot's
+    las.write(tmp_path / "ground.las")
     stages = [
-        str(path),
-        {"type": "filters.range", "limits": "Classification[2:2],Classification[9:9]"},
+        str(tmp_path / "ground.las"),
         {"type": "filters.delaunay"},
         {"type": "filters.faceraster", **grid},
         {"type": "writers.raster", "filename": str(tmp_path / "pdal.tif")},
@@ -252,4 +254,4 @@ def test_real_terrain_equals_scipys_and_pdals(make, real_device, data, tmp_path,
     with rasterio.open(tmp_path / "pdal.tif") as theirs:
         assert theirs.bounds.left == west and theirs.bounds.top == north
         errors = np.abs(ours - theirs.read(1, masked=True).filled(np.nan)).ravel()[is_sure & np.isfinite(scipys)]
-    assert (errors <= 0.001).mean() > 0.999  # of points with one x and y, PDAL may take any
+    assert errors.max() <= 0.001
