@@ -100,7 +100,10 @@ def names_in(folder: str, suffixes: tuple[str, ...], recursive: bool) -> list[st
     """The paths, within a folder that need not exist, of its files with these suffixes."""
     store = store_for(folder)
     listed = store.find(os.path.join(folder, ""), suffixes) if is_url(folder) or store.stat(folder) else []
-    return [*map(os.path.basename, listed), *(store.walk(folder, suffixes, lambda subfolder: True) if recursive else [])]
+    return [
+        *map(os.path.basename, listed),
+        *(store.walk(folder, suffixes, lambda subfolder: True) if recursive else []),
+    ]
 
 
 def read_other_outputs(folder: str, planned: set[str], product: Product) -> tuple[dict[str, Provenance], list[str]]:

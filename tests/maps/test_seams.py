@@ -124,7 +124,7 @@ def test_height_above_tin(run, device, tmp_path, units):
 
 def test_height_above_tin_at_core_points_and_with_a_far_stray(device):
     xyz, classes, _ = landscape(7, count=2000)
-    at, options = xyz[::9] + [0.1, 0.2, 3], {"features": "height_above_tin,planarity", "device": device}
+    at, options = np.add(xyz[::9], [0.1, 0.2, 3]), {"features": "height_above_tin,planarity", "device": device}
     with_stray = np.vstack([xyz, [0, 0, 0]]), np.append(classes, 2)
     found = compute_features(with_stray[0], classification=with_stray[1], at=np.vstack([at, [0, 0, 5]]), **options)
     expected = at[:, 2] - reference.tin(xyz[classes == 2], at[:, :2])
