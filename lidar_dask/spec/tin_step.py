@@ -9,7 +9,7 @@ TIN_REVISION = MAPS_REVISION = 1
 SHORE = GROUND | EXTREME  # as tag bits: ground that may border a wide void. `maps/shores.py` says why only that matters
 SHORE_BYTES = 50  # for each point, while shores are found
 TIN_BYTES = 100  # for each point, if all are ground: its steps, its key with the sort's copies, and the tree
-STATISTICS_BYTES = 110  # for each point, with the TIN held and the heights being sorted
+STATISTICS_BYTES = 120  # for each point, with the TIN held and the heights being sorted
 CELL_BYTES, PRODUCT_BYTES = 90, 8  # for each cell, and for each product of it
 USUAL_SIDE = 1300.0  # metres: a tile and its rim. The memory for that many cells is asked for
 MOST_BLOCK_CELLS = 1 << 24

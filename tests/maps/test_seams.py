@@ -72,6 +72,19 @@ def test_random_tilings(make, device, tmp_path, seed):
     check_tiling(make, tmp_path, seed + 5 * (device != "cpu"), device)
 
 
+@pytest.mark.slow
+def test_a_lake_across_dense_tiles_takes_only_its_shore_into_the_halo(make, device, tmp_path):
+    xy = np.random.default_rng(0).uniform(0, [400, 160], (60_000, 2)).round(2)
+    xy = xy[np.hypot(*(xy - [215, 80]).T) > 55]
+    scene = np.column_stack([xy, xy[:, 0] % 7]).round(2) + CORNER, np.full(len(xy), 2), np.ones(len(xy), np.uint8)
+    tiles = [write_tile(tmp_path / "in" / f"{east}.laz", scene, (xy[:, 0] > 200) == east) for east in (False, True)]
+    report = make(tiles, device=device, products="dtm", cell=2)
+    assert report.ok and all(tile["halo_points"] < 0.6 * len(xy) / 2 for tile in report.tiles)
+    assert make(write_tile(tmp_path / "merged.laz", scene), tmp_path / "whole", products="dtm", cell=2).ok
+    assert_same_mosaics(tmp_path / "maps", tmp_path / "whole", ["dtm"])
+    assert len(cells_of(tmp_path / "maps" / "dtm.vrt")) > 0.99 * 200 * 80
+
+
 def test_four_tiles(make, device, tmp_path):
     scene = landscape(3, count=4000)
     assert make(write_quarters(tmp_path / "in", scene), device=device, cell=2).ok

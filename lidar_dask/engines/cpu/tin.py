@@ -1,6 +1,6 @@
 """The TIN on the host. engines/tin.py has the strategy. A corner's x and y are measured from the query.
 
-Queries that follow each other mostly lie together, so each first tries the corners of the last one's triangle.
+Queries are taken along the curve, and each first tries the corners of the last one's triangle.
 """
 
 import math
@@ -36,7 +36,6 @@ class Ground(NamedTuple):
     keys: np.ndarray
     boxes: np.ndarray  # x0, y0, x1, y1 of each node, inside out if it is empty
     first_leaf: int
-    curve: np.ndarray
 
 
 class Circle(NamedTuple):
@@ -54,23 +53,32 @@ class CpuTin(Tin):
     def __init__(self, xyz: np.ndarray, max_gap: int, meter: Meter) -> None:
         self._max_gap, self._meter = max_gap, meter
         with meter.stage("index"):
-            keys, curve = np.empty(len(xyz), np.uint64), curve_table()
-            host.parallel(lambda part: _make_keys(xyz[part], curve, keys[part]), host.slices(len(xyz), 8 * BLOCK))
+            keys = _keys_of(xyz)
             points, distinct_keys = np.empty_like(xyz), np.empty_like(keys)
             count = _place_lowest(xyz, keys, np.argsort(keys), points, distinct_keys)
             first_leaf, nodes = tree_shape(count)
-            self._ground = Ground(points[:count], distinct_keys[:count], np.empty((nodes, 4)), first_leaf, curve)
+            self._ground = Ground(points[:count], distinct_keys[:count], np.empty((nodes, 4)), first_leaf)
             _bound_nodes(self._ground)
 
     def levels(self, queries: np.ndarray, anchors: np.ndarray | None = None) -> np.ndarray:
         levels, boxes = np.empty(len(queries), np.int32), EVERYWHERE if anchors is None else anchors
 
         def find(part: slice) -> None:
-            _find_levels(self._ground, queries[part], self._max_gap, boxes, np.empty(MOST_WAITING, int), levels[part])
+            rows, waiting = order[part], np.empty(MOST_WAITING, int)
+            found = np.empty(len(rows), np.int32)
+            _find_levels(self._ground, queries.take(rows, 0), keys[rows], self._max_gap, boxes, waiting, found)
+            levels[rows] = found
 
         with self._meter.stage("features"):
+            order = np.argsort(keys := _keys_of(queries))
             host.parallel(find, host.slices(len(queries), BLOCK))
         return levels
+
+
+def _keys_of(xyz: np.ndarray) -> np.ndarray:
+    keys = np.empty(len(xyz), np.uint64)
+    host.parallel(lambda part: _make_keys(xyz[part], curve_table(), keys[part]), host.slices(len(xyz), 8 * BLOCK))
+    return keys
 
 
 @helper
@@ -121,7 +129,13 @@ def _bound_nodes(ground: Ground) -> None:
 
 @kernel
 def _find_levels(
-    ground: Ground, queries: np.ndarray, max_gap: int, anchors: np.ndarray, waiting: np.ndarray, levels: np.ndarray
+    ground: Ground,
+    queries: np.ndarray,
+    keys: np.ndarray,
+    max_gap: int,
+    anchors: np.ndarray,
+    waiting: np.ndarray,
+    levels: np.ndarray,
 ) -> None:
     all_round = ground.boxes[0]
     last, last_x, last_y = ((0, 0, 0), (0, 0, 0), (0, 0, 0)), 0, 0
@@ -130,9 +144,8 @@ def _find_levels(
         levels[row] = NO_LEVEL
         if not (all_round[0] <= x <= all_round[2] and all_round[1] <= y <= all_round[3]):
             continue
-        key = _key(x, y, ground.curve)
-        place = _place_on_curve(ground.keys, key)
-        if ground.keys[place] == key:
+        place = _place_on_curve(ground.keys, keys[row])
+        if ground.keys[place] == keys[row]:
             if _is_anchored(x, y, anchors):
                 levels[row] = ground.points[place, 2]
             continue

@@ -21,11 +21,9 @@ class GpuTin(Tin):
         if not len(xyz):
             return
         self._curve = session.upload(curve_table())
-        make_keys, place_lowest, bound_nodes = map(_kernel, ("make_keys", "place_lowest", "bound_nodes"))
+        self._make_keys, place_lowest, bound_nodes = map(_kernel, ("make_keys", "place_lowest", "bound_nodes"))
         with session.stage("index"):
-            keys = cp.empty(len(xyz), np.uint64)
-            make_keys(len(xyz), xyz, len(xyz), self._curve, keys)
-            order = cp.argsort(keys)
+            keys, order = self._along_curve(xyz)
             keys, is_first = keys[order], cp.full(len(xyz), True, bool)
             is_first[1:] = keys[1:] != keys[:-1]
             firsts = cp.flatnonzero(is_first)
@@ -39,12 +37,18 @@ class GpuTin(Tin):
                 bound_nodes(end - first, *self._tree, first, end)
                 first, end = (first - 1) // BRANCHES, first
 
+    def _along_curve(self, xyz: Array) -> tuple[Array, Array]:
+        """Each point's key, and the order that sorts them."""
+        keys = cp.empty(len(xyz), np.uint64)
+        self._make_keys(len(xyz), xyz, len(xyz), self._curve, keys)
+        return keys, cp.argsort(keys)
+
     def levels(self, queries: Array, anchors: np.ndarray | None = None) -> Array:
-        if not self._count or (anchors is not None and not len(anchors)):
+        if not self._count or not len(queries) or (anchors is not None and not len(anchors)):
             return cp.full(len(queries), NO_LEVEL, np.int32)
         levels, kernel = cp.empty(len(queries), np.int32), _kernel("find_levels")
         boxes = (None, 0) if anchors is None else (self._session.upload(anchors), len(anchors))
-        arguments = *self._tree, self._keys, self._curve, queries, len(queries), self._max_gap, *boxes, levels
         with self._session.stage("features"):
-            kernel(len(queries), *arguments, block=BLOCK)
+            asked = queries, *self._along_curve(queries), len(queries)
+            kernel(len(queries), *self._tree, self._keys, *asked, self._max_gap, *boxes, levels, block=BLOCK)
         return levels

@@ -1,7 +1,8 @@
 // The Delaunay TIN at query points. engines/tin.py has the strategy. A corner's x and y are measured from the query.
 //
-// A thread takes one query. Its search is one loop of two phases, a walk to the next leaf and a scan of some points, so
-// that the lanes of a warp meet again after each. The sort between make_keys and place_lowest is CuPy's.
+// A thread takes one query. Queries are sorted along the curve too, so that a warp's lie under one roof or tree, and
+// take about the same path and time. A search is one loop of two phases, a scan of some points and then a swap or a walk
+// to the next leaf, so that the lanes meet again after each. The sorts are CuPy's.
 
 #include "warp.cuh"
 
@@ -250,15 +251,15 @@ INLINE bool is_anchored(int x, int y, const i64* anchors, int count) {
 }
 
 extern "C" __global__ void find_levels(const Point* points, const Box* boxes, int count, int first_leaf, int nodes,
-                                       const u64* keys, const u16* curve, const int* queries, int rows, int max_gap,
-                                       const i64* anchors, int anchor_count, int* levels) {
-    const i64 row = thread_id();
-    if (row >= rows) return;
+                                       const u64* keys, const int* queries, const u64* query_keys, const i64* order,
+                                       int rows, int max_gap, const i64* anchors, int anchor_count, int* levels) {
+    if (thread_id() >= rows) return;
+    const i64 row = order[thread_id()];
     const int x = queries[3 * row], y = queries[3 * row + 1];
     const Box all_round = boxes[0];
     levels[row] = NO_LEVEL;
     if (x < all_round.x0 || x > all_round.x1 || y < all_round.y0 || y > all_round.y1) return;
-    const u64 key = key_of(x, y, curve);
+    const u64 key = query_keys[row];
     const int place = place_on_curve(keys, count, key);
     if (keys[place] == key) {
         if (is_anchored(x, y, anchors, anchor_count)) levels[row] = points[place].z;
