@@ -11,10 +11,12 @@ import laspy
 import numpy as np
 import pytest
 
-from lidar_dask import Model, Report, classify, classify_points
+from lidar_dask import Model, Report, classify, classify_points, raster
 from lidar_dask.formats.header import read_header
 from lidar_dask.reporting.folder import FolderStatus
 from lidar_dask.storage.excerpts import load_excerpts
+
+from .maps.scenes import assert_same_mosaics
 
 STORED = Path(__file__).parent / "stored"
 JOBS = sorted(path for path in STORED.iterdir() if path.name.isdigit())
@@ -67,3 +69,15 @@ def test_a_stored_model_gives_its_classes_and_its_job_resumes(client, device, tm
 def test_stored_headers_of_remote_tiles_are_used(stored):
     (excerpt,) = load_excerpts(str(stored)).values()
     assert excerpt.stamp and read_header(excerpt.read, excerpt.size).count == 60
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("raster-*")), ids=lambda path: path.name)
+def test_stored_rasters_resume_and_are_what_is_made_today(client, device, tmp_path, stored):
+    folder, products = shutil.copytree(stored, tmp_path / "survey"), ("dtm", "chm", "class", "p95")
+    options = {"config": folder / "job.yaml", "client": client, "device": device}
+    assert [tile["status"] for tile in raster(folder / "tiles", folder / "maps", **options).wait().tiles] == [
+        "kept"
+    ] * 2
+    assert_same_mosaics(folder / "maps", stored / "maps", products)
+    assert raster(folder / "tiles", tmp_path / "anew", **options).wait().ok
+    assert_same_mosaics(tmp_path / "anew", stored / "maps", products)

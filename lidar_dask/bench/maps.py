@@ -1,7 +1,9 @@
 """LAZ to terrain, surface and canopy rasters, beside PDAL."""
 
 import json
+import os
 import shutil
+import statistics
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -36,21 +38,27 @@ def rasters(bench: Bench) -> Iterator[str]:
             job(paths[: WARMING_TILES if on_gpu else 2])
             run = job(paths)
             yield from with_peak(f"dtm, dsm and chm at 1 m, {tiles}", run)
-            yield f"      a halo of {text.points(np.mean([tile['halo_points'] for tile in run.tiles]))} points a tile"
+            halo = text.points(statistics.mean(tile["halo_points"] for tile in run.tiles))
+            yield f"      {run.core_seconds / len(paths):.2f} host core-seconds a tile, and a halo of {halo} points"
             if on_gpu:
                 forest = partial(job, products="p95,mean,sd,cover", cell=20)
                 forest(paths[:2])
                 yield from with_peak(f"p95, mean, sd and cover at 20 m, {tiles}", forest(paths))
         if bench.peers and shutil.which("pdal"):
-            at_once = max(1, min(len(paths), host.cores(), host.memory() // (PDAL_POINT_BYTES * bench.tile.count)))
-            with (
-                tempfile.TemporaryDirectory(dir=bench.disk or bench.folder) as out,
-                ThreadPoolExecutor(at_once) as pool,
-            ):
-                seconds = timed(lambda: list(pool.map(partial(_with_pdal, Path(out)), paths[:at_once])))
-            rate = at_once * bench.tile.count / seconds
-            more = f"{text.points(rate)} points/s; ours is {run.rate / rate:.1f} times as fast"
-            yield line(f"PDAL, {text.counted(at_once, 'tile')} at once, with no halo", seconds, more)
+            yield from _pdal(bench, paths, run.rate)
+
+
+def _pdal(bench: Bench, paths: list[Path], our_rate: float) -> Iterator[str]:
+    """It works on one core, so it is given a tile for each."""
+    at_once = max(1, min(len(paths), host.cores(), host.memory() // (PDAL_POINT_BYTES * bench.tile.count)))
+    before = os.times()
+    with tempfile.TemporaryDirectory(dir=bench.disk or bench.folder) as output, ThreadPoolExecutor(at_once) as pool:
+        seconds = timed(lambda: list(pool.map(partial(_with_pdal, Path(output)), paths[:at_once])))
+    rate, after = at_once * bench.tile.count / seconds, os.times()
+    more = f"{text.points(rate)} points/s; ours is {our_rate / rate:.1f} times as fast"
+    yield line(f"PDAL, {text.counted(at_once, 'tile')} at once, with no halo", seconds, more)
+    core_seconds = after.children_user + after.children_system - before.children_user - before.children_system
+    yield f"      {core_seconds / at_once:.2f} host core-seconds a tile"
 
 
 def _with_pdal(folder: Path, tile: Path) -> None:

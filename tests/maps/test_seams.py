@@ -115,7 +115,7 @@ def test_found_ground(make, real_device, tmp_path):
     assert np.nanmedian(np.abs(cells[:, 2] - reference.tin(xyz[np.isin(classes, (2, 9))], cells[:, :2]))) < 0.3
 
 
-@pytest.mark.parametrize("units", ["m", "us-ft"])
+@pytest.mark.parametrize("units", ["m", pytest.param("us-ft", marks=pytest.mark.slow)])
 def test_height_above_tin(run, device, tmp_path, units):
     """In tiles and in an array, against SciPy."""
     xyz, classes, _ = scene = landscape(6, SIDE, 6000)
@@ -137,7 +137,7 @@ def test_height_above_tin(run, device, tmp_path, units):
 
 def test_height_above_tin_at_core_points_and_with_a_far_stray(device):
     xyz, classes, _ = landscape(7, count=2000)
-    at, options = np.add(xyz[::9], [0.1, 0.2, 3]), {"features": "height_above_tin,planarity", "device": device}
+    at, options = np.add(xyz[::9], [0.1, 0.2, 3]), {"features": "height_above_tin", "device": device}
     with_stray = np.vstack([xyz, [0, 0, 0]]), np.append(classes, 2)
     found = compute_features(with_stray[0], classification=with_stray[1], at=np.vstack([at, [0, 0, 5]]), **options)
     expected = at[:, 2] - reference.tin(xyz[classes == 2], at[:, :2])

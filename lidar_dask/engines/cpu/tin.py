@@ -138,7 +138,7 @@ def _find_levels(
     levels: np.ndarray,
 ) -> None:
     all_round = ground.boxes[0]
-    last, last_x, last_y = ((0, 0, 0), (0, 0, 0), (0, 0, 0)), 0, 0
+    last, last_x, last_y = ((0, 0, 0), (0, 0, 0), (0, 0, 0)), np.int64(0), np.int64(0)
     for row in range(len(queries)):
         x, y = np.int64(queries[row, 0]), np.int64(queries[row, 1])
         levels[row] = NO_LEVEL
