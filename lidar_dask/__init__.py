@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .cluster.launch import connect, start_cluster
     from .compute.computer import FeatureComputer, compute_features
     from .jobs.job import Job
-    from .jobs.submit import submit
+    from .jobs.submit import raster, submit
     from .learning.classify import classify
     from .learning.model import Model
     from .learning.points import classify_points
@@ -36,6 +36,7 @@ __all__ = [
     "classify_points",
     "compute_features",
     "connect",
+    "raster",
     "sample",
     "start_cluster",
     "submit",
@@ -50,6 +51,7 @@ _MODULES = {
     "start_cluster": "cluster.launch",
     "Job": "jobs.job",
     "submit": "jobs.submit",
+    "raster": "jobs.submit",
     "Report": "reporting.report",
     "classify": "learning.classify",
     "classify_points": "learning.points",

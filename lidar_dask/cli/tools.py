@@ -39,8 +39,9 @@ def features() -> int:
 
 
 def bench(**options: Any) -> int:
-    from ..bench import run
+    from ..bench import TIMING_SUITES, maps, run
 
+    TIMING_SUITES["raster"] = maps.rasters
     for line in run(**options):
         print(line)
     return 0
