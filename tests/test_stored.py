@@ -62,7 +62,11 @@ def test_a_stored_model_gives_its_classes_and_its_job_resumes(client, device, tm
     raw, before = (laspy.read(stored / name / "t.laz") for name in ("tiles", "classified"))
     now = classify_points(raw.xyz, fields=raw, **options)
     assert np.array_equal(now["classification"], before.classification)
-    assert np.allclose(now["confidence"], before["confidence"], atol=1e-6, equal_nan=True)
+    # That release let the points which keep their class shape the others' features, as points without classes do.
+    given = ~np.isnan(before["confidence"])
+    unlabelled = classify_points(raw.xyz, fields={"number_of_returns": raw.number_of_returns}, **options)
+    assert np.array_equal(np.isnan(now["confidence"]), ~given)
+    assert np.allclose(unlabelled["confidence"][given], before["confidence"][given], atol=1e-6)
 
 
 @pytest.mark.parametrize("stored", sorted(STORED.glob("headers-*")), ids=lambda path: path.name)

@@ -1,6 +1,6 @@
 """What a model's file says beside its trees, and whether that is sound."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 from .._version import VERSION
@@ -48,6 +48,10 @@ class Description:
         except (TypeError, KeyError, AttributeError):
             raise ValueError("Its description lacks an entry, or has one of the wrong type.") from None
         return own
+
+    def stored(self) -> dict[str, Any]:
+        """As the file holds it."""
+        return {name: value for name, value in asdict(self).items() if value or name != "revisions"}
 
     def computing(self) -> Recipe:
         return Settings.of({name: self.recipe[name] or None for name in RECIPE_OPTIONS}).recipe()

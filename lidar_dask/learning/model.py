@@ -2,7 +2,6 @@
 
 import os
 import textwrap
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -135,12 +134,12 @@ def _start_of(path: str) -> tuple[bytes, int]:
 def save_model(path: str, description: Description, forest: Forest) -> Model:
     """What could not be loaded is not written, so it replaces no sound model."""
     try:
-        Description.of(asdict(description), forest)
+        Description.of(description.stored(), forest)
     except ValueError as error:
         raise RequestError(f"The model cannot be saved as {path}. {error} Check the samples' table.") from None
     try:
         with store_for(path).create(path) as file:
-            file.write(0, [pack_model(asdict(description), forest)])
+            file.write(0, [pack_model(description.stored(), forest)])
     except OutputError as error:
         raise RequestError(f"{path} cannot be written. {error}") from None
     return Model.load(path)

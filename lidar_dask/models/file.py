@@ -17,7 +17,7 @@ from ..text import printable
 from .forest import ARRAY_TYPES, Forest, Link
 
 MAGIC = b"lidar-dask model"
-VERSION = 2  # version 1 is the same, but its description has no revisions
+VERSION = 2  # adds `revisions` to the description. A model that has none is still written as version 1
 MAX_DESCRIPTION_BYTES = 1 << 22
 MAX_FILE_BYTES = 1 << 30  # more than the largest forest takes
 CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -71,8 +71,9 @@ def pack_model(description: dict[str, Any], forest: Forest) -> bytes:
     if len(text) > MAX_DESCRIPTION_BYTES:
         raise RequestError(f"A model's description may take {MAX_DESCRIPTION_BYTES:,} bytes, not {len(text):,}.")
     counts = forest.inputs, forest.classes, forest.link, forest.trees, forest.nodes, *forest.leaves.shape
+    version = VERSION if "revisions" in description else 1
     arrays = (getattr(forest, name).tobytes() for name in ARRAY_TYPES)
-    body = b"".join([HEADER.pack(MAGIC, VERSION, len(text), *counts), text, *arrays])
+    body = b"".join([HEADER.pack(MAGIC, version, len(text), *counts), text, *arrays])
     return body + hashlib.sha256(body).digest()
 
 

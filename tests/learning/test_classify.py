@@ -102,7 +102,9 @@ def test_an_extra_dimension_with_confidence_and_features(classified, device, mod
     assert_identical(expected, {name: np.asarray(new[name]) for name in expected})
     assert expected["Predicted"].dtype == np.uint8 and np.nanmin(expected["confidence"]) >= 1 / 3
     assert np.isnan(expected["confidence"][::50]).all()
-    rounded = compute_features(old.xyz, features=options["features"], precision="compact", k=10, device=device)
+    ignored = {"ignore_classes": 7, "ignore_withheld": True, "withheld": old.withheld}
+    same = {"features": options["features"], "precision": "compact", "k": 10, "device": device, **ignored}
+    rounded = compute_features(old.xyz, classification=old.classification, **same)
     assert_identical(rounded, {name: expected[name] for name in rounded})
 
 

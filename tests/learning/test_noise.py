@@ -1,5 +1,7 @@
 """`classify` and noise, an approved ground, and the classes that it overwrites."""
 
+from dataclasses import replace
+
 import laspy
 import numpy as np
 import pytest
@@ -29,21 +31,27 @@ def noisy_street(point_format=6, count=3000):
     return las
 
 
+@pytest.fixture
+def all_ground(model, tmp_path):
+    """A model that takes every point for ground."""
+    description, forest = unpack_model(model.path.read_bytes(), "m")
+    biased = replace(forest, base=forest.base + np.array([1000, 0, 0], forest.base.dtype))
+    (tmp_path / "m").write_bytes(pack_model(description, biased))
+    return tmp_path / "m"
+
+
 @pytest.mark.parametrize("with_model", [False, True])
-def test_noise_gets_its_classes_only_when_asked(model, with_model):
-    las, model = noisy_street(), model if with_model else None
+def test_noise_gets_its_classes_only_when_asked(all_ground, with_model):
+    las, model = noisy_street(), all_ground if with_model else None
     plain, found = (classify_points(las.xyz, model, las, noise=noise)["classification"] for noise in (False, True))
     assert (found[LOW] == 7).all() and (found[HIGH] == 18).all() and np.isin(found, [7, 18]).sum() <= 18
     assert not np.isin(plain, [7, 18]).any() and (plain[LOW] != 2).all()
     assert np.array_equal(plain[found == 2], found[found == 2]) and (found == 2).sum() > 1000
 
 
-def test_a_model_that_calls_everything_ground_makes_none_of_low_noise(model, tmp_path):
-    description, forest = unpack_model(model.path.read_bytes(), "m")
-    biased = type(forest)(**vars(forest) | {"base": forest.base + np.array([1000, 0, 0], forest.base.dtype)})
-    (tmp_path / "m").write_bytes(pack_model(description, biased))
+def test_no_model_makes_ground_of_low_noise(all_ground):
     las = noisy_street()
-    found = classify_points(las.xyz, tmp_path / "m", las, confidence=True)
+    found = classify_points(las.xyz, all_ground, las, confidence=True)
     assert (found["classification"][LOW] == 1).all() and np.isnan(found["confidence"][LOW]).all()
     assert (found["classification"] == 2).sum() >= len(las) - 18
 
@@ -125,15 +133,13 @@ def test_options_that_contradict(classified, labelled, options, words):
 @pytest.mark.parametrize("code", [9, 40])
 def test_water_that_is_not_ground_gets_a_note(run, device, tmp_path, code):
     source = write_las(tmp_path / "a.laz", street(300)[0], np.where(np.arange(300) < 100, code, 2))
-    options = {"features": "height_above_ground", "device": device, "ignore_withheld": False}
+    options = {"features": "height_above_ground", "device": device}
     las = laspy.read(source)
     las.withheld = np.zeros(300, bool)
     las.write(source)
     text = str(run(source, **options))
     assert "100 points of water" in text and f"--ground-classes 2,{code} " in text and "took part" not in text
-    assert "water" not in str(run(source, ground_classes=(2, code), overwrite=True, **options)).replace(
-        str(tmp_path), ""
-    )
+    assert "of water" not in str(run(source, ground_classes=(2, code), overwrite=True, **options))
 
 
 def test_a_job_without_any_ground_ends_by_saying_so(run, tmp_path):
