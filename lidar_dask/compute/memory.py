@@ -30,7 +30,7 @@ QUERY_BYTES = 24  # its place in the tree, the sort's copy of that, and its coun
 SPLICING_BYTES_PER_COLUMN = 16  # room for the encoder's worst case (8), and two batches' packed layers (4 each)
 DOWNLOAD_BYTES_PER_COLUMN = 8  # one batch's columns being laid out, and the last one's on their way to the host
 TABLE_BYTES_PER_NEIGHBOUR = 8  # the caller's row numbers, and their 32-bit copy
-CLASSIFYING_BYTES = 70  # its old and new class, its confidence, and a blank record with its layers
+CLASSIFYING_BYTES = 130  # its old and new class, its confidence, and two blank records with their layers
 FLAGS_LAYER_BYTES = 160  # another blank record, with room to encode all its layers, to get that of the flags
 
 # The encoder of new layers has models for each chunk, and each group of columns.
@@ -52,7 +52,8 @@ WHOLE_DECODING_BYTES = 640_000_000  # for an ordinary tile at once. It is worth 
 DECODING_SHARE = 0.7  # of the memory, for a file and its points; the rest is for the decoder's models
 SELECTING_FACTOR = 1.5  # a file and its points, with room for the models and for the strips cut from them
 PARTS_HELD = 3  # while decoding in parts: the one in use, the next, and as much again for models and strips
-STREAMED_ROWS = 10_000_000  # of a huge file at a time, which is enough chunks to fill a GPU
+STREAMED_BYTES = 400_000_000  # of a huge file, with its points if the host decodes them, at a time
+STREAMED_PARTS = 4  # a GPU takes up to so many parts' points at once, since a few chunks take it as long as thousands
 
 # The host.
 HOST_SHARE = 4  # the calls in flight may keep one part in this many of its memory for records or results
@@ -155,6 +156,12 @@ def decoding_rows(session: Session, source: Source, row_bytes: int = 0) -> int:
     return max(1, rows if session.splits else min(rows, session.batch_limit))
 
 
+def streamed_rows(source: Source, part_points: int, on_gpu: bool) -> int:
+    """How many of a huge file's points to read and decode at once."""
+    row_bytes = source.header.file_size / max(source.header.count, 1) + (0 if on_gpu else source.header.record_length)
+    return min(part_points * (STREAMED_PARTS if on_gpu else 1), int(STREAMED_BYTES / row_bytes))
+
+
 def cutting_bytes(recipe: Recipe) -> int:
     """What the engine needs for each decoded point, to cut strips: a copy, and its place in a raster, or nothing."""
     tagging = max(raster_step.POINT_BYTES * recipe.halo_has_extremes, tin_step.SHORE_BYTES * recipe.halo_has_shores)
@@ -163,7 +170,7 @@ def cutting_bytes(recipe: Recipe) -> int:
 
 def carrying_bytes(recipe: Recipe, source: Source) -> int:
     """What the engine needs for each decoded point, to take the fields that it carries from its record."""
-    return reading_bytes(source) + FIELD_BYTES * len(recipe.carried_fields) if recipe.carried_fields else 0
+    return reading_bytes(source) + FIELD_BYTES * len(recipe.carried_fields) if recipe.fields_from_records else 0
 
 
 def encoder_model_rows(columns: int) -> int:
@@ -207,9 +214,9 @@ def host_batch_rows(record_length: int) -> int:
     return HOST_BATCH_BYTES // record_length
 
 
-def joining_rows(recipe: Recipe) -> int:
-    """The most rows whose features are read back at once from a huge file's parts."""
-    return HOST_BATCH_BYTES // (VALUE_BYTES * len(recipe.columns))
+def joining_rows(row_bytes: int) -> int:
+    """The most rows whose results are read back at once from a huge file's parts."""
+    return HOST_BATCH_BYTES // row_bytes
 
 
 def download_batch_rows(points: int, columns: int) -> int:

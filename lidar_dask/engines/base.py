@@ -245,8 +245,8 @@ class RecordCodec(ABC):
         """LAZ chunks that begin at `starts` (whose last entry is the end): their sizes, and their bytes end to end."""
 
     @abstractmethod
-    def class_layers(self, session: Session, records: Array, point_format: int, starts: np.ndarray) -> list[ClassLayer]:
-        """Of those chunks, in formats 6 to 10, only the layer of classes."""
+    def class_layers(self, session: Session, blank: Array, starts: np.ndarray) -> list[ClassLayer]:
+        """Of such chunks, only the layer of classes, from `class_layer.blank_records`."""
 
     @abstractmethod
     def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:
@@ -264,7 +264,10 @@ class Codec(ABC):
 
     @abstractmethod
     def decode(self, session: Session, source: Source, chunks: slice, recipe: Recipe, xy_only: bool = False) -> Points:
-        """The points of some chunks, on the session's engine. With `xy_only`, Z and the tags are meaningless."""
+        """The points of some chunks, on the session's engine. With `xy_only`, Z and the tags are meaningless.
+
+        They have the field CLASS_BYTES if the recipe decodes that.
+        """
 
     @abstractmethod
     def ready_to_copy(self, source: Source, room: int) -> Source:

@@ -9,6 +9,7 @@ from ..formats.records import Field, check_count, compress_chunk, read_points, r
 from ..formats.source import Source
 from ..machine import host
 from ..spec.recipe import Recipe
+from ..spec.steps import CLASS_BYTES
 from .base import Array, Codec, NewLayers, Points, RecordCodec, Session
 
 PACKED_ROWS = 1 << 14  # for a thread at a time, so that they stay in its cache
@@ -46,10 +47,7 @@ class HostRecords(RecordCodec):
             chunks = host.parallel(lambda part: compress_chunk(part, point_format), np.split(records, starts[1:-1]))
             return list(map(len, chunks)), np.concatenate(chunks)
 
-    def class_layers(
-        self, session: Session, records: np.ndarray, point_format: int, starts: np.ndarray
-    ) -> list[class_layer.ClassLayer]:
-        blank = class_layer.blank_records(records)
+    def class_layers(self, session: Session, blank: np.ndarray, starts: np.ndarray) -> list[class_layer.ClassLayer]:
         return class_layer.class_layers(*self.compress(session, blank, class_layer.POINT_FORMAT, starts))
 
     def columns(
@@ -69,8 +67,8 @@ class HostCodec(Codec):
 
     def decode(self, session: Session, source: Source, chunks: slice, recipe: Recipe, xy_only: bool = False) -> Points:
         with session.meter.stage("decode"):
-            xyz, tags = read_points(source, chunks, recipe, xy_only)
-        return Points(session.upload(xyz), session.upload(tags))
+            xyz, tags, class_bytes = read_points(source, chunks, recipe, xy_only)
+        return Points(xyz, tags, {} if class_bytes is None else {CLASS_BYTES: class_bytes}).each(session.upload)
 
     def ready_to_copy(self, source: Source, room: int) -> Source:
         check_count(source)

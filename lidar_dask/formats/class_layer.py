@@ -27,9 +27,10 @@ class ClassLayer(NamedTuple):
     flags: memoryview | None = None
 
 
-def blank_records(records: Any, xp: ModuleType = np) -> Any:
-    blank = xp.zeros((len(records), BASE_LENGTHS[POINT_FORMAT]), np.uint8)
-    blank[:, DECIDING_BYTES] = records[:, DECIDING_BYTES]
+def blank_records(class_bytes: Any, xp: ModuleType) -> Any:
+    """Records that have only their deciding bytes, which are given as one uint32 each."""
+    blank = xp.zeros((len(class_bytes), BASE_LENGTHS[POINT_FORMAT]), np.uint8)
+    blank[:, DECIDING_BYTES] = class_bytes.view(np.uint8).reshape(-1, 4)[:, :3]
     return blank
 
 

@@ -150,20 +150,26 @@ def check_count(source: Source) -> None:
     raise damaged(f"The chunks hold more than the {source.header.count:,} points that the header counts")
 
 
-def read_points(source: Source, chunks: slice, recipe: Recipe, xy_only: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Coordinates and tags, from only the layers that the recipe needs."""
+def read_points(
+    source: Source, chunks: slice, recipe: Recipe, xy_only: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Coordinates, tags and perhaps class bytes, from only the layers that the recipe needs."""
+    with_bytes = recipe.decodes_class_bytes and not xy_only
     layers = lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL
     if not xy_only:
         layers |= lazrs.SELECTIVE_DECOMPRESS_Z
-        layers |= lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION * recipe.uses_classes
-        layers |= lazrs.SELECTIVE_DECOMPRESS_FLAGS * recipe.uses_withheld
+        layers |= lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION * (recipe.uses_classes or with_bytes)
+        layers |= lazrs.SELECTIVE_DECOMPRESS_FLAGS * (recipe.uses_withheld or with_bytes)
     starts = source.chunks.starts - source.chunks.starts[chunks.start]
     xyz, tags = np.empty((starts[chunks.stop], 3), np.int32), np.empty(starts[chunks.stop], np.uint8)
+    class_bytes = np.zeros((len(tags), 4), np.uint8) if with_bytes else None
     tag_table, modern = recipe.tag_table(), source.header.point_format >= 6
 
     def read(run: slice) -> None:
         records, rows = _read_run(source, run, layers), slice(starts[run.start], starts[run.stop])
         xyz[rows].view("V12")[:] = records[:, :12].view("V12")
+        if class_bytes is not None:
+            class_bytes[rows, : 2 + modern] = records[:, 14 : 16 + modern]
         flags = records[:, 15]
         found: Any = np.uint8(0)
         if recipe.uses_classes or recipe.uses_withheld:  # the table does not depend on a layer that is left out
@@ -174,7 +180,7 @@ def read_points(source: Source, chunks: slice, recipe: Recipe, xy_only: bool) ->
         tags[rows] = found | (flags >> 4 & 3) << CHANNEL_SHIFT if modern else found
 
     host.parallel(read, source.chunks.batches(laz.CHUNK_POINTS, chunks))
-    return xyz, tags
+    return xyz, tags, None if class_bytes is None else class_bytes.view("<u4")[:, 0]
 
 
 def compress_chunk(records: np.ndarray, point_format: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The tasks of a tile that is cut into parts: divide it, compute each part, and join them."""
+"""The tasks of a huge tile: divide it, compute each part, and join them. If parts would not gain, it stays whole."""
 
 from collections import deque
 from dataclasses import replace
@@ -17,9 +17,17 @@ from .tile_file import TileFile
 
 
 class HugeTile:
-    def __init__(self, plan: Plan, number: int, task: TileTask, sources: tasks.StripSources, file: TileFile) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        number: int,
+        task: TileTask,
+        sources: tasks.StripSources,
+        file: TileFile,
+        others_are_idle: bool,
+    ) -> None:
         self._plan, self._number, self._task, self._sources, self._file = plan, number, task, sources, file
-        self._waiting = deque([self._as_task(Step.DIVIDE, tasks.divide, task)])
+        self._waiting = deque([self._as_task(Step.DIVIDE, tasks.divide, task, others_are_idle)])
         self._running = 0
         self._earlier: list[Outcome] = []  # of dividing it, and then of its parts
         self._paths: list[str] = []
@@ -40,7 +48,10 @@ class HugeTile:
         if failure := next((earlier for earlier in self._earlier if earlier.error), None):
             self._waiting.clear()
             return None if self._running else self._end(failure)
-        if step == Step.DIVIDE:
+        if step == Step.DIVIDE and outcome.value is None:
+            call = partial(tasks.enrich, self._plan.product, self._number, self._task, self._sources, self._file)
+            self._waiting.append(Task(Step.ENRICH, {self._number: call}, worker=outcome.worker, may_move=True))
+        elif step == Step.DIVIDE:
             self._add_parts(outcome)
         elif not self._waiting and not self._running:
             strips = self._neighbours()
@@ -70,4 +81,4 @@ class HugeTile:
         for path in self._paths:
             store_for(path).remove(path)
         costs = [replace(earlier, value=None) for earlier in self._earlier if earlier is not last]
-        return replace(last, neighbours=self._neighbours(), earlier=costs)
+        return replace(last, neighbours=self._neighbours() | last.neighbours, earlier=costs)

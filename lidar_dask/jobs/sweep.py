@@ -64,7 +64,7 @@ class Sweep:
         self._queues: dict[Step, deque[int]] = defaultdict(deque)  # the tiles that are ready for each step
         self._unconfirmed: list[int] = []  # tiles that wait for nothing more
         self._confirmed: dict[int, tuple[TileTask, list[int]]] = {}  # until they end, with their neighbours
-        self._cutting = 0
+        self._cutting, self._tiles_left = 0, len(to_enrich)
         self._strips: dict[int, Future] = {}
         self._failed_cuts: dict[int, Outcome] = {}
         self._cached_on: dict[int, str | None] = {}
@@ -114,7 +114,7 @@ class Sweep:
                 queues[step].append(number)
         if self._unconfirmed and not queues[Step.ENRICH]:
             self._confirm()
-        if task := self._next_of_huge_tiles():
+        if task := self._next_of_huge_tiles(len(submitter.threads_of)):
             return task
         if queues[Step.ENRICH]:
             return self._enrich(queues[Step.ENRICH].popleft())
@@ -143,10 +143,10 @@ class Sweep:
         worker = self._cached_on.pop(number, None) or self._downloads.holder(number)
         return Task(Step.ENRICH, {number: call}, worker=worker, may_move=True)
 
-    def _next_of_huge_tiles(self) -> Task | None:
+    def _next_of_huge_tiles(self, workers: int) -> Task | None:
         while self._queues[Step.DIVIDE] and len(self._huge) < HUGE_TILES_AT_ONCE:
             number = self._queues[Step.DIVIDE].popleft()
-            self._huge[number] = HugeTile(self._plan, *self._arguments(number))
+            self._huge[number] = HugeTile(self._plan, *self._arguments(number), self._tiles_left < workers)
         return next(filter(None, (tile.next_task() for tile in self._huge.values())), None)
 
     def _arguments(self, number: int) -> tuple[int, TileTask, tasks.StripSources, TileFile]:
@@ -208,6 +208,7 @@ class Sweep:
 
     def _leave(self, number: int, is_enriched: bool) -> None:
         self._huge.pop(number, None)
+        self._tiles_left -= 1
         self._downloads.was_read(number, is_finished=is_enriched)
         for neighbour in self._guess.layout.neighbours[number]:
             self._receivers_left[neighbour] -= 1

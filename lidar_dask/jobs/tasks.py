@@ -67,8 +67,8 @@ def enrich(product: Product, number: int, task: TileTask, sources: StripSources,
     return replace(outcome, neighbours=_failures_and_costs(cuts))
 
 
-def divide(product: Product, file: TileFile, task: TileTask) -> Outcome:
-    return _attempt(product, file, division.divide, file.path, task.location)
+def divide(product: Product, file: TileFile, task: TileTask, others_are_idle: bool) -> Outcome:
+    return _attempt(product, file, division.divide, task, others_are_idle)
 
 
 def compute_part(

@@ -1,18 +1,21 @@
-"""Divides the map into boxes that hold about equally many of a file's points."""
+"""Divides the map into boxes that hold about equally many of a file's points, if that gains anything."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..compute.executor import Executor
-from ..compute.memory import decoding_demand
-from ..engines.base import Session
+from ..compute.memory import Workload, decoding_demand
+from ..engines.base import Demand, Session
+from ..machine import host
 from ..machine.metrics import Meter
 from ..tiles.footprints import hull
-from ..tiles.location import Location
 from ..tiles.reader import InputTile
+from ..tiles.task import TileTask
 
 SAMPLES_PER_PART = 2000
+WITH_HALO = 1.1  # times a huge file's own points
+HOST_SHARE = 8  # a file that stays whole takes at most one part in this many of the host's memory; a few run at once
 
 
 class Division(NamedTuple):
@@ -22,9 +25,13 @@ class Division(NamedTuple):
     chunks: np.ndarray  # the box of each chunk's points
 
 
-def divide(executor: Executor, meter: Meter, path: str, location: Location) -> Division:
-    part_points = executor.settings.part_points
+def divide(executor: Executor, meter: Meter, task: TileTask, others_are_idle: bool) -> Division | None:
+    """None if the file is better left whole."""
+    assert task.location is not None
+    path, location, part_points = task.path, task.location, executor.settings.part_points
     with InputTile.opened(executor, meter, path, location.digest, location.stamp) as tile:
+        if not _gains_from_parts(executor, meter, task, tile, others_are_idle):
+            return None
 
         def survey(session: Session) -> tuple[np.ndarray, np.ndarray]:
             boxes, samples, stride = [], [], max(1, part_points // SAMPLES_PER_PART)
@@ -37,6 +44,18 @@ def divide(executor: Executor, meter: Meter, path: str, location: Location) -> D
         chunks, samples = executor.run(survey, meter, decoding_demand(tile.source))
         count = -(-len(tile) // part_points)
         return Division(_split(hull(chunks), samples, count, np.abs(tile.frame.step[:2])), chunks)
+
+
+def _gains_from_parts(executor: Executor, meter: Meter, task: TileTask, tile: InputTile, others_are_idle: bool) -> bool:
+    """Parts cost two more passes through the file, and their results pass through the disk."""
+    output, on_gpu = task.output_of(tile, task.format), executor.engine.name == "gpu"
+    if executor.settings.part_size or (others_are_idle and not (on_gpu and output.is_bound_by_writing)):
+        return True
+    workload = Workload(tile.recipe, int(len(tile) * WITH_HALO), False, source=tile.source)
+    needed = workload.demand().least
+    if (len(tile.source.data) if on_gpu else needed) > host.memory() // HOST_SHARE:
+        return True
+    return not executor.run(workload.fits, meter, Demand(needed, 2 * needed))
 
 
 def _split(box: np.ndarray, samples: np.ndarray, count: int, step: np.ndarray) -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """The two things done to a divided file: compute each part, and write the output from all of them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,12 +15,13 @@ from ..machine.metrics import Meter
 from ..storage import store_for
 from ..tiles.halo import Halo
 from ..tiles.output import Cloud, CloudOutput, Piece
-from ..tiles.pipeline import FeatureSource, write_files, write_output
+from ..tiles.pipeline import FeatureSource, stages_after_features, write_files, write_output
 from ..tiles.reader import InputTile
+from ..tiles.stages import Batch, ComputeFeatures
 from ..tiles.strips import Strip
 from ..tiles.task import TileResult, TileTask
 from .gather import Gathered, gather
-from .stored import ReadFeatures, StoredPart, StoredPieces
+from .stored import ReadParts, StoredPart, StoredPieces
 
 
 class Part(NamedTuple):
@@ -33,6 +34,7 @@ class PartResult(NamedTuple):
     stored: StoredPart | StoredPieces
     halo_points: int  # from other tiles
     has_copies: bool
+    counts: list[dict[Any, Any]] | None = None  # of each stage, if the part has points and they pass through stages
 
 
 def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, strips: Sequence[Strip]) -> PartResult:
@@ -51,27 +53,31 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
         pieces = _compute_pieces(executor, meter, task, part, Gathered(cloud, rows), halo, output)
         with meter.stage("write"):
             return PartResult(StoredPieces.write(part.path, task.job, pieces), len(halo), halo.has_copies)
-    stored, metric = StoredPart.of(part.path, len(tile.recipe.columns), rows, len(tile)), halo.metric(placement)
-    workload = Workload(tile.recipe, len(cloud) + len(halo), halo.wide or executor.is_wide(metric))
+    stored, metric = StoredPart.of(part.path, rows, len(tile)), halo.metric(placement)
+    workload = Workload(tile.recipe, len(cloud) + len(halo), halo.wide or executor.is_wide(metric), output.row_bytes)
 
-    def compute(session: Session) -> None:
+    def compute(session: Session) -> list[dict[Any, Any]]:
         holder = executor.holder(session, workload)
         points = cloud.each(holder.upload)
         tile.check_extent(holder, points)
         points = halo.add_to(holder, points, footprint)
         search = executor.index(session, workload, points, halo.frame, metric, len(rows), spill_folder=file.folder)
-        stored.write_points(file, rows, session.to_host(points.tags[: len(rows)]))
-        for batch in host.slices(len(rows), workload.batch_rows(session)):
+        stages = stages_after_features(session, output, footprint)
+        running = [ComputeFeatures(session, search, points), *stages]
+        file.write(0, [rows.view(np.uint8).data])
+        for batch in map(Batch, host.slices(len(rows), workload.batch_rows(session))):
             with session.turn():
-                values = search.rows(batch.start, batch.stop)
-            write_block = meter.stage("write")(stored.values_writer(file, batch.start))
-            session.download(values, write_block, file.writing_threads)
+                for stage in running:
+                    stage.apply(batch)
+            stored.write(session, file, batch)
         session.wait()
+        return [{key: session.to_host(count) for key, count in stage.counts.items()} for stage in stages]
 
-    if len(rows):
-        with store_for(part.path).create(part.path, task.job) as file:
-            executor.run(compute, meter, workload.demand())
-    return PartResult(stored, len(halo), halo.has_copies)
+    if not len(rows):
+        return PartResult(stored, len(halo), halo.has_copies)
+    with store_for(part.path).create(part.path, task.job) as file:
+        counts = executor.run(compute, meter, workload.demand())
+    return PartResult(stored, len(halo), halo.has_copies, counts)
 
 
 def _compute_pieces(
@@ -100,8 +106,10 @@ def join_parts(executor: Executor, meter: Meter, task: TileTask, parts: Sequence
     halo_points, has_copies = min(part.halo_points for part in parts), any(part.has_copies for part in parts)
     source, stored = FeatureSource(None, task.location.footprint, halo_points, has_copies), [p.stored for p in parts]
 
+    with_rows = [part for part in stored if isinstance(part, StoredPart) and part.layouts]
+
     def features(session: Session, folder: str) -> FeatureSource:
-        return source._replace(stage=ReadFeatures(session, [part for part in stored if isinstance(part, StoredPart)]))
+        return source._replace(stage=ReadParts(session, with_rows), part_counts=[p.counts for p in parts if p.counts])
 
     with InputTile.opened(executor, meter, task.path, task.location.digest, task.location.stamp) as opened:
         output = task.output_of(opened.ready_to_copy(executor, meter), task.format)
@@ -109,6 +117,6 @@ def join_parts(executor: Executor, meter: Meter, task: TileTask, parts: Sequence
         if isinstance(output, CloudOutput):
             pieces = (piece for part in stored if isinstance(part, StoredPieces) for piece in part.read())
             return write_files(executor, meter, task, output, pieces, source)
-        rows = min(executor.settings.part_points, memory.joining_rows(opened.recipe))
+        rows = min(executor.settings.part_points, memory.joining_rows(with_rows[0].row_bytes))
         workload = Workload(opened.recipe, rows, False, output.row_bytes, most_rows=rows)
         return write_output(executor, meter, task, output, workload, features)

@@ -1,16 +1,19 @@
 """A part's results on their way to the output, in a temporary file.
 
-That holds its features, then its rows, then its tags; or else the pieces of an output that is made from whole clouds.
+That holds its rows, and then each array that the stages have left in its batches; or else the pieces of an output
+that is made from whole clouds.
 """
 
 import io
+import math
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from ..engines.base import Session
+from ..engines.base import Array, Session
 from ..errors import FileNotVisibleError, OutputError
 from ..formats.streamed import FileBytes
 from ..machine import host
@@ -19,7 +22,9 @@ from ..storage.atomic import PATTERN, PartialFile
 from ..tiles.output import Piece
 from ..tiles.stages import Batch, Stage
 
-VALUE_BYTES, ROW_BYTES, TAG_BYTES = 4, 8, 1
+VALUE_BYTES, ROW_BYTES = 4, 8
+OTHER_BYTES = 7  # at most, for a point's tag, class, flag and class bytes
+BATCH_ARRAYS = ("values", "tags", "classes", "withhold")
 INDEX_ROWS = 50_000
 FILLED_ROWS = 250_000  # of a batch, by each thread
 
@@ -30,50 +35,62 @@ def part_path(folder: str, job: str, tile: int, part: int) -> str:
 
 
 def stored_bytes(points: int, columns: int) -> int:
-    return points * (VALUE_BYTES * columns + ROW_BYTES + TAG_BYTES)
+    return points * (VALUE_BYTES * columns + ROW_BYTES + OTHER_BYTES)
 
 
-@dataclass(frozen=True)
+def _arrays_of(batch: Batch) -> dict[str, Array]:
+    """What the stages have left for the sink."""
+    arrays = {name: getattr(batch, name) for name in BATCH_ARRAYS} | batch.fields
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+@dataclass
 class StoredPart:
     path: str
-    columns: int
     before: np.ndarray  # how many of its points come before each multiple of INDEX_ROWS in the input, and in all
+    layouts: dict[str, np.ndarray] = field(default_factory=dict)  # for each array of a batch, one like it with no rows
 
     @classmethod
-    def of(cls, path: str, columns: int, rows: np.ndarray, file_points: int) -> "StoredPart":
-        return cls(path, columns, np.searchsorted(rows, np.arange(0, file_points + INDEX_ROWS, INDEX_ROWS)))
+    def of(cls, path: str, rows: np.ndarray, file_points: int) -> "StoredPart":
+        return cls(path, np.searchsorted(rows, np.arange(0, file_points + INDEX_ROWS, INDEX_ROWS)))
 
     @property
-    def _rows_start(self) -> int:
-        return int(self.before[-1]) * VALUE_BYTES * self.columns
+    def row_bytes(self) -> int:
+        return ROW_BYTES + sum(width for _, _, width in self._places())
 
-    @property
-    def _tags_start(self) -> int:
-        return self._rows_start + int(self.before[-1]) * ROW_BYTES
+    def _places(self) -> Iterator[tuple[str, int, int]]:
+        """Each array's name, where it starts in the file, and its bytes for each point."""
+        start = int(self.before[-1]) * ROW_BYTES
+        for name, layout in self.layouts.items():
+            if width := layout.itemsize * math.prod(layout.shape[1:]):
+                yield name, start, width
+            start += int(self.before[-1]) * width
 
-    def write_points(self, file: PartialFile, rows: np.ndarray, tags: np.ndarray) -> None:
-        file.write(self._rows_start, [rows.view(np.uint8).data, tags.data])
+    def write(self, session: Session, file: PartialFile, batch: Batch) -> None:
+        """The file begins with the part's rows in the input, which the caller writes."""
+        arrays = _arrays_of(batch)
+        self.layouts = {name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in arrays.items()}
+        for name, start, width in self._places():
+            write = session.meter.stage("write")(partial(_write_block, file, start + batch.rows.start * width))
+            session.download(session.xp.ascontiguousarray(arrays[name]), write, file.writing_threads)
 
-    def values_writer(self, file: PartialFile, first: int) -> Callable[[int, np.ndarray], None]:
-        """Takes the bytes of the values from the part's point `first` on, in blocks."""
-
-        def write(offset: int, block: np.ndarray) -> None:
-            file.write(first * VALUE_BYTES * self.columns + offset, [block.data])
-
-        return write
-
-    def fill(self, wanted: slice, values: np.ndarray, tags: np.ndarray) -> None:
+    def fill(self, wanted: slice, arrays: dict[str, np.ndarray]) -> None:
         """Puts what it has of these rows of the input in its places."""
         first, end = self.before[[wanted.start // INDEX_ROWS, -(-wanted.stop // INDEX_ROWS)]].tolist()
         if first == end:
             return
         with store_for(self.path).open(self.path) as file:
-            data, width = FileBytes(file), VALUE_BYTES * self.columns
-            rows = data[self._rows_start + first * ROW_BYTES : self._rows_start + end * ROW_BYTES].view(np.int64)
+            data = FileBytes(file)
+            rows = data[first * ROW_BYTES : end * ROW_BYTES].view(np.int64)
             low, high = np.searchsorted(rows, [wanted.start, wanted.stop]).tolist()
             places, first, end = rows[low:high] - wanted.start, first + low, first + high
-            values.view(f"V{width}")[places, 0] = data[first * width : end * width].view(f"V{width}")
-            tags[places] = data[self._tags_start + first : self._tags_start + end]
+            for name, start, width in self._places():
+                target = arrays[name].reshape(-1).view(np.uint8).view(f"V{width}")
+                target[places] = data[start + first * width : start + end * width].view(f"V{width}")
+
+
+def _write_block(file: PartialFile, start: int, offset: int, block: np.ndarray) -> None:
+    file.write(start + offset, [block.data])
 
 
 @dataclass(frozen=True)
@@ -109,23 +126,28 @@ def _gone(path: str) -> OutputError:
     )
 
 
-class ReadFeatures(Stage):
-    """Takes the place of `ComputeFeatures`, once the parts are computed."""
+class ReadParts(Stage):
+    """Takes the place of all the other stages, which the parts have run."""
 
     def __init__(self, session: Session, parts: Sequence[StoredPart]) -> None:
+        super().__init__()
         self._session, self._parts = session, parts
 
     def apply(self, batch: Batch) -> None:
         first, count = batch.rows.start, batch.rows.stop - batch.rows.start
-        values, tags = np.empty((count, self._parts[0].columns), np.float32), np.empty(count, np.uint8)
+        layouts = self._parts[0].layouts
+        arrays = {name: np.empty((count, *layout.shape[1:]), layout.dtype) for name, layout in layouts.items()}
 
         def fill(piece: slice) -> None:
+            targets = {name: array[piece] for name, array in arrays.items()}
             for part in self._parts:
                 try:
-                    part.fill(slice(first + piece.start, first + piece.stop), values[piece], tags[piece])
+                    part.fill(slice(first + piece.start, first + piece.stop), targets)
                 except FileNotVisibleError:
                     raise _gone(part.path) from None
 
         with self._session.meter.stage("read"):
             host.parallel(fill, host.slices(count, FILLED_ROWS))
-        batch.values, batch.tags = self._session.upload(values), self._session.upload(tags)
+        for name, array in arrays.items():
+            on_engine = self._session.upload(array) if array.size else self._session.xp.empty(array.shape, array.dtype)
+            (vars(batch) if name in BATCH_ARRAYS else batch.fields)[name] = on_engine

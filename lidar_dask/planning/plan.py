@@ -74,7 +74,7 @@ class Plan:
                 f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
             )
         huge = sorted(tile.points for tile in tiles if tile.is_huge and not tile.existing and not tile.error)
-        self.part_bytes = stored_bytes(sum(huge[-HUGE_TILES_AT_ONCE:]), len(product.recipe.columns))
+        self.part_bytes = stored_bytes(sum(huge[-HUGE_TILES_AT_ONCE:]), len(product.columns))
         self.needed_bytes = sum(needed for _, needed in found) + self.part_bytes
         self._inspect_other_outputs()
 

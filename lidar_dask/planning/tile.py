@@ -21,7 +21,7 @@ class PlannedTile:
     output: str | None = None
     format: str = ""
     points: int = 0
-    is_huge: bool = False  # whether it is cut into parts
+    is_huge: bool = False  # whether it may be cut into parts
     record_length: int = 0
     is_laz: bool = False
     claimed_box: list[float] | None = None  # the header's, in metres, unless that cannot be right

@@ -9,9 +9,13 @@ from ..engines.base import Session
 from ..spec.classes import CLASS_CODES, OVERLAP, UNCLASSIFIED
 from ..spec.classifying import Classifying
 from ..spec.settings import Settings
-from ..tiles.records import RecordReader
+from ..spec.steps import CLASS_BYTES, IN_CLASS_BYTES
+from ..tiles.fields import from_class_bytes
+from ..tiles.footprints import Footprint, area
+from ..tiles.reader import InputTile
 from ..tiles.stages import Batch, Stage
 
+CHANGES = "changes"
 DENSITY_RATIO = 3  # beyond which a model sees other neighbourhoods than it learnt from
 OTHER_DENSITY = (
     "Its density is more than {ratio} times {word} than the {density:.3g} points/m² that the model learnt from, "
@@ -23,38 +27,40 @@ class Classify(Stage):
     """Of the batch's values, it leaves only the columns that are written."""
 
     def __init__(
-        self, session: Session, settings: Settings, classifying: Classifying, reader: RecordReader, density: float
+        self, session: Session, settings: Settings, classifying: Classifying, tile: InputTile, footprint: Footprint
     ) -> None:
         self._session, self._settings, self._classifying = session, settings, classifying
-        self._reader, self._density = reader, density
+        self._header, self._density = tile.source.header, len(tile) / area(footprint)
         self._classifier = Classifier(session, settings, classifying)
         # Points by their old class and their new one: first those that got the model's choice, and then the others.
-        self._counts = np.zeros((2, CLASS_CODES, CLASS_CODES), np.int64)
+        self.counts = {CHANGES: session.xp.zeros(2 * CLASS_CODES**2, np.int64)}
 
     def apply(self, batch: Batch) -> None:
         xp, names = self._session.xp, (*KEEPING_FIELDS, *self._classifying.fields)
-        fields = {name: self._reader.field(batch.records, name) for name in names}
+        class_bytes = batch.fields[CLASS_BYTES]
+        fields = {name: from_class_bytes(class_bytes, self._header, name) for name in names if name in IN_CLASS_BYTES}
+        fields, batch.fields = fields | batch.fields, {CLASS_BYTES: class_bytes}  # which the sink needs
         found = self._classifier.classify(batch.values, batch.tags, fields)
         batch.classes, batch.values = found.classes, found.columns
         batch.withhold = found.is_noise if self._settings.withhold_noise else None
         old = ~found.is_chosen * np.int32(CLASS_CODES) + fields["classification"]
-        counts = xp.bincount(old * np.int32(CLASS_CODES) + found.classes, minlength=self._counts.size)
-        self._counts += self._session.to_host(counts).reshape(self._counts.shape)
+        self.counts[CHANGES] += xp.bincount(old * np.int32(CLASS_CODES) + found.classes, minlength=2 * CLASS_CODES**2)
 
     def figures(self) -> dict[str, Any]:
-        codes, changes = [each.code for each in self._classifying.classes], self._counts.sum(axis=0)
+        counts = self._session.to_host(self.counts[CHANGES]).reshape(2, CLASS_CODES, CLASS_CODES)
+        codes, changes = [each.code for each in self._classifying.classes], counts.sum(axis=0)
         in_output, changed = changes.sum(axis=0), changes.sum(axis=1) - np.diag(changes)
         lost = set(np.flatnonzero(changed).tolist()) - {0, UNCLASSIFIED, *self._classifying.codes(self._settings)}
         return {
             "class_points": {str(code): int(in_output[code]) for code in (*codes, *np.flatnonzero(in_output))},
             "overwritten_points": None if self._settings.into else {str(c): int(changed[c]) for c in sorted(lost)},
-            "confusion": self._confusion(),
+            "confusion": self._confusion(counts[0]),
         }
 
-    def _confusion(self) -> list[list[int]] | None:
+    def _confusion(self, chosen: np.ndarray) -> list[list[int]] | None:
         """None if the tile lacks the labels that would make it a test. Points in the overlap class may be anything."""
         classes = self._classifying.classes
-        scored = self._counts[0][:, [each.code for each in classes]]
+        scored = chosen[:, [each.code for each in classes]]
         labels = [[label for label in each.members if label != OVERLAP or each.code == OVERLAP] for each in classes]
         confusion = np.array([scored[members].sum(axis=0) for members in labels])
         has_labels = any(row.any() for each, row in zip(classes, confusion, strict=True) if each.code > UNCLASSIFIED)

@@ -1,11 +1,10 @@
 """The product of `classify`: each tile again, with new classes and any features that are asked for."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from ..compute import memory
-from ..compute.classifier import KEEPING_FIELDS
 from ..engines.base import Session
 from ..formats.fields import Fields
 from ..formats.header import Header
@@ -14,10 +13,10 @@ from ..planning.product import About
 from ..planning.tile import PlannedTile
 from ..spec.classifying import Classifying
 from ..spec.recipe import Column, Recipe
-from ..tiles.footprints import Footprint, area
+from ..spec.steps import CLASS_BYTES, IN_CLASS_BYTES, CloudStep
+from ..tiles.footprints import Footprint
 from ..tiles.output import Output
 from ..tiles.reader import InputTile
-from ..tiles.records import RecordReader
 from ..tiles.stages import Stage
 from .class_stage import Classify
 from .features import Features
@@ -38,7 +37,9 @@ class Classes(Features):
 
     @cached_property
     def recipe(self) -> Recipe:
-        return self.classifying.recipe(self.settings)
+        others = [name for name in self.classifying.fields if name not in IN_CLASS_BYTES]
+        step = CloudStep("classes", revision=1, reaches=(), fields=(CLASS_BYTES, *others))
+        return replace(self.classifying.recipe(self.settings), product_steps=(step,))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -81,20 +82,15 @@ class Classes(Features):
 
 
 class ClassifiedFile(PointFile):
-    stages_read_records = True
-
     def __init__(self, tile: InputTile, format: str, product: Classes) -> None:
         super().__init__(tile, format, product.columns)
         self._settings, self._classifying = product.settings, product.classifying
 
     @property
-    def fields_read(self) -> tuple[str, ...] | None:
-        return (*KEEPING_FIELDS, *self._classifying.fields) if self.is_spliced else None
-
-    @property
     def row_bytes(self) -> int:
         flags = memory.FLAGS_LAYER_BYTES if self._settings.withhold_noise and self.is_spliced else 0
-        return super().row_bytes + memory.classifying_bytes(self._classifying) + flags
+        changed = 0 if self.is_spliced else self.tile.source.header.record_length  # a copy of the record
+        return super().row_bytes + memory.classifying_bytes(self._classifying) + flags + changed
 
-    def stages(self, session: Session, reader: RecordReader, footprint: Footprint) -> list[Stage]:
-        return [Classify(session, self._settings, self._classifying, reader, len(self.tile) / area(footprint))]
+    def stages(self, session: Session, footprint: Footprint) -> list[Stage]:
+        return [Classify(session, self._settings, self._classifying, self.tile, footprint)]

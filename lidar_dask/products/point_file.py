@@ -19,26 +19,27 @@ from ..tiles.records import RecordReader
 from ..tiles.sinks import ParquetSink, RepackingSink, SplicingSink
 from ..tiles.stages import Sink
 
+FEW_COLUMNS = 3
+
 
 class PointFile(Output):
     def __init__(self, tile: InputTile, format: str, columns: Sequence[Column]) -> None:
         super().__init__(tile)
         self._format, self._schema = format, Schema.of(tile.source.header, tuple(columns))
         self.is_spliced = format == "laz" and tile.source.can_splice
+        self.is_bound_by_writing = len(columns) > FEW_COLUMNS or not self.is_spliced
 
     @property
     def codes_records(self) -> bool:
-        return super().codes_records and (self.stages_read_records or not self.is_spliced)
+        return super().codes_records and not self.is_spliced
 
     @property
     def row_bytes(self) -> int:
-        source = self.tile.source
-        reading = memory.reading_bytes(source) if self.stages_read_records else 0
         if self.is_spliced:
-            return reading + memory.SPLICING_BYTES_PER_COLUMN * len(self._schema.columns)
+            return memory.SPLICING_BYTES_PER_COLUMN * len(self._schema.columns)
         if self.record_codec.name == "host":
-            return reading
-        return reading + memory.rewriting_bytes(source, self._schema.record_length, self._format)
+            return 0
+        return memory.rewriting_bytes(self.tile.source, self._schema.record_length, self._format)
 
     def encoder(self, engine: str) -> str:
         if self.is_spliced:

@@ -80,11 +80,13 @@ class Sampling(Product):
 
 
 class SampleFile(Output):
-    stages_read_records = True
-
     def __init__(self, tile: InputTile, sampling: Sampling) -> None:
         super().__init__(tile)
         self._sampling = sampling
+
+    @property
+    def fields_read(self) -> tuple[str, ...]:
+        return "x", "y", "z", "classification", "withheld", *self._sampling.fields
 
     @property
     def row_bytes(self) -> int:
@@ -115,7 +117,7 @@ class SamplingSink(Sink):
         return partial(self._take, batch)
 
     def _take(self, batch: Batch) -> None:
-        session, field = self._session, partial(self._reader.field, batch.records)
+        session, field = self._session, partial(self._reader.field, self._reader.read(batch.rows))
         classes, lots = session.to_host(field("classification")), self._random.random(len(batch.tags))
         usable = np.flatnonzero(session.to_host(field("withheld") | batch.tags & np.uint8(IGNORED)) == 0)
         self._points += np.bincount(classes[usable], minlength=CLASS_CODES)

@@ -10,7 +10,7 @@ from ..errors import RequestError
 from . import features as table
 from .features import FEATURES, F, Feature, Needs
 from .raster_step import raster_step
-from .steps import CloudStep
+from .steps import IN_CLASS_BYTES, CloudStep
 from .tags import ANY_POINT, EXTREME, GROUND, IGNORED, NOISE, WATER, WITHHELD
 from .tin_step import SHORE, tin_step
 
@@ -151,6 +151,15 @@ class Recipe:
     def carried_fields(self) -> tuple[str, ...]:
         """Those that travel with the points, in halos too. The steps of features find theirs in the tags."""
         return tuple(dict.fromkeys(name for step in self.product_steps for name in step.fields))
+
+    @property
+    def decodes_class_bytes(self) -> bool:
+        return any(name in IN_CLASS_BYTES for name in self.carried_fields)
+
+    @property
+    def fields_from_records(self) -> list[str]:
+        """The carried fields that need a pass through the whole records."""
+        return [name for name in self.carried_fields if name not in IN_CLASS_BYTES]
 
     @property
     def revisions(self) -> dict[str, int]:

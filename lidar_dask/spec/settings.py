@@ -338,7 +338,7 @@ class Settings:
         None,
         _whole(100, 2**31 - 1),
         "POINTS",
-        "cut files above this size into parts that run on all workers (default: above 100 M, into parts of 25 M)",
+        "cut files above this size into parts that run on all workers (default: above 100 M, if that gains)",
     )
     context: tuple[str, ...] = _option((), _paths, "PATH", "tiles that serve only as neighbours; repeatable")
     halo: bool = _option(True, _switch, "", "take neighbours from adjacent tiles (default)")
@@ -380,7 +380,7 @@ class Settings:
 
     @property
     def huge_points(self) -> int:
-        """A file with more is cut into parts."""
+        """A file with more is streamed, and may be cut into parts."""
         return self.part_size or HUGE_POINTS
 
     @property

@@ -6,6 +6,14 @@ What it declares here decides the halo that is cut, the memory that is reserved 
 
 from dataclasses import dataclass
 
+# A field that holds a record's bytes 14 to 16 as one uint32: its returns, its flags and its class. Decoders give it
+# with the coordinates, so the fields in it cost no second pass through the file.
+CLASS_BYTES = "class bytes"
+IN_CLASS_BYTES = (
+    *(CLASS_BYTES, "classification", "return_number", "number_of_returns", "withheld", "synthetic", "key_point"),
+    *("scan_direction_flag", "edge_of_flight_line"),
+)
+
 
 @dataclass(frozen=True)
 class CloudStep:

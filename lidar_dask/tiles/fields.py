@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..engines.base import Array, Codec, Session
 from ..errors import TileError
+from ..formats.class_layer import DECIDING_BYTES
 from ..formats.extra_bytes import HAS_OFFSET, HAS_SCALE, read_dimensions
 from ..formats.header import BASE_LENGTHS, Header
 from ..formats.records import Field, standard_fields
 from ..formats.source import Source
+from ..spec.steps import CLASS_BYTES
 from ..text import suggestion
 
 
@@ -43,3 +47,12 @@ def carried_values(
     are_standard = all(field.start < BASE_LENGTHS[source.header.point_format] for field in fields.values())
     records = codec.record_codec(source).read(session, source, chunks, list(fields.values()) if are_standard else None)
     return {name: field_values(session, records, field) for name, field in fields.items()}
+
+
+def from_class_bytes(class_bytes: Array, header: Header, name: str) -> Array:
+    """One of the fields that are IN_CLASS_BYTES, on the engine that has those."""
+    if name == CLASS_BYTES:
+        return class_bytes
+    field = standard_fields(header)[name]
+    shift = 8 * (field.start - DECIDING_BYTES.start) + field.shift
+    return (class_bytes >> np.uint32(shift)).astype(np.uint8) & np.uint8(field.mask >> field.shift)

@@ -23,7 +23,7 @@ Piece = dict[str, np.ndarray]  # some of what an output is made from, on the hos
 class Output(ABC):
     """One tile's output in the making."""
 
-    stages_read_records = False  # whether each batch comes with the input's records
+    is_bound_by_writing = False  # whether one GPU computes it faster than one task can write it
 
     def __init__(self, tile: InputTile) -> None:
         self.tile = tile
@@ -44,8 +44,8 @@ class Output(ABC):
     def row_bytes(self) -> int:
         """The engine's memory that each row of a batch needs on its way to the file, beyond its features."""
 
-    def stages(self, session: Session, reader: RecordReader, footprint: Footprint) -> list[Stage]:
-        """They are not asked for if the tile has no points."""
+    def stages(self, session: Session, footprint: Footprint) -> list[Stage]:
+        """They are not asked for if the tile has no points. Each part of a huge file runs them for itself."""
         return []
 
     @abstractmethod
@@ -78,6 +78,8 @@ class Cloud:
 
 class CloudOutput(ABC):
     """One tile's files, made from its whole cloud. The product's step declares the halo and the memory for that."""
+
+    is_bound_by_writing = False
 
     def __init__(self, tile: InputTile) -> None:
         self.tile = tile

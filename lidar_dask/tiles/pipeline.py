@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..compute.executor import Executor
 from ..compute.memory import Workload, cutting_bytes, decoding_demand
@@ -36,6 +36,7 @@ class FeatureSource(NamedTuple):
     footprint: Footprint
     halo_points: int
     has_copies: bool
+    part_counts: Sequence[list[dict[Any, Any]]] = ()  # if parts have run the later stages: each part's counts, by stage
 
 
 def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[Strip]) -> TileResult:
@@ -57,7 +58,7 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
         points, footprint = _with_halo(session, holder, task, tile, halo)
         metric = halo.metric(tile.placement(footprint))
         search = executor.index(session, workload, points, halo.frame, metric, len(tile), spill_folder=folder)
-        return FeatureSource(ComputeFeatures(session, search, points.tags), footprint, len(halo), halo.has_copies)
+        return FeatureSource(ComputeFeatures(session, search, points), footprint, len(halo), halo.has_copies)
 
     return write_output(executor, meter, task, output, workload, index)
 
@@ -118,18 +119,17 @@ def write_output(
     tile = output.tile
 
     def compute(session: Session) -> TileResult:
-        reader, tags = RecordReader(session, tile, output.fields_read), CountTags(session, tile.recipe)
-        first, footprint, halo_points, has_copies = features_of(session, file.folder)
-        stages: list[Stage] = [tags]
-        if first:
-            undefined = CountUndefined(session, tile.recipe, tags)
-            stages = [first, tags, undefined, *output.stages(session, reader, footprint)]
+        reader = RecordReader(session, tile, output.fields_read)
+        first, footprint, halo_points, has_copies, part_counts = features_of(session, file.folder)
+        stages = stages_after_features(session, output, footprint)
+        for stage, *counts in zip(stages, *part_counts, strict=True) if part_counts else ():
+            stage.counts = {key: sum(part[key] for part in counts) for key in stage.counts}
+        running = [first, *([] if part_counts else stages)] if first else []
         provenance = task.provenance(tile, footprint, executor.engine.name, has_copies)
         file.clear()  # of an attempt that ran out of memory
         with output.sink(session, reader, file, provenance) as sink:
             for rows in sink.batches(workload.release_sorting_memory(session)):
-                records = reader.read(rows) if output.stages_read_records else None
-                _run_batch(session, Batch(rows, records), stages, sink)
+                _run_batch(session, Batch(rows), running, sink)
         placement = tile.placement(footprint)
         meter.notes += [*tile.notes, *placement.notes, *output.notes()]
         meter.notes += [CELLS_ON_THE_MAP] if placement.is_scaled and tile.recipe.uses_rasters else []
@@ -144,6 +144,12 @@ def write_output(
         flushing = time.time()
     meter.spans.append(("write", flushing, time.time()))
     return result
+
+
+def stages_after_features(session: Session, output: Output, footprint: Footprint) -> list[Stage]:
+    recipe = output.tile.recipe
+    tags = CountTags(session, recipe)
+    return [tags, CountUndefined(session, recipe, tags), *output.stages(session, footprint)] if footprint else [tags]
 
 
 def _run_batch(session: Session, batch: Batch, stages: list[Stage], sink: Sink) -> None:

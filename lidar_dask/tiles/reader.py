@@ -17,8 +17,9 @@ from ..formats.streamed import is_huge, stream_source
 from ..machine.metrics import Meter
 from ..spec.grid import Frame
 from ..spec.recipe import Recipe
+from ..spec.steps import CLASS_BYTES
 from ..storage import store_for
-from .fields import carried_values
+from .fields import carried_values, from_class_bytes
 from .footprints import Footprint, main_box
 
 OUTSIDE = "Points lie outside the header's bounds: the header is wrong, which is harmless, or the file is damaged."
@@ -50,7 +51,8 @@ class InputTile:
             if is_huge(read_head(file), executor.settings.huge_points):
                 with meter.stage("read"):
                     source = stream_source(file, digest, stamp)
-                most_rows = min(executor.settings.part_points, memory.STREAMED_ROWS)
+                on_gpu = executor.engine.codec_for(source).name == "gpu"
+                most_rows = memory.streamed_rows(source, executor.settings.part_points, on_gpu)
                 yield replace(cls._of(executor, source, most_rows), stamp=file.stamp)
                 return
             present = file.stamp
@@ -105,8 +107,13 @@ class InputTile:
 
     def _decoded(self, session: Session, chunks: slice, xy_only: bool = False) -> Points:
         points = self.codec.decode(session, self.source, chunks, self.recipe, xy_only)
-        if self.recipe.carried_fields and not xy_only:
-            points.fields = carried_values(session, self.codec, self.source, chunks, self.recipe.carried_fields)
+        if xy_only:
+            return points
+        class_bytes, others = points.fields.pop(CLASS_BYTES, None), self.recipe.fields_from_records
+        points.fields = carried_values(session, self.codec, self.source, chunks, others) if others else {}
+        for name in self.recipe.carried_fields:
+            if name not in others:
+                points.fields[name] = from_class_bytes(class_bytes, self.source.header, name)
         return points
 
     def decode_chunks(

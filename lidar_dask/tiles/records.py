@@ -37,7 +37,7 @@ class RecordReader:
         return field_values(self._session, records, self._fields[name])
 
     def with_classes(self, records: Array, classes: Array, withhold: Array | None) -> Array:
-        """A copy with these classes, and the withheld flag set where a mask says. All other flags are as they were."""
+        """A copy with these classes, and the withheld flag set where a mask says. Other flags are as they were."""
         field, records = self._fields["classification"], records.copy()
         place = self._session.to_host if self._on_host else self._session.upload
         records[:, field.start] = records[:, field.start] & np.uint8(0xFF ^ field.mask) | place(classes)

@@ -15,6 +15,7 @@ from ..formats.repack import Repacker
 from ..formats.source import Source
 from ..formats.splice import Splicer
 from ..machine import host
+from ..spec.steps import CLASS_BYTES
 from .reader import InputTile
 from .records import RecordReader
 from .stages import Batch, Sink
@@ -35,7 +36,7 @@ class SplicingSink(Sink):
         self, session: Session, tile: InputTile, reader: RecordReader, schema: Schema, splicer: Splicer
     ) -> None:
         self._session, self._codec, self._splicer = session, tile.codec, splicer
-        self._reader, self._schema, self._point_format = reader, schema, tile.source.header.point_format
+        self._reader, self._schema = reader, schema
         self._chunks, self._starts = tile.source.chunks, tile.source.chunks.starts
 
     def batches(self, most_rows: int) -> list[slice]:
@@ -63,10 +64,12 @@ class SplicingSink(Sink):
 
     def _classes(self, batch: Batch, starts: np.ndarray) -> list[class_layer.ClassLayer]:
         session, codec = self._session, self._reader.codec
-        records = self._reader.with_classes(batch.records, batch.classes, batch.withhold)
+        xp, class_bytes = session.xp, batch.fields[CLASS_BYTES]
+        if codec.name == "host":
+            xp, class_bytes = np, session.to_host(class_bytes)
+        blank = self._reader.with_classes(class_layer.blank_records(class_bytes, xp), batch.classes, batch.withhold)
         if batch.withhold is None:
-            return codec.class_layers(session, records, self._point_format, starts)
-        blank = class_layer.blank_records(records, np if codec.name == "host" else session.xp)
+            return codec.class_layers(session, blank, starts)
         sizes, chunks = codec.compress(session, blank, class_layer.POINT_FORMAT, starts)
         return class_layer.class_layers(sizes, session.to_host(chunks), with_flags=True)
 
@@ -98,7 +101,7 @@ class RecordSink(Sink):
     def _write(self, batch: Batch) -> None: ...
 
     def _records(self, batch: Batch) -> Array:
-        records = self._reader.read(batch.rows) if batch.records is None else batch.records
+        records = self._reader.read(batch.rows)
         if batch.classes is None or self._schema.has_class_column:
             return records
         return self._reader.with_classes(records, batch.classes, batch.withhold)

@@ -2,15 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..engines.base import Array, Search, Session
+from ..engines.base import Array, Points, Search, Session
 from ..spec.features import GROUND_REACH, Needs
 from ..spec.recipe import Recipe
-from ..spec.tags import GROUND, IGNORED, NOISE, WATER, WITHHELD
+from ..spec.tags import ANY_POINT, GROUND, IGNORED, NOISE, WATER, WITHHELD
 
 MANY_UNDEFINED = 0.2  # the share of NaN above which a tile gets a note
 ALWAYS_DEFINED = ("density", "neighbor_count", "neighborhood_extent")  # even with too few neighbours for a shape
@@ -26,14 +26,21 @@ class Batch:
     """A run of a tile's rows."""
 
     rows: slice
-    records: Array = None  # the input's, if the job needs its fields
-    tags: Array = None  # these two come from the first stage
+    tags: Array = None  # these three come from the first stage
+    fields: dict[str, Array] = field(default_factory=dict)  # those that the recipe carries
     values: Array = None  # float32 of shape (rows, columns); what the last stage leaves here is written
     classes: Array = None  # uint8, if a stage has given any
     withhold: Array = None  # a mask of the points that get the withheld flag, if a stage has set one
 
 
 class Stage(ABC):
+    """Its notes and figures follow from its `counts` alone, so those of a huge file's parts can be added up."""
+
+    def __init__(self) -> None:
+        self.counts: dict[
+            Any, Any
+        ] = {}  # numbers or arrays. They may be on the engine, so that no batch waits for them
+
     @abstractmethod
     def apply(self, batch: Batch) -> None: ...
 
@@ -62,18 +69,18 @@ class CountTags(Stage):
     """Counts ignored points and, in a job that reads its ground from the classes, ground, withheld, noise and water."""
 
     def __init__(self, session: Session, recipe: Recipe) -> None:
-        self._xp, self._recipe, self.points = session.xp, recipe, 0
+        self._xp, self._recipe = session.xp, recipe
         counted = [IGNORED] * recipe.ignores_points + [GROUND, WITHHELD, NOISE, WATER] * recipe.reads_ground
-        self._counts: dict[int, Any] = dict.fromkeys(counted, 0)
+        self.counts = dict.fromkeys([ANY_POINT, *counted], 0)
 
     def apply(self, batch: Batch) -> None:
-        self.points += len(batch.tags)
-        for tag in self._counts:
+        self.counts[ANY_POINT] += len(batch.tags)
+        for tag in self.counts.keys() - {ANY_POINT}:
             bits = WATER if tag & WATER else tag  # withheld points, noise and water share two bits
-            self._counts[tag] += self._xp.count_nonzero(batch.tags & np.uint8(bits) == tag)
+            self.counts[tag] += self._xp.count_nonzero(batch.tags & np.uint8(bits) == tag)
 
     def count(self, tag: int) -> int:
-        return int(self._counts.get(tag, 0))
+        return int(self.counts.get(tag, 0))
 
     def figures(self) -> dict[str, Any]:
         suspects = {"withheld_points": self.count(WITHHELD), "noise_points": self.count(NOISE)}
@@ -81,13 +88,15 @@ class CountTags(Stage):
 
 
 class ComputeFeatures(Stage):
-    def __init__(self, session: Session, search: Search, tags: Array) -> None:
-        """The tags are on the host if the cloud was cut into pieces."""
-        self._session, self._search, self._tags = session, search, tags
+    def __init__(self, session: Session, search: Search, points: Points) -> None:
+        """The points are on the host if the cloud was cut into pieces. Their coordinates are let go."""
+        super().__init__()
+        self._session, self._search, self._tags, self._fields = session, search, points.tags, points.fields
 
     def apply(self, batch: Batch) -> None:
         batch.values = self._search.rows(batch.rows.start, batch.rows.stop)
         batch.tags = self._session.upload(self._tags[batch.rows])
+        batch.fields = {name: self._session.upload(values[batch.rows]) for name, values in self._fields.items()}
 
 
 class CountUndefined(Stage):
@@ -102,12 +111,11 @@ class CountUndefined(Stage):
         self._height = next(
             (names.index(name) for name in (*HEIGHTS, "roof_score", "height_above_tin") if name in names), None
         )
-        # The counts stay on the engine, so that no batch waits for them.
         columns = (column for column in (self._shape, self._height) if column is not None)
-        self._undefined = {column: session.xp.zeros(1, np.uint64) for column in columns}
+        self.counts = {column: session.xp.zeros(1, np.uint64) for column in columns}
 
     def apply(self, batch: Batch) -> None:
-        for column, total in self._undefined.items():
+        for column, total in self.counts.items():
             self._session.count_nan(batch.values[:, column], total)
 
     def notes(self) -> list[str]:
@@ -123,7 +131,11 @@ class CountUndefined(Stage):
                 notes.append(self._recipe.no_ground())
             is_near = Needs.HEIGHT in self._recipe.needs
             lacks_ground = is_near and self._recipe.reads_ground and not self._tags.count(GROUND)
-            if lacks_ground and self._share(self._height) < 1 and self._tags.points > self._tags.count(IGNORED):
+            if (
+                lacks_ground
+                and self._share(self._height) < 1
+                and self._tags.count(ANY_POINT) > self._tags.count(IGNORED)
+            ):
                 notes.append(NO_OWN_GROUND)
         return notes
 
@@ -131,5 +143,5 @@ class CountUndefined(Stage):
         return {} if self._height is None else {"has_heights": self._share(self._height) < 1}
 
     def _share(self, column: int) -> float:
-        undefined, ignored = int(self._session.to_host(self._undefined[column])[0]), self._tags.count(IGNORED)
-        return (undefined - ignored) / max(self._tags.points - ignored, 1)
+        undefined, ignored = int(self._session.to_host(self.counts[column])[0]), self._tags.count(IGNORED)
+        return (undefined - ignored) / max(self._tags.count(ANY_POINT) - ignored, 1)

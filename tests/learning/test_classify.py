@@ -280,3 +280,12 @@ def test_a_picture_names_merged_vegetation_and_reads_a_file_in_pieces(classified
     monkeypatch.setattr("lidar_dask.plot.POINTS_PER_READ", 1000)
     assert "5 vegetation" in legend(figure := report.plot()) and "3,000 points" in figure.axes[0].get_title()
     assert "5 high vegetation" in legend(draw([str(source)], None))
+
+
+def test_the_gpu_decodes_a_tile_once_to_classify_it(classified, gpu, model, labelled, monkeypatch):
+    from lidar_dask.engines.gpu import decoding
+
+    decoded, real = [], decoding.decode_points
+    monkeypatch.setattr(decoding, "decode_points", lambda *arguments: decoded.append(1) or real(*arguments))
+    monkeypatch.setattr(decoding, "decode_records", None)
+    assert classified(labelled / "0.laz", device=gpu, model=model, chunk_size=250).ok and decoded == [1]

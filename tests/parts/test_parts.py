@@ -1,6 +1,7 @@
 """A file that is cut into parts gives the bytes that it gives whole."""
 
 import signal
+from types import SimpleNamespace
 
 import laspy
 import numpy as np
@@ -11,12 +12,13 @@ from lidar_dask.bench.octree import write_copc
 from lidar_dask.formats import source, streamed
 from lidar_dask.parts import division, pipeline, stored
 from lidar_dask.planning import location_cache
+from lidar_dask.spec import settings
 from lidar_dask.storage.local import LocalStore
 
 from ..clouds import make_las, street, write_las
 from ..georeferenced import projected, wkt_of, write_tile
 from ..lasfiles import rechunk
-from ..processes import cli, contents, logged, meddling
+from ..processes import cli, contents, logged, meddling, row_of_tiles
 
 POINTS, PART = 4000, 900
 QUICK = {"features": "planarity,num_points_2m", "k": 8}
@@ -198,3 +200,14 @@ def test_every_point_lies_in_exactly_one_part(seed):
     boxes = np.array(division._split(box, points[::7], int(random.integers(1, 12)), np.ones(2)))
     inside = (points[:, None] >= boxes[:, :2]) & (points[:, None] <= boxes[:, 2:])
     assert (inside.all(axis=2).sum(axis=1) == 1).all()
+
+
+@pytest.mark.parametrize(("host_memory", "is_cut"), [(1 << 36, False), (1 << 16, True)])
+def test_by_default_a_huge_file_is_cut_only_if_that_gains(run, device, tmp_path, monkeypatch, host_memory, is_cut):
+    tiles = row_of_tiles(tmp_path / "in", 2, 600)
+    assert run(tiles, tmp_path / "small", device, **QUICK).ok
+    monkeypatch.setattr(settings, "HUGE_POINTS", 500)
+    monkeypatch.setattr(settings, "PART_POINTS", 300)
+    monkeypatch.setattr(division, "host", SimpleNamespace(memory=lambda: host_memory))
+    assert ("computed in parts" in str(run(tiles, device=device, **QUICK))) == is_cut
+    assert contents(tmp_path / "out") == contents(tmp_path / "small")

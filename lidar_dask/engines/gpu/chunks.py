@@ -27,7 +27,7 @@ MOST_EXTRA_BYTES = 512  # that can be decoded in formats 0 to 3
 POINT_ARENA_UNITS, RECORD_ARENA_UNITS = (1536, 4096, 16384), (3072, 8192, 26624)
 MODEL_BYTES_PER_ROW, LEAST_MODEL_BYTES = 16, 1 << 22
 FIRST_LAYERED_FORMAT = 6
-NO_POINTS = None, None, None
+NO_POINTS = None, None, None, None
 
 
 def model_room(rows: int) -> int:
@@ -60,7 +60,7 @@ class ChunkKernel:
     ) -> np.ndarray:
         """Returns the table of chunks as the kernel leaves it. Their models take at most `room` bytes at once.
 
-        `points` are the recipe's table of tags, and the arrays of coordinates and tags.
+        `points` are the recipe's table of tags, and the arrays of coordinates, of tags and of class bytes, or None.
         """
         results = table.copy()
         numbers = np.argsort(-table["count"], kind="stable")  # the longest first, since it sets the time

@@ -12,6 +12,7 @@ from ...formats.records import SPARE_BYTES, Field
 from ...formats.source import Source
 from ...machine import host
 from ...spec.recipe import Recipe
+from ...spec.steps import CLASS_BYTES
 from ..base import Array, Points
 from .chunks import BYTE_MODEL_UNITS, CHUNK, OVERRAN, UNIT_BYTES, ChunkKernel, model_room
 from .kernels import WARP, Kernel
@@ -28,13 +29,18 @@ def decode_points(session: GpuSession, source: Source, chunks: slice, recipe: Re
     count = int(source.chunks.counts[chunks].sum())
     data, header = _upload(session, source, chunks), source.header
     points = Points(cp.empty((count, 3), np.int32), cp.empty(count, np.uint8))
-    arrays = session.upload(recipe.tag_table()), points.xyz, points.tags
+    if with_bytes := recipe.decodes_class_bytes and not xy_only:
+        points.fields[CLASS_BYTES] = cp.empty(count, np.uint32)
+    arrays = session.upload(recipe.tag_table()), points.xyz, points.tags, points.fields.get(CLASS_BYTES)
     if source.laszip is None:
         unpack = Kernel("records", "unpack_points")
         with session.stage("decode"):
             unpack(count, data, np.int64(count), header.record_length, header.point_format, *arrays)
         return points
-    wanted = [True, not xy_only, recipe.uses_classes and not xy_only, recipe.uses_withheld and not xy_only]
+    wanted = [
+        True,
+        *(not xy_only and (uses or with_bytes) for uses in (True, recipe.uses_classes, recipe.uses_withheld)),
+    ]
     kernel = ChunkKernel(header.point_format, header.record_length, encoding=False, whole=False)
     table = kernel.run(session, data, _table(source, chunks, wanted), session.memory // MODEL_SHARE, None, arrays)
     _check(source, chunks, table)

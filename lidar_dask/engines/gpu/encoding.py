@@ -60,9 +60,9 @@ def encode_chunks(
     return np.hstack([part.sizes for part in parts]).sum(axis=1).tolist(), _joined(session, parts)
 
 
-def encode_classes(session: GpuSession, records: Array, point_format: int, starts: np.ndarray) -> list[ClassLayer]:
+def encode_classes(session: GpuSession, records: Array, starts: np.ndarray) -> list[ClassLayer]:
     worst = [0] * class_layer.LAYER + [LAYER_BYTES[class_layer.LAYER], 0]
-    room, places, sizes = _encode_fields(session, records, point_format, starts, worst, whole=False)
+    room, places, sizes = _encode_fields(session, records, class_layer.POINT_FORMAT, starts, worst, whole=False)
     layers = Streams(room, places[:, [class_layer.LAYER]], sizes[:, [class_layer.LAYER]])
     firsts = session.to_host(records[session.upload(starts[:-1])])[:, class_layer.AT_CLASS]
     data = np.split(session.to_host(_joined(session, [layers])), np.cumsum(layers.sizes)[:-1])

@@ -234,7 +234,7 @@ struct LayeredCoder {
 
 extern "C" __global__ void __launch_bounds__(WARP)
 code_chunks(u8* data, Chunk* chunks, u8* arenas, int arena_units, u8* record_bytes, int record_length, int format,
-            const u8* tag_table, int* xyz, u8* tags) {
+            const u8* tag_table, int* xyz, u8* tags, u32* class_bytes) {
     __shared__ u32 directory[STATES + CHANNELS * MODELS];
     Chunk& chunk = chunks[blockIdx.x];
     const RecordArray records = {record_bytes, record_length, format};
@@ -242,5 +242,5 @@ code_chunks(u8* data, Chunk* chunks, u8* arenas, int arena_units, u8* record_byt
     RestingChannel resting[CHANNELS];
     LayeredCoder coder = {Models(directory, CHANNELS * MODELS, arenas + (i64)blockIdx.x * arena_units * ARENA_UNIT, arena_units), resting};
     coder.start(data, chunk, first, format);
-    code_points<WHOLE>(coder, first, chunk, records, {tag_table, xyz, tags});
+    code_points<WHOLE>(coder, first, chunk, records, {tag_table, xyz, tags, class_bytes});
 }

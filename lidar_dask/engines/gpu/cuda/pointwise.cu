@@ -120,7 +120,7 @@ struct PointwiseCoder {
 
 extern "C" __global__ void __launch_bounds__(WARP)
 code_chunks(u8* data, Chunk* chunks, u8* arenas, int arena_units, u8* record_bytes, int record_length, int format,
-            const u8* tag_table, int* xyz, u8* tags) {
+            const u8* tag_table, int* xyz, u8* tags, u32* class_bytes) {
     __shared__ u32 directory[STATES + MODELS];
     Chunk& chunk = chunks[blockIdx.x];
     const RecordArray records = {record_bytes, record_length, format};
@@ -133,5 +133,5 @@ code_chunks(u8* data, Chunk* chunks, u8* arenas, int arena_units, u8* record_byt
     PointwiseCoder coder = {Models(directory, MODELS, arena + taken * ARENA_UNIT, arena_units - taken), extra, first};
     chunk.open<1>(coder.stream, data, 0);
     coder.clock.start(first.time);
-    code_points<WHOLE>(coder, first, chunk, records, {tag_table, xyz, tags});
+    code_points<WHOLE>(coder, first, chunk, records, {tag_table, xyz, tags, class_bytes});
 }

@@ -29,8 +29,11 @@ struct PointArrays {
     const u8* tag_table;  // by class, and then again for withheld points
     int* xyz;
     u8* tags;
+    u32* class_bytes;  // null, or for each record its bytes 14 to 16: the returns, the flags and the class
 
-    INLINE void store(i64 row, const Position& at, u32 classification, bool withheld, u32 channel, u32 returns) const {
+    INLINE void store(i64 row, const Position& at, u32 classification, bool withheld, u32 channel, u32 returns,
+                      u32 its_class_bytes) const {
+        if (class_bytes) class_bytes[row] = its_class_bytes;
         xyz[3 * row] = at.x, xyz[3 * row + 1] = at.y, xyz[3 * row + 2] = at.z;
         tags[row] = tag_table[withheld << 8 | classification] | channel << CHANNEL_SHIFT | (returns > 1) * MULTIPLE;
     }
@@ -66,7 +69,7 @@ struct LegacyRecord {
     }
 
     INLINE void store(const PointArrays& arrays, i64 row) const {
-        arrays.store(row, position, class_byte & 31, class_byte >> 7, 0, return_byte >> 3 & 7);
+        arrays.store(row, position, class_byte & 31, class_byte >> 7, 0, return_byte >> 3 & 7, return_byte | class_byte << 8);
     }
 };
 
@@ -99,18 +102,21 @@ struct ModernRecord {
                 has_infrared(format) ? load_bytes<8>(at + 30) : has_colour(format) ? load_bytes<6>(at + 30) : 0};
     }
 
+    INLINE u32 class_bytes() const {
+        const u32 flags = (core.flags & 15) | channel << 4 | core.flags >> 4 << 6;
+        return core.number | core.returns << 4 | flags << 8 | core.classification << 16;
+    }
+
     INLINE void store(u8* at, int format) const {
         core.position.store(at);
         store_bytes<2>(at + 12, details.intensity);
-        at[14] = core.number | core.returns << 4;
-        at[AT_FLAGS] = (core.flags & 15) | channel << 4 | core.flags >> 4 << 6;
-        at[16] = core.classification, at[17] = details.user;
+        store_bytes<3>(at + 14, class_bytes()), at[17] = details.user;
         store_bytes<2>(at + 18, details.angle), store_bytes<2>(at + 20, details.source), store_bytes<8>(at + 22, details.time);
         if (has_colour(format)) store_bytes<6>(at + 30, colour);
         if (has_infrared(format)) store_bytes<2>(at + 36, colour >> 48);
     }
 
     INLINE void store(const PointArrays& arrays, i64 row) const {
-        arrays.store(row, core.position, core.classification, core.flags & WITHHELD, channel, core.returns);
+        arrays.store(row, core.position, core.classification, core.flags & WITHHELD, channel, core.returns, class_bytes());
     }
 };

@@ -4,11 +4,11 @@
 
 // Coordinates and tags, one thread a record.
 extern "C" __global__ void unpack_points(const u8* records, i64 count, int length, int format, const u8* tag_table,
-                                         int* xyz, u8* tags) {
+                                         int* xyz, u8* tags, u32* class_bytes) {
     constexpr int FIRST_MODERN_FORMAT = 6;
     const i64 row = thread_id();
     if (row >= count) return;
-    const PointArrays points = {tag_table, xyz, tags};
+    const PointArrays points = {tag_table, xyz, tags, class_bytes};
     if (format < FIRST_MODERN_FORMAT) LegacyRecord::load(records + row * length, format).store(points, row);
     else ModernRecord::load(records + row * length, format).store(points, row);
 }
