@@ -150,3 +150,12 @@ def test_anchors_leave_only_the_triangles_with_a_corner_in_them(device):
     queries, box = [[2, 2], [9, 9], [0, 0], [12, 12]], np.array([[-1, -1, 0, 0]])
     assert levels(device, ground, queries, 100, box).tolist() == [6, NO_LEVEL, 0, NO_LEVEL]
     assert (levels(device, ground, queries, 100, box[:0]) == NO_LEVEL).all()
+
+
+@pytest.mark.parametrize("max_gap", [12, 40, 1000])
+def test_a_thread_that_takes_a_run_of_queries_gives_the_same_levels(gpu, monkeypatch, max_gap):
+    rng = np.random.default_rng(max_gap)
+    ground = np.column_stack([rng.integers(0, 12, (50, 2)) * 5, rng.integers(0, 9999, 50)])
+    queries = lattice(60)
+    monkeypatch.setattr("lidar_dask.engines.gpu.tin.BUSY_THREADS", 1)
+    assert np.array_equal(levels(gpu, ground, queries, max_gap), levels("cpu", ground, queries, max_gap))

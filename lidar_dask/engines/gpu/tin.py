@@ -9,6 +9,7 @@ from .kernels import WARP, Kernel
 from .sources import TIN_CONSTANTS
 
 BLOCK = 2 * WARP  # a block holds its registers until its slowest query ends
+BUSY_THREADS, LONGEST_RUN = 1 << 18, 32  # with more queries than fill a GPU, each thread takes a run of them
 
 
 def _kernel(name: str) -> Kernel:
@@ -49,6 +50,7 @@ class GpuTin(Tin):
         levels, kernel = cp.empty(len(queries), np.int32), _kernel("find_levels")
         boxes = (None, 0) if anchors is None else (self._session.upload(anchors), len(anchors))
         with self._session.stage("features"):
-            asked = queries, *self._along_curve(queries), len(queries)
-            kernel(len(queries), *self._tree, self._keys, *asked, self._max_gap, *boxes, levels, block=BLOCK)
+            run = min(-(-len(queries) // BUSY_THREADS), LONGEST_RUN)
+            asked = queries, *self._along_curve(queries), len(queries), run
+            kernel(-(-len(queries) // run), *self._tree, self._keys, *asked, self._max_gap, *boxes, levels, block=BLOCK)
         return levels

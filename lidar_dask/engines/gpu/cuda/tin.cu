@@ -1,8 +1,9 @@
 // The Delaunay TIN at query points. engines/tin.py has the strategy. A corner's x and y are measured from the query.
 //
-// A thread takes one query. Queries are sorted along the curve too, so that a warp's lie under one roof or tree, and
-// take about the same path and time. A search is one loop of two phases, a scan of some points and then a swap or a walk
-// to the next leaf, so that the lanes meet again after each. The sorts are CuPy's.
+// Queries are sorted along the curve too, so that a warp's lie under one roof or tree, and take about the same path and
+// time. A thread takes a run of them, and many need no search: they are ground points, or lie in the last triangle.
+// A search is one loop of two phases, a scan of some points and then a swap or a walk to the next leaf, so that the
+// lanes meet again after each. The sorts are CuPy's.
 
 #include "warp.cuh"
 
@@ -51,6 +52,7 @@ struct Triangle {
 
     INLINE i64 area() const { return cross(b - a, c - a); }  // doubled
     INLINE bool has_query_on_edge() const { return !cross(a, b) || !cross(b, c) || !cross(c, a); }
+    INLINE bool has_query_inside() const { return cross(a, b) > 0 && cross(b, c) > 0 && cross(c, a) > 0; }
 
     INLINE void swap_in(const Corner& point, int nudge) {
         const bool to_a = passes_right(point, a, nudge), to_b = passes_right(point, b, nudge);
@@ -250,31 +252,51 @@ INLINE bool is_anchored(int x, int y, const i64* anchors, int count) {
     return found;
 }
 
+// The level at a query, whose place the triangle's corners are measured from.
+INLINE int level_in(const Triangle& found, int x, int y, const i64* anchors, int anchor_count) {
+    const bool counts = is_anchored(x + found.a.x, y + found.a.y, anchors, anchor_count) ||
+                        is_anchored(x + found.b.x, y + found.b.y, anchors, anchor_count) ||
+                        is_anchored(x + found.c.x, y + found.c.y, anchors, anchor_count);
+    return counts ? found.level() : NO_LEVEL;
+}
+
 extern "C" __global__ void find_levels(const Point* points, const Box* boxes, int count, int first_leaf, int nodes,
                                        const u64* keys, const int* queries, const u64* query_keys, const i64* order,
-                                       int rows, int max_gap, const i64* anchors, int anchor_count, int* levels) {
-    if (thread_id() >= rows) return;
-    const i64 row = order[thread_id()];
-    const int x = queries[3 * row], y = queries[3 * row + 1];
+                                       int rows, int run, int max_gap, const i64* anchors, int anchor_count, int* levels) {
+    const i64 end = min((thread_id() + 1) * run, (i64)rows);
     const Box all_round = boxes[0];
-    levels[row] = NO_LEVEL;
-    if (x < all_round.x0 || x > all_round.x1 || y < all_round.y0 || y > all_round.y1) return;
-    const u64 key = query_keys[row];
-    const int place = place_on_curve(keys, count, key);
-    if (keys[place] == key) {
-        if (is_anchored(x, y, anchors, anchor_count)) levels[row] = points[place].z;
-        return;
-    }
-#pragma unroll 1
-    for (int nudge = 1; nudge >= -1; nudge -= 2) {
-        const Triangle found = delaunay_triangle({points, boxes, count, first_leaf, nodes}, {x, y, max_gap, nudge}, place);
-        if (found.is_narrow(max_gap)) {
-            if (is_anchored(x + found.a.x, y + found.a.y, anchors, anchor_count) ||
-                is_anchored(x + found.b.x, y + found.b.y, anchors, anchor_count) ||
-                is_anchored(x + found.c.x, y + found.c.y, anchors, anchor_count))
-                levels[row] = found.level();
-            return;
+    Triangle last = {};  // the latest narrow one that a search found, measured from `last_query`
+    Corner last_query = {};
+    for (i64 at = thread_id() * run; at < end; at++) {
+        i64 row;
+        int x, y, place;
+        for (; at < end; at++) {  // answers queries until one needs a search, so that the lanes all search together
+            row = order[at], x = queries[3 * row], y = queries[3 * row + 1];
+            levels[row] = NO_LEVEL;
+            if (x < all_round.x0 || x > all_round.x1 || y < all_round.y0 || y > all_round.y1) continue;
+            const Corner moved = Corner{x, y, 0} - last_query;
+            if (max(abs(moved.x), abs(moved.y)) <= max_gap) {
+                const Triangle around = {last.a - moved, last.b - moved, last.c - moved};
+                if (around.has_query_inside()) {
+                    levels[row] = level_in(around, x, y, anchors, anchor_count);
+                    continue;
+                }
+            }
+            const u64 key = query_keys[row];
+            place = place_on_curve(keys, count, key);
+            if (keys[place] != key) break;
+            if (is_anchored(x, y, anchors, anchor_count)) levels[row] = points[place].z;
         }
-        if (!found.has_query_on_edge()) return;
+        if (at == end) return;
+#pragma unroll 1
+        for (int nudge = 1; nudge >= -1; nudge -= 2) {
+            const Triangle found = delaunay_triangle({points, boxes, count, first_leaf, nodes}, {x, y, max_gap, nudge}, place);
+            if (found.is_narrow(max_gap)) {
+                levels[row] = level_in(found, x, y, anchors, anchor_count);
+                last = found, last_query = {x, y, 0};
+                break;
+            }
+            if (!found.has_query_on_edge()) break;
+        }
     }
 }
