@@ -160,6 +160,11 @@ def test_subfolders_and_a_mosaic_for_each_crs(make, tmp_path):
     assert not (tmp_path / "maps" / "density-2.vrt").exists()
 
 
+def test_a_detached_job_makes_its_mosaic(make, tiles, tmp_path):
+    assert make(tiles, products="dsm", detach=True).ok
+    assert cells_of(tmp_path / "maps" / "dsm.vrt")[:, 2].max() == np.float32(SCENE[0][:, 2].max())
+
+
 def test_a_mosaic_opens_without_its_rasters(tmp_path):
     """So its size does not slow GDAL down."""
     sheets = {
