@@ -56,6 +56,7 @@ def compute_rasters(
                 columns[name][own] = rounded(xp, values[: patch.queries], recipe.dropped_bits)
             if ground is not None and recipe.finds_ground:
                 _tag(points, own, ground.is_ground[: patch.queries] * np.uint8(GROUND))
+            if ground is not None and recipe.finds_ground and len(halo):
                 is_known = _within(cloud, box, step.reach(ANY_POINT) - GROUND_FILTER_NEAR - CELL_METRES, patch.queries)
                 _tag(points, patch.in_cloud(halo), (ground.is_ground[patch.queries :] & is_known) * np.uint8(GROUND))
     return columns

@@ -85,13 +85,15 @@ class Cells:
     def highest(self) -> Array:
         """The raster of each cell's highest z, as int32."""
         z = self.xp.full(self.size, NO_HIGHEST, np.int32)
-        self.xp.maximum.at(z, self.index, self.z)
+        if len(self.z):
+            self.xp.maximum.at(z, self.index, self.z)
         return z.reshape(self.shape)
 
     def least(self, values: Array, rows: Array | slice = slice(None)) -> Array:
         """The raster of the least of some points' int32 values. NO_LOWEST in a cell that has none."""
         least = self.xp.full(self.size, NO_LOWEST, np.int32)
-        self.xp.minimum.at(least, self.index[rows], values)
+        if len(values):
+            self.xp.minimum.at(least, self.index[rows], values)
         return least.reshape(self.shape)
 
     def samples(self, z: Array) -> Samples:

@@ -21,13 +21,13 @@ OVERHANG = 2  # cells by which an opening's centre may lie beyond the data
 BROAD_WEIGHTS = (64, 8, 1)
 PIT, PIT_SCATTERS = 300, 1.5  # a floor is a pit if it is this far below its plane, and this many times the scatter
 CLUTTER = 3  # the radius in cells within which it is measured
-IN_CLUTTER, IN_THE_OPEN = 200, 700  # the most height above a level plane: if half the cells are objects, and if none is
+IN_CLUTTER, IN_THE_OPEN = 150, 700  # the most height above a level plane: if half the cells are objects, and if none is
 ABOVE_NEIGHBOURS = 1.3  # times that, for the height above the lowest of the 3 × 3
 
 GROWTH_WEIGHTS = (16, 1)
 GROWTH = 3  # cells over which a plane is extended
 GROWTH_SCATTER = 150  # the most that such a plane has
-ON_PLANE = 250  # how close to it a floor must be
+ON_PLANE = 200  # how close to it a floor must be
 
 SMOOTH_SCATTER, SMOOTH_CELLS = 120, 7  # a cell is smooth if this many of the 3 × 3 scatter less about their plane
 

@@ -34,7 +34,7 @@ ROCK_SCATTERS = 4  # on rock the tolerance is a cell's rise, and this many times
 STEP = 350  # a plane with more scatter than this lies across a step
 BELOW = 100  # further tolerance below the surface, where nothing grows
 
-NOISE_DEPTH = 300  # below the lowest ground, from which a point is noise
+NOISE_DEPTH = 500  # below the lowest ground, from which a point is noise
 NOISE_SCATTERS = 3  # it must also be this many times the scatter below the surface
 UNDER_OBJECTS = 2500  # the same where there is no plane, and the surface is rough
 
@@ -55,8 +55,9 @@ def find_ground(cloud: Cloud) -> Ground:
     floor = find_floor(cells, outline.bottom)
     rock = find_rock(floor, as_floats(xp, cells.highest), outline.may_be_rock)
     near_rock = any_around(xp, rock, 1)
-    is_deck = (floor.z > outline.deck) & ~near_rock
+    is_deck = floor.z > outline.deck
     chosen = choose_cells(floor, (floor.z < outline.ceiling) & ~is_deck) | rock
+    is_deck = is_deck & ~near_rock
     planes = fit_planes(floor, chosen, SURFACE_WEIGHTS)
 
     has_plane = xp.isfinite(planes.z)
@@ -75,15 +76,10 @@ def find_ground(cloud: Cloud) -> Ground:
 
     deepest = xp.minimum(lowest - NOISE_DEPTH, -NOISE_SCATTERS * planes.scatter)
     is_low = height < cells.at_points(xp.where(has_plane, deepest, np.float32(-UNDER_OBJECTS)))
-    is_high = (
-        high_noise(cells, xp.where(near_rock, xp.fmax(surface, outline.beneath), outline.beneath), density)
-        & ~is_ground
-        & ~is_low
-    )
+    is_ground = is_ground & ~is_low
+    is_high = high_noise(cells, outline.beneath, density) & ~(is_ground | is_low)
     noise_side = is_high.astype(np.int8) - is_low.astype(np.int8)
-    return Ground(
-        is_ground & ~is_low, noise_side, height / MILLIMETRES, surface, xp.fmax(tolerance, np.float32(TOLERANCE))
-    )
+    return Ground(is_ground, noise_side, height / MILLIMETRES, surface, xp.fmax(tolerance, np.float32(TOLERANCE)))
 
 
 def _tolerance(xp: ModuleType, planes: Planes, density: Array, near_rock: Array) -> Array:

@@ -30,11 +30,10 @@ def find_floor(cells: Cells, bottom: Array) -> Samples:
     start = xp.maximum(cells.lowest, xp.fmax(bottom, np.float32(NO_HIGHEST)).astype(np.int32))
     counts = _histogram(cells, (cells.z - cells.at_points(start)) // FLOOR_BIN)
     enough = xp.maximum((counts.sum(axis=0, dtype=np.int32) + 1) // 2, FEWEST_POINTS)
-    below, skipped = counts[0], xp.zeros(cells.shape, np.int32)
-    for gap in range(1, BINS - 2):  # the bin between the strays and the layer
-        layer = counts[gap + 1] + counts[gap + 2]
-        skipped = xp.where((layer >= enough) & (below <= layer // STRAY_RATIO + 1), np.int32(gap), skipped)
-        below = below + counts[gap]
+    gaps = xp.arange(1, BINS - 2, dtype=np.uint8)[:, None, None]  # the bin between the strays and the layer
+    layers, below = counts[2:-1] + counts[3:], xp.cumsum(counts[:-3], axis=0, dtype=np.int32)
+    skipped = (gaps * ((layers >= enough) & (below <= layers // STRAY_RATIO + 1))).max(axis=0).astype(np.int32)
+    del counts, layers, below
     is_left_out = cells.z < cells.at_points(start + skipped * FLOOR_BIN)
     return cells.samples(cells.least(xp.where(is_left_out, np.int32(NO_LOWEST), cells.z)))
 

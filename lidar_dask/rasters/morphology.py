@@ -1,7 +1,7 @@
 """Shifts, windows and blocks of rasters. In a raster of floats, NaN means that a cell has no value.
 
 A wide window is a few line segments in turn, each built by doubling, so its cost is the logarithm of its width.
-`padded`, `coarser`, `finer` and `blur` also take a stack of rasters.
+`padded`, `neighbours`, `coarser`, `finer` and `blur` also take a stack of rasters.
 """
 
 import operator
@@ -33,8 +33,8 @@ def padded(xp: ModuleType, raster: Array, width: int, rim: float | None = None) 
 
 def neighbours(xp: ModuleType, raster: Array, reach: int) -> Callable[[int, int], Array]:
     """A function that gives, without a copy, the value so many rows and columns from each cell."""
-    (rows, columns), wider = raster.shape, padded(xp, raster, reach)
-    return lambda row, column: wider[reach + row : reach + row + rows, reach + column : reach + column + columns]
+    (rows, columns), wider = raster.shape[-2:], padded(xp, raster, reach)
+    return lambda row, column: wider[..., reach + row : reach + row + rows, reach + column : reach + column + columns]
 
 
 def coarser(raster: Array, combine: Combine) -> Array:
@@ -97,6 +97,14 @@ def bends(xp: ModuleType, z: Array) -> list[Array]:
     """The size of each cell's second difference along each of the LINES."""
     at = neighbours(xp, z, 1)
     return [xp.abs((z - at(row, column)) + (z - at(-row, -column))) for row, column in LINES]
+
+
+def count_in_square(xp: ModuleType, z: Array, radius: int, holds: Callable[[Array], Array]) -> Array:
+    """Of how many cells in the square around each something `holds`, as uint8. It is given stacks of their z."""
+    (rows, columns), wider, side = z.shape, padded(xp, z, radius), 2 * radius + 1
+    across = xp.stack([wider[:, column : column + columns] for column in range(side)])
+    counts = count_of([holds(across[:, row : row + rows]) for row in range(side)])
+    return reduce(operator.add, (counts[column] for column in range(side)))
 
 
 def count_of(conditions: list[Array]) -> Array:

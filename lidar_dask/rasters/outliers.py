@@ -1,69 +1,55 @@
 """Keeps noise out of the search for the terrain, since one low point would drag every opening down with it.
 
 A return from the forest floor also lies far below its neighbours, so depth alone proves nothing. What gives noise away
-is a firm surface above it: a smooth one, which a canopy is not. Nothing is called noise here. That is decided against
-the final surface (`noise.py`), so a true point that is left out by mistake can still be ground.
+is a smooth surface above it, which a canopy is not, or that hardly anything nearby is at its level. Nothing is called
+noise here. That is decided against the final surface, so a true point that is left out by mistake can still be ground.
 
 Heights are float32 millimetres.
 """
 
-from itertools import product
 from types import ModuleType
 
-import numpy as np
-
 from ..engines.base import Array
-from .morphology import NOTHING, bends, coarser, count_around, count_of, dilate, erode, finer, neighbours
+from .morphology import NOTHING, bends, coarser, count_around, count_in_square, count_of, dilate, erode, finer
 
-PEERS = 2  # the radius within which a cell or a block looks for others at its level
-SAME_DEPTH = 400  # how close in z a cell's peers are
-FEWEST_PEERS = 3  # a cell with fewer is lone
-SAME_STOREY = 3000  # how close in z a block's peers are
-FEWEST_BLOCKS = 2  # a block with fewer peers is a stray
-CLUSTER_BLOCKS = 10  # one with more is too large for a cluster of noise
+PEERS = 2  # the radius within which a cell, a block or a square of 4 m looks for others at its level
+SAME_DEPTH, LONE_CELLS = 400, 3  # a cell is lone if no more are this close to it in z, itself included
+SAME_STOREY = 3000  # how close in z the peers of a block are
+STRAY_BLOCKS, CLUSTER_BLOCKS = 2, 11  # the most peers of a stray, and of a cluster of noise
+SHAFT_SQUARES, FEWEST_SQUARES = 3, 10  # the most squares as low as a shaft, and the fewest with points around it
 
-FIRM_BEND, FIRM_LINES = 300, 2  # a firm block's second difference is less than this, along this many of the LINES
-NEAR, NEAR_FIRM = 1, 4  # a radius in blocks, and how many firm ones within it make a surface
+FIRM_BEND, FIRM_LINES = 300, 2  # a firm block's second difference is less than this, along this many lines
+NEAR, NEAR_FIRM = 1, 6  # a radius in blocks, and how many firm ones within it make a surface
 WIDE, WIDE_FIRM = 5, 8
-LONE_DEPTH, CLUSTER_DEPTH = 1000, 3000  # below all of that surface
+CLUSTER_DEPTH = 3000  # below all of the wide surface
 
 LID_BEND, LID_LINES = 400, 3  # as for a firm block, but of the highest points
 BARE = 300  # the most depth of a block in which nothing lies under the lid, beyond what its slope explains
 LID, FEWEST_BARE = 3, 10  # a radius in blocks, and how many bare ones within it show that no light gets through
 UNDER_LID = 2000
 
-MARGIN = 1000  # below the surface, from which a cell's other points count again
+MARGIN = 1000  # what is no deeper below a surface is not an outlier
 
 
 def without_outliers(xp: ModuleType, lowest: Array, high: Array) -> tuple[Array, Array]:
-    """From each cell's lowest z and each block's highest: each block's lowest z that is no outlier, and a raster of
-    cells with the z below which their points are left out. That is NaN in most."""
-    is_lone = _peers(xp, lowest, SAME_DEPTH) < FEWEST_PEERS
-    lid = _opaque_lids(xp, coarser(lowest, xp.fmin), high)
+    """Takes each cell's lowest z, and each block's highest.
+
+    Returns each block's lowest z that is no outlier, and for each cell the z below which points are, or NaN.
+    """
+    low, is_lone = coarser(lowest, xp.fmin), _peers(xp, lowest, SAME_DEPTH) <= LONE_CELLS
+    lid = _opaque_lids(xp, low, high)
     joined = xp.fmax(coarser(xp.where(is_lone, NOTHING, lowest), xp.fmin), lid)
-    rough = xp.where(xp.isnan(joined), coarser(lowest, xp.fmin), joined)  # a sparse survey has only lone cells
-    peers = _peers(xp, rough, SAME_STOREY)
-    is_firm = (count_of([bend < FIRM_BEND for bend in bends(xp, rough)]) >= FIRM_LINES) & (peers > CLUSTER_BLOCKS)
-    near, wide = (_firm_level(xp, rough, is_firm, *window) for window in ((NEAR, NEAR_FIRM), (WIDE, WIDE_FIRM)))
-    level = xp.fmax(near, wide)
-    is_cluster = (peers <= CLUSTER_BLOCKS) & (rough < wide - CLUSTER_DEPTH) & (high > wide - MARGIN)
-    bottom = xp.fmax(lid, xp.where(is_cluster, wide, NOTHING)) - MARGIN
-    bottom = xp.fmax(finer(xp, bottom), xp.where(is_lone, finer(xp, level - LONE_DEPTH), NOTHING))
-    low = xp.fmax(coarser(xp.where(lowest < bottom, NOTHING, lowest), xp.fmin), lid)
-    is_stray = _peers(xp, low, SAME_STOREY) < FEWEST_BLOCKS
-    bottom = xp.fmax(
-        bottom, finer(xp, xp.where(is_stray, erode(xp, xp.where(is_stray, NOTHING, low), PEERS) - MARGIN, NOTHING))
-    )
-    return xp.where(is_stray, NOTHING, low), bottom
+    over_lone, over_cluster = _firm_levels(xp, xp.where(xp.isnan(joined), low, joined), high)
+    surface = xp.fmax(finer(xp, xp.fmax(lid, over_cluster)), xp.where(is_lone, finer(xp, over_lone), NOTHING))
+    low = xp.fmax(coarser(xp.where(lowest < surface - MARGIN, NOTHING, lowest), xp.fmin), lid)
+
+    is_stray = (_peers(xp, low, SAME_STOREY) <= STRAY_BLOCKS) | _in_a_shaft(xp, low)
+    low = xp.where(is_stray, NOTHING, low)
+    return low, xp.fmax(surface, finer(xp, xp.where(is_stray, erode(xp, low, PEERS), NOTHING))) - MARGIN
 
 
 def _peers(xp: ModuleType, z: Array, within: int) -> Array:
-    """How many others around each cell or block are that close to it in z."""
-    at, count = neighbours(xp, z, PEERS), xp.zeros(z.shape, np.uint8)
-    for step in product(range(-PEERS, PEERS + 1), repeat=2):
-        if any(step):
-            count = count + (xp.abs(at(*step) - z) < within)
-    return count
+    return count_in_square(xp, z, PEERS, lambda others: xp.abs(others - z) < within)
 
 
 def _opaque_lids(xp: ModuleType, low: Array, high: Array) -> Array:
@@ -75,8 +61,23 @@ def _opaque_lids(xp: ModuleType, low: Array, high: Array) -> Array:
     return xp.where(is_opaque & (underside - low > UNDER_LID), underside, NOTHING)
 
 
-def _firm_level(xp: ModuleType, z: Array, is_firm: Array, radius: int, fewest: int) -> Array:
-    """The lowest firm block around each, if there are enough of them."""
-    return xp.where(
-        count_around(xp, is_firm, radius) >= fewest, erode(xp, xp.where(is_firm, z, NOTHING), radius), NOTHING
+def _firm_levels(xp: ModuleType, z: Array, high: Array) -> tuple[Array, Array]:
+    """The lowest z of the firm surface around each block; and the same where it covers a cluster of noise."""
+    is_small = _peers(xp, z, SAME_STOREY) <= CLUSTER_BLOCKS
+    is_firm = (count_of([bend < FIRM_BEND for bend in bends(xp, z)]) >= FIRM_LINES) & ~is_small
+    firm = xp.where(is_firm, z, NOTHING)
+    near, wide = (
+        xp.where(count_around(xp, is_firm, radius) >= fewest, erode(xp, firm, radius), NOTHING)
+        for radius, fewest in ((NEAR, NEAR_FIRM), (WIDE, WIDE_FIRM))
     )
+    is_cluster = is_small & (z < wide - CLUSTER_DEPTH) & (high > wide - MARGIN)  # a true hole is open to the sky
+    return xp.fmax(near, wide), xp.where(is_cluster, wide, NOTHING)
+
+
+def _in_a_shaft(xp: ModuleType, low: Array) -> Array:
+    """Whether each block is a storey below nearly all the squares around it, which are wide enough to hold ground."""
+    squares = coarser(low, xp.fmin)
+    top = squares + SAME_STOREY
+    is_shaft = count_in_square(xp, squares, PEERS, lambda others: others < top) <= SHAFT_SQUARES
+    is_shaft = is_shaft & (count_around(xp, xp.isfinite(squares), PEERS) >= FEWEST_SQUARES)
+    return low < finer(xp, xp.where(is_shaft, top, NOTHING))

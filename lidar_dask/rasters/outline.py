@@ -18,7 +18,6 @@ from .wide_roofs import find_wide_roofs
 ABOVE_TERRAIN = 700  # how far a cell of ground may be above the terrain blocks around it, beside an object
 AMID_TERRAIN = 2000  # the same, with no object near. Shallow noise may have lowered the blocks
 UNDER_DECK = 500  # a cell that is no lower than this is a part of the deck
-D = {}
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def find_outline(cloud: Cloud) -> Outline:
     is_roof, far_beneath = roofs.is_roof[middle_blocks], roofs.beneath[middle_blocks]
     high = coarser(highest, xp.fmax)
     low, bottom = without_outliers(xp, lowest, high)
-    terrain = find_terrain(xp, xp.where(is_roof, NOTHING, low))  # what is left of a wide roof is then narrow
+    terrain = find_terrain(xp, xp.where(is_roof, far_beneath, low))  # what is left of a wide roof is then narrow
 
     z = xp.where(is_roof, NOTHING, terrain.z)
     is_amid = ~any_around(xp, xp.isnan(z), 1)
@@ -53,9 +52,7 @@ def find_outline(cloud: Cloud) -> Outline:
     ceiling = ceiling + xp.where(is_amid, np.float32(AMID_TERRAIN), np.float32(ABOVE_TERRAIN))
     deck = xp.where(is_roof, low, terrain.deck) - UNDER_DECK
     beneath = xp.where(is_roof | xp.isnan(terrain.beneath), far_beneath, terrain.beneath)
-    may_be_rock = (is_amid & AMID) | near_crags(xp, low, high)
-    D.update(roof=is_roof, rock=may_be_rock & ~is_amid, tz=z, z=low, low=coarser(lowest, xp.fmin))
+    may_be_rock = near_crags(xp, low, high)
     return Outline(bottom[cells], *(finer(xp, raster[blocks]) for raster in (ceiling, deck, beneath, may_be_rock)))
 
 
-AMID = True

@@ -39,15 +39,15 @@ class Planes:
 def fit_planes(samples: Samples, chosen: Array, weights: tuple[int, ...]) -> Planes:
     """`weights` are those of cells, and of blocks of 2 m and 4 m. With 1, 2 or 3, a plane reaches 1, 4 or 10 cells."""
     xp, (rows, columns) = samples.xp, chosen.shape
-    origin = xp.empty((3, rows, columns), np.int64)  # each cell's centre, at the mean z around it
+    origin = xp.zeros((3, rows, columns), np.int64)  # each cell's centre, and later the mean z around it
     origin[0] = xp.arange(columns, dtype=np.int64)[None, :] * CELL
     origin[1] = xp.arange(rows, dtype=np.int64)[:, None] * CELL
-    origin[2] = 0
-    used = chosen.astype(np.uint64)
-    values = xp.where(chosen, xp.stack([samples.x, samples.y, samples.z]), ZERO).astype(np.int64)
-    values = (values + origin).view(np.uint64) * used
+    values = xp.full((4, rows, columns), 1, np.int64)  # x, y, z, and 1 to count them
+    values[:3] = xp.where(chosen, xp.stack([samples.x, samples.y, samples.z]), ZERO).astype(np.int64) + origin
+    values = (values * chosen).view(np.uint64)
 
-    weight, sums = _weighted_sums(xp, used, weights), _weighted_sums(xp, values, weights)
+    sums = _weighted_sums(xp, values, weights)
+    sums, weight = sums[:3], sums[3]
     origin[2] = sums[2].view(np.int64) // xp.maximum(weight.view(np.int64), 1)
     level, origin = origin[2].astype(np.float32), origin.view(np.uint64)
     centred, divisor = sums - weight * origin, xp.where(weight > 0, weight.astype(np.float32), NOTHING)
@@ -55,16 +55,16 @@ def fit_planes(samples: Samples, chosen: Array, weights: tuple[int, ...]) -> Pla
     def average(total: Array) -> Array:
         return total.view(np.int64).astype(np.float32) / divisor
 
-    def covariances(axis: int) -> Array:
-        """Of one axis with itself, and with those that follow it."""
-        total = _weighted_sums(xp, values[axis] * values[axis:], weights)
-        return average(total - origin[axis] * sums[axis:] - centred[axis] * origin[axis:]) - means[axis] * means[axis:]
+    def covariances(one: slice, other: slice) -> Array:
+        total = _weighted_sums(xp, values[one] * values[other], weights)
+        return average(total - origin[one] * sums[other] - centred[one] * origin[other]) - means[one] * means[other]
 
     means = average(centred)
-    with_x, with_y, zz = covariances(0), covariances(1), covariances(2)[0]
+    variances = covariances(slice(0, 3), slice(0, 3))
+    xy, with_z = covariances(slice(0, 1), slice(1, 2))[0], covariances(slice(0, 2), slice(2, 3))
     x, y, z = means[0], means[1], means[2]
     damping = DAMPING + FAR_DAMPING * (x * x + y * y)
-    xx, xy, xz, yy, yz = with_x[0] + damping, with_x[1], with_x[2], with_y[0] + damping, with_y[1]
+    xx, yy, zz, xz, yz = variances[0] + damping, variances[1] + damping, variances[2], with_z[0], with_z[1]
     determinant = xx * yy - xy * xy
     east, north = (xz * yy - yz * xy) / determinant, (yz * xx - xz * xy) / determinant
     unexplained = zz - east * xz - north * yz - damping * (east * east + north * north)

@@ -1,5 +1,6 @@
 """Rays along the rows, columns and diagonals of a raster of blocks, and the walls that they cross."""
 
+from dataclasses import dataclass
 from types import ModuleType
 
 from ..engines.base import Array
@@ -9,39 +10,52 @@ WALL = 800  # millimetres. A step between blocks is a wall if it exceeds the slo
 SLOPE_CHANGE = 1.5  # allows for a slope that steepens
 
 
-def walls_along(xp: ModuleType, rise: Array, row: int, column: int) -> Array:
-    """`rise` where it is a wall and 0 where it continues a slope, for steps along one line. NaN at a gap."""
-    rise_at = neighbours(xp, rise, 2)
-    before = rise_at(-row, -column), rise_at(-2 * row, -2 * column)
-    after = rise_at(row, column), rise_at(2 * row, 2 * column)
-    up = xp.fmax(xp.fmax(xp.fmin(*before), xp.fmin(*after)), ZERO)  # the slope that two steps in a row keep up
-    down = xp.fmin(xp.fmin(xp.fmax(*before), xp.fmax(*after)), ZERO)
-    least = round(WALL * (row * row + column * column) ** 0.5)
-    return xp.where((rise <= SLOPE_CHANGE * up + least) & (rise >= SLOPE_CHANGE * down - least), ZERO, rise)
-
-
+@dataclass(frozen=True)
 class Rays:
-    """One from every block, all in one direction. A long ray is two short ones joined, so it takes few operations.
+    """One from every block in each of several directions, which take few operations.
 
-    Its rasters start with a rim ahead of the rays, which each join uses up a part of.
+    A stack of mirror images of the raster makes all of those directions the same. And a long ray is two short ones
+    joined, so the stack starts with a rim ahead of the rays, of which each join uses up a part.
     """
 
-    def __init__(self, xp: ModuleType, shape: tuple[int, int], row: int, column: int) -> None:
-        self._xp, self._shape, self._steps = xp, shape, (row, column)
+    row: int  # a step in the stack
+    column: int
+    mirrors: tuple[tuple[int, int], ...]  # the order of each image's rows and columns. Opposite ones are in pairs
 
-    def start(self, raster: Array, length: int, rim: float) -> Array:
+    def mirrored(self, xp: ModuleType, raster: Array) -> Array:
+        return xp.stack([raster[::rows, ::columns] for rows, columns in self.mirrors])
+
+    def restored(self, stack: Array) -> list[Array]:
+        """A raster for each direction."""
+        return [stack[image, ::rows, ::columns] for image, (rows, columns) in enumerate(self.mirrors)]
+
+    def ahead(self, xp: ModuleType, stack: Array, steps: int) -> Array:
+        return neighbours(xp, stack, steps)(self.row * steps, self.column * steps)
+
+    def walls(self, xp: ModuleType, rise: Array) -> Array:
+        """The `rise` of each step where it is a wall, and 0 where it continues a slope. NaN at a gap."""
+        rise_at = neighbours(xp, rise, 2)
+        before, after = ([rise_at(self.row * steps, self.column * steps) for steps in side] for side in ((-1, -2), (1, 2)))
+        up = xp.fmax(xp.fmax(xp.fmin(*before), xp.fmin(*after)), ZERO)  # the slope that two steps in a row keep up
+        down = xp.fmin(xp.fmin(xp.fmax(*before), xp.fmax(*after)), ZERO)
+        least = round(WALL * (self.row + self.column) ** 0.5)
+        return xp.where((rise <= SLOPE_CHANGE * up + least) & (rise >= SLOPE_CHANGE * down - least), ZERO, rise)
+
+    def start(self, xp: ModuleType, stack: Array, length: int, rim: float) -> Array:
         """The values of rays of one block, with room for them to grow to `length`."""
-        shape = tuple(size + abs(step) * (length - 1) for size, step in zip(self._shape, self._steps, strict=True))
-        wider = self._xp.full(shape, rim, raster.dtype)
-        wider[self._part(shape, self._shape, 0)] = raster
+        images, rows, columns = stack.shape
+        wider = xp.full((images, rows + self.row * (length - 1), columns + self.column * (length - 1)), rim, stack.dtype)
+        wider[:, :rows, :columns] = stack
         return wider
 
     def halves(self, head: Array, tail: Array, length: int) -> tuple[Array, Array]:
         """For each block, the value of its own `head` ray of that length, and of the `tail` ray that follows it."""
-        shape = tuple(size - abs(step) * length for size, step in zip(tail.shape, self._steps, strict=True))
-        return head[self._part(head.shape, shape, 0)], tail[self._part(tail.shape, shape, length)]
+        tail = tail[:, self.row * length :, self.column * length :]
+        return head[:, : tail.shape[1], : tail.shape[2]], tail
 
-    def _part(self, whole: tuple[int, ...], shape: tuple[int, ...], ahead: int) -> tuple[slice, ...]:
-        sides = zip(whole, shape, self._steps, strict=True)
-        starts = [step * ahead if step >= 0 else outer - size - ahead for outer, size, step in sides]
-        return tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))
+
+EIGHT_DIRECTIONS = (
+    Rays(0, 1, ((1, 1), (1, -1))),
+    Rays(1, 0, ((1, 1), (-1, 1))),
+    Rays(1, 1, ((1, 1), (-1, -1), (1, -1), (-1, 1))),
+)

@@ -2,7 +2,7 @@
 
 Vegetation lets pulses in, so its cells are deeper than their slope explains. A roof is straight in some direction,
 even along its ridges and valleys. Rock is solid, steep and bent in every direction. But so is a canopy in
-photogrammetry, and only its size tells a crag from a crown. So texture counts only on terrain, and near a crag: a
+photogrammetry, and only its size tells a crag from a crown. So texture counts only near a crag: a
 face that is higher than most trees, and slopes one way over an area wider than a crown.
 
 This needs several points in a cell, so sparse surveys have no rock. Heights are float32 millimetres.
@@ -28,14 +28,19 @@ SPREAD = 6  # cells by which rock spreads from there, over solid and unbroken on
 
 # In blocks, whose RANGE_NOISE, BREAK and STEEP are twice a cell's.
 FACE_WINDOW = (1, 2, 2)
-ONE_WAY = 0.35  # the least length of the mean of the unit vectors down a face
+ONE_WAY = 0.4  # the least length of the mean of the unit vectors down a face
 CREASE, CREASE_COST = 2000, 5  # the second difference between two crowns, and what their share takes from that length
-TOP, FOOT, CRAG_HEIGHT = 3, 8, 28_000  # the radii within which a face has its top and its foot, and their difference
+CREASE_HEIGHT = 7500  # above the foot. A lower one is the foot itself
+TOP, FOOT, CRAG_HEIGHT = 3, 8, 30_000  # the radii within which a face has its top and its foot, and their difference
 AROUND_CRAG = 16
 
 
 def near_crags(xp: ModuleType, low: Array, high: Array) -> Array:
     """Whether each block is near a crag, from the blocks' lowest and highest z."""
+    foot = erode(xp, low, FOOT)
+    is_high = dilate(xp, low, TOP) - foot > CRAG_HEIGHT
+    if not is_high.any():  # as in most tiles
+        return is_high
     z = neighbours(xp, low, 1)
     east, north = (z(0, 1) - z(0, -1)) / 2, (z(1, 0) - z(-1, 0)) / 2
     relief, bent = xp.abs(east) + xp.abs(north), bends(xp, low)
@@ -43,20 +48,15 @@ def near_crags(xp: ModuleType, low: Array, high: Array) -> Array:
     length = xp.sqrt(xp.fmax(east * east + north * north, np.float32(1)))
     east, north = (mean_around(xp, xp.where(rocky, slope / length, ZERO), FACE_WINDOW) for slope in (east, north))
     hollow = xp.fmax((z(0, 1) - low) + (z(0, -1) - low), (z(1, 0) - low) + (z(-1, 0) - low)) > CREASE
-    creases = mean_around(
-        xp, hollow & (low - erode(xp, low, 2) > 0) & (low - erode(xp, low, FOOT) > CRAG_HEIGHT // 4), FACE_WINDOW
-    )
+    creases = mean_around(xp, hollow & (low - foot > CREASE_HEIGHT), FACE_WINDOW)
     one_way = (xp.sqrt(east * east + north * north) - CREASE_COST * creases) / _known(xp, relief, FACE_WINDOW)
-    is_high = dilate(xp, low, TOP) - erode(xp, low, FOOT) > CRAG_HEIGHT
-    D["v"] = xp.where(rocky & is_high, one_way, 0).max()
     return any_around(xp, rocky & is_high & (one_way > ONE_WAY), AROUND_CRAG)
-
-
-D = {}
 
 
 def find_rock(floor: Samples, highest: Array, allowed: Array) -> Array:
     """Whether each cell is rock. Only `allowed` ones can be."""
+    if not allowed.any():
+        return allowed
     xp = floor.xp
     relief, bent = _relief_and_bends(floor)
     solid, rocky = _solid_and_rocky(xp, highest - floor.z, relief, bent, 1)

@@ -16,8 +16,8 @@ import numpy as np
 
 from ..engines.base import Array
 from .cells import BLOCK
-from .morphology import LINES, NOTHING, ZERO, count_of, erode, neighbours, opening
-from .rays import Rays, walls_along
+from .morphology import NOTHING, ZERO, any_around, bends, count_of, erode, opening
+from .rays import EIGHT_DIRECTIONS, Rays
 
 RADII = (2, 3, 4, 6, 8, 11, 14, 17)  # of the openings, in blocks. Wider roofs are left to `wide_roofs.py`
 DROP, DROP_SLOPE = 300, 0.12  # a drop is sudden above DROP + DROP_SLOPE × radius
@@ -26,7 +26,9 @@ RAY = 11  # blocks that a ray passes, with its own
 JOINED = 500  # a ray joins a block to the terrain if its walls go down by less than this in all
 JOINED_SHARE = 0.35  # of the rays that reach terrain. Along a bridge, two of the eight are joined
 HILLSIDE = 12_000  # a ray that descends this far between its walls is on terrain, since roofs are not so tall
-DECK_HEIGHT, DECK_LINES = 2000, 2  # a deck has walls this high at both ends of this many of the LINES
+DECK_HEIGHT, DECK_LINES = 2000, 2  # a deck has walls this high at both ends of this many of the four lines
+DECK_BEND, DECK_SMOOTH = 200, 4  # and second differences under this, along this many
+DECK_END = 4  # blocks from there within which one line is enough, as beside an abutment
 
 
 @dataclass(frozen=True)
@@ -47,27 +49,26 @@ def find_terrain(xp: ModuleType, lowest: Array) -> Terrain:
         beneath = xp.where(last - opened > round(DROP + DROP_SLOPE * radius * BLOCK), opened, beneath)
         last = opened
     sure = beneath == base
-    joined, deck = _joined_and_decks(xp, base, sure)
+    joined, spans = _joined_and_spans(xp, base, sure)
+    is_smooth = count_of([bend < DECK_BEND for bend in bends(xp, lowest)]) >= DECK_SMOOTH
+    deck = (spans > 0) & any_around(xp, is_smooth & (spans >= DECK_LINES), DECK_END)
     return Terrain(xp.where(sure | joined & ~deck, base, NOTHING), xp.where(deck, base, NOTHING), beneath)
 
 
-def _joined_and_decks(xp: ModuleType, z: Array, sure: Array) -> tuple[Array, Array]:
-    """Whether enough of each block's rays reach terrain without going down a wall, and whether it is a deck."""
-    z_at, reached, joined, walled = neighbours(xp, z, RAY), [], [], []
-    for row, column in LINES:
-        wall = walls_along(xp, z_at(row, column) - z, row, column)
-        descents = []
-        for sign, down in ((1, -wall), (-1, neighbours(xp, wall, 1)(-row, -column))):
-            rays = Rays(xp, z.shape, sign * row, sign * column)
-            first = rays.start(xp.where(sure, ZERO, down), RAY, np.nan), rays.start(sure, RAY, False)
-            descent, ended = _follow(xp, rays, first, RAY)
-            fall = z - z_at(sign * row * RAY, sign * column * RAY)
-            reached.append((ended & xp.isfinite(descent)) | (fall - descent > HILLSIDE))
-            joined.append(reached[-1] & (descent < JOINED))
-            descents.append(descent)
-        walled.append(xp.minimum(*descents) > DECK_HEIGHT)
+def _joined_and_spans(xp: ModuleType, z: Array, sure: Array) -> tuple[Array, Array]:
+    """Whether enough of each block's rays reach terrain without going down a wall, and along how many lines it
+    has high walls on both sides."""
+    reached, joined, walled = [], [], []
+    for rays in EIGHT_DIRECTIONS:
+        here, is_sure = rays.mirrored(xp, z), rays.mirrored(xp, sure)
+        down = xp.where(is_sure, ZERO, -rays.walls(xp, rays.ahead(xp, here, 1) - here))
+        descent, ended = _follow(xp, rays, (rays.start(xp, down, RAY, np.nan), rays.start(xp, is_sure, RAY, False)), RAY)
+        counts = (ended & xp.isfinite(descent)) | (here - rays.ahead(xp, here, RAY) - descent > HILLSIDE)
+        reached += rays.restored(counts)
+        joined += rays.restored(counts & (descent < JOINED))
+        walled += rays.restored(descent > DECK_HEIGHT)
     enough = count_of(joined).astype(np.float32) > JOINED_SHARE * count_of(reached).astype(np.float32)
-    return enough, count_of(walled) >= DECK_LINES
+    return enough, count_of([one & opposite for one, opposite in zip(walled[::2], walled[1::2], strict=True)])
 
 
 def _follow(xp: ModuleType, rays: Rays, first: tuple[Array, Array], length: int) -> tuple[Array, Array]:

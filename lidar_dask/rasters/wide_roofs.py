@@ -15,7 +15,6 @@ import numpy as np
 
 from ..engines.base import Array
 from .morphology import (
-    LINES,
     NOTHING,
     ZERO,
     coarser,
@@ -24,10 +23,9 @@ from .morphology import (
     erode,
     finer,
     mean_around,
-    neighbours,
     opening,
 )
-from .rays import Rays, walls_along
+from .rays import EIGHT_DIRECTIONS, Rays
 
 FEWEST_BLOCKS = 3  # of the 3 × 3 around a block, that must hold points. Fewer are strays
 OPENING = 16  # its radius in squares of 8 m
@@ -36,10 +34,12 @@ LOWEST = 2500  # the least height of a wide roof
 LEVEL = 300  # the rise from block to block that costs a ray nothing
 SLOPE_COST = 3  # times any further rise or fall that is not a wall
 WALL_COST = 0.1  # times the height of any wall, so that a ray gains nothing by crossing a town
+STAIRS = 2.5  # a ray that gains this many times its highest wall is on terraces, and does not count as gaining
 SHARE = 0.7  # of the rays' length, that must be on rays that gain: at the core, and on average around it
 WINDOW = (1, 2, 4)  # the steps of that average
-CORE = 8  # the radius in blocks within which the core has no step of LOWEST
-SPREAD = 20  # blocks from the core
+CORE = 6  # the radius in blocks within which the core has no step of LOWEST
+CLOUD = 50_000  # what is higher need not be level
+SPREAD = 16  # blocks from the core
 LEAST_SHARE = 0.15  # as SHARE, for the rest of the roof
 
 
@@ -57,10 +57,10 @@ def find_wide_roofs(xp: ModuleType, lowest: Array) -> WideRoofs:
     opened = finer(xp, opening(xp, squares, OPENING, xp.isfinite(squares)), 4)
     share, height = _gains(xp, top)
     share = xp.where(top - opened > LOWEST, share, ZERO)
-    is_level = dilate(xp, top, CORE) - erode(xp, top, CORE) < LOWEST
-    is_usual = mean_around(xp, share, WINDOW) > SHARE * mean_around(xp, xp.isfinite(top), WINDOW)
-    core = xp.where(is_level & is_usual & (share > SHARE), top, NOTHING)
-    is_roof = (lowest > xp.maximum(erode(xp, core, SPREAD) - LOWEST, opened + LOWEST)) & (share > LEAST_SHARE)
+    is_level = (dilate(xp, top, CORE) - erode(xp, top, CORE) < LOWEST) | (height > CLOUD)
+    is_usual = mean_around(xp, share, WINDOW) > SHARE
+    half_way = xp.where(is_level & is_usual & (share > SHARE), top - height / 2, NOTHING)
+    is_roof = (lowest > xp.maximum(erode(xp, half_way, SPREAD), opened + LOWEST)) & (share > LEAST_SHARE)
     return WideRoofs(is_roof, xp.where(is_roof, xp.maximum(top - height, opened), opened))
 
 
@@ -73,27 +73,27 @@ def _simplified(xp: ModuleType, lowest: Array) -> Array:
 
 def _gains(xp: ModuleType, z: Array) -> tuple[Array, Array]:
     """The share of each block's rays that gain LOWEST, and their mean gain. A ray counts by its length in the data."""
-    z_at, known = neighbours(xp, z, 1), xp.isfinite(z).astype(np.uint8)
-    lengths = gaining = gains = xp.zeros(z.shape, np.float32)
-    for row, column in LINES:
-        rise = z_at(row, column) - z
-        wall = walls_along(xp, rise, row, column)
-        cost = xp.fmax(xp.abs(rise - wall) - LEVEL, ZERO) * SLOPE_COST + xp.abs(wall) * WALL_COST
-        for sign, gain in ((1, -wall - cost), (-1, neighbours(xp, wall - cost, 1)(-row, -column))):
-            rays = Rays(xp, z.shape, sign * row, sign * column)
-            best, length = _follow(xp, rays, xp.where(xp.isnan(gain), ZERO, gain), known)
-            weight = xp.where(best > LOWEST, length, ZERO)
-            lengths, gaining, gains = lengths + length, gaining + weight, gains + weight * best
+    sums = xp.zeros((3, *z.shape), np.float32)
+    for rays in EIGHT_DIRECTIONS:
+        here = rays.mirrored(xp, z)
+        rise = rays.ahead(xp, here, 1) - here
+        wall = rays.walls(xp, rise)
+        gain = -wall - xp.abs(wall) * WALL_COST - xp.fmax(xp.abs(rise - wall) - LEVEL, ZERO) * SLOPE_COST
+        best, highest_wall, length = _follow(xp, rays, xp.where(xp.isnan(gain), ZERO, gain), xp.isfinite(here))
+        weight = xp.where((best > LOWEST) & (best < STAIRS * highest_wall), length, ZERO)
+        for terms in zip(*map(rays.restored, (length, weight, weight * best)), strict=True):
+            sums = sums + xp.stack(terms)
+    lengths, gaining, gains = sums[0], sums[1], sums[2]
     one = np.float32(1)
     return gaining / xp.maximum(lengths, one), gains / xp.maximum(gaining, one)
 
 
-def _follow(xp: ModuleType, rays: Rays, gain: Array, known: Array) -> tuple[Array, Array]:
-    """The most that each ray has gained at any of its blocks, and how many of those hold points."""
-    best = total = rays.start(gain, RAY, 0)
-    known = rays.start(known, RAY, 0)
+def _follow(xp: ModuleType, rays: Rays, gain: Array, known: Array) -> tuple[Array, Array, Array]:
+    """The most that each ray has gained by any of its blocks and in one step, and how many of them hold points."""
+    best = total = step = rays.start(xp, gain, RAY, 0)
+    known = rays.start(xp, known.astype(np.uint8), RAY, 0)
     for length in (2**doubling for doubling in range(RAY.bit_length() - 1)):
         (so_far, further), (best_so_far, best_further) = (rays.halves(ray, ray, length) for ray in (total, best))
         best, total = xp.maximum(best_so_far, so_far + best_further), so_far + further
-        known = xp.add(*rays.halves(known, known, length))
-    return best, known.astype(np.float32)
+        step, known = xp.maximum(*rays.halves(step, step, length)), xp.add(*rays.halves(known, known, length))
+    return best, step, known.astype(np.float32)

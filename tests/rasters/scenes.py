@@ -49,9 +49,9 @@ class Scene:
 
     def crowns(self, count, radius, spread):
         """Trees that no ray enters, as in photogrammetry."""
-        for x, y, size, top in self.random.uniform((-spread, -spread, 0.7, 12), (spread, spread, 1.3, 22), (count, 4)):
+        for x, y, size, top in self.random.uniform((-spread, -spread, 0.7, 4), (spread, spread, 1.3, 14), (count, 4)):
             away = np.hypot(self.x - x, self.y - y) / (size * radius)
-            crown = self.terrain[np.argmin(away)] + top - 1.4 * radius * away**1.6 + 0.2 * np.sin(2 * self.x + y)
+            crown = self.terrain[np.argmin(away)] + top + 1.4 * radius * (1 - away**1.6) + 0.2 * np.sin(2 * self.x + y)
             self.put((away < 1) & (crown > self.z), crown)
         return self
 
