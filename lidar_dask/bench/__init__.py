@@ -11,7 +11,7 @@ from ..cluster.sizing import GPU_PACKAGES
 from ..errors import RequestError
 from ..machine import devices, host
 from ..spec.settings import Settings
-from . import arrays, classes, files, ground, huge, remote, scale, simulation, sites, terrain
+from . import arrays, classes, files, ground, huge, maps, remote, scale, simulation, sites, terrain
 from .common import Bench, files_of
 from .tiles import build_tile
 
@@ -22,6 +22,7 @@ TIMING_SUITES = {  # they take the benchmark tile
     "files": files.speed,
     "variants": files.variants,
     "classify": classes.classifying,
+    "raster": maps.rasters,
     "huge": huge.huge,
     "remote": remote.remote,
     "scale": scale.national,

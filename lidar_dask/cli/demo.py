@@ -32,6 +32,7 @@ def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
     from ..planning.plan import make_plan
     from ..products.classes import Classes
     from ..products.features import Features
+    from ..products.rasters import Rasters
     from .jobs import run, show_cluster
     from .train import train
 
@@ -50,9 +51,9 @@ def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
             if os.path.exists(model):
                 print(Model.load(model))
                 return 0
-            own, context = tiles[:TRAINING_TILES], tiles[TRAINING_TILES:]
+            labelled, context = tiles[:TRAINING_TILES], tiles[TRAINING_TILES:]
             return train(
-                own, model, CLASSES, SAMPLES_PER_CLASS, 0, LEARNERS[0], client=client, context=context, **options
+                labelled, model, CLASSES, SAMPLES_PER_CLASS, 0, LEARNERS[0], client=client, context=context, **options
             )
 
         def classify(with_model: str | None, subfolder: str, picture: str) -> int:
@@ -60,6 +61,14 @@ def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
             product = Classes(*classifying_request(options | {"model": with_model, "output": output}, None))
             status = run(lambda: make_plan(tiles, product), client=client)[1]
             return status or plot([output], None, os.path.join(folder, picture))
+
+        def make_maps() -> int:
+            maps = os.path.join(folder, "maps")
+            wanted = {"output": maps, "products": "dtm,chm", "cell": 0.5, "fill_holes": True}
+            status = run(lambda: make_plan(tiles, Rasters.of(options | wanted, None)), client=client)[1]
+            for name, picture in (("dtm", "terrain.png"), ("chm", "canopy.png")):
+                status = status or plot([os.path.join(maps, f"{name}.vrt")], None, os.path.join(folder, picture))
+            return status
 
         steps: dict[str, Callable[[], int]] = {"Features of every point": add_features}
         try:
@@ -71,6 +80,7 @@ def _run_jobs(tiles: list[str], folder: str, settings: Settings) -> int:
         else:
             steps["A model, from the labels of the western third"] = fit_model
             steps["Classes for the whole town"] = partial(classify, model, "classified", "classes.png")
+        steps["Its terrain and canopy"] = make_maps
         for title, step in steps.items():
             print(f"\n{title}:")
             if status := step():

@@ -108,7 +108,7 @@ def build_parser() -> Parser:
     )
     add_groups(train, NOT_FOR_TRAIN, TRAIN_HELPS)
 
-    demo = command("demo.demo", "generate a small town, add its features, classify it, and draw both")
+    demo = command("demo.demo", "generate a small town, and draw its features, classes, terrain and canopy")
     demo.add_argument("-o", "--output", default="lidar-dask-demo", metavar="DIR", help="default: %(default)s")
     demo.add_argument("--tiles-only", action="store_true", help="only generate the input tiles, in DIR/tiles")
     add_options(demo, ["device"])

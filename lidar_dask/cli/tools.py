@@ -39,9 +39,8 @@ def features() -> int:
 
 
 def bench(**options: Any) -> int:
-    from ..bench import TIMING_SUITES, maps, run
+    from ..bench import run
 
-    TIMING_SUITES["raster"] = maps.rasters
     for line in run(**options):
         print(line)
     return 0

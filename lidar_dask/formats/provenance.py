@@ -101,10 +101,14 @@ def read_existing(path: str) -> Existing:
         parquet = file.read(0, 4) == PARQUET_MAGIC
         if _is_stump(file, parquet):
             return Existing(None, stump=True)
-        text = _parquet_text(file) if parquet else _las_text(file)
+        return parse_existing(_parquet_text(file), None) if parquet else parse_existing(_las_text(file), file.size)
+
+
+def parse_existing(text: bytes | str, size: int | None) -> Existing:
+    """`size` is the file's, or None if its provenance is at its end, and so shows that it is whole."""
     try:
         values = json.loads(text)
-        whole = values.pop("size") == file.size or parquet  # a Parquet file's metadata is at its end
+        whole = values.pop("size") == size or size is None
         if values["version"] != FORMAT_VERSION:
             return Existing(None)
         provenance = Provenance(**{name: values[name] for name in Provenance.__dataclass_fields__ if name in values})

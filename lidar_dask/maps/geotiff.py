@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from ..formats.crs import Crs
-from ..formats.provenance import FORMAT_VERSION, Existing, Provenance
+from ..formats.provenance import Existing, Provenance, parse_existing
 from ..spec.colours import colour_table
 from ..spec.maps import STEPS
 from ..storage import store_for
@@ -115,17 +115,7 @@ def read_raster(path: str) -> tuple[Existing, Sheet | None]:
         is_cut_in_head = PROVENANCE_ITEM.encode() in head and b"</GDALMetadata>" not in head
         is_stump = MAGIC.startswith(head[:4]) and (is_cut_in_head or len(head) < LEAST_BYTES)
         return Existing(None, stump=is_stump), None
-    return _existing(_item(head, PROVENANCE_ITEM), file.size), sheet
-
-
-def _existing(text: str, size: int) -> Existing:
-    try:
-        values = json.loads(text)
-        provenance = Provenance(**{name: values[name] for name in Provenance.__dataclass_fields__ if name in values})
-        provenance.check()
-        return Existing(provenance, values["size"] == size) if values["version"] == FORMAT_VERSION else Existing(None)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-        return Existing(None)
+    return parse_existing(_item(head, PROVENANCE_ITEM), file.size), sheet
 
 
 def _item(head: bytes, name: str) -> str:

@@ -105,19 +105,17 @@ def without_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence
     """The strips without the points that the tile, or an earlier strip, has. And whether copies differ in ground."""
     own_box = hull(np.array(footprint))
     overlaps = [box.tolist() for strip in strips if (box := _overlap(strip, own_box)) is not None]
-    kept, ground_differs = [select_own(overlaps)] if overlaps else [], False
+    done, ground_differs = [select_own(overlaps)] if overlaps else [], False
     for strip in strips:
-        for earlier in kept:
+        for earlier in done:
             if len(earlier.points) and len(strip.points) and (box := _overlap(strip, earlier.box)) is not None:
                 first, second = _copies(earlier, strip, box)
                 ground_differs |= bool(((earlier.points.tags[first] ^ strip.points.tags[second]) & GROUND).any())
                 rest = np.ones(len(strip.points), bool)
                 rest[second] = False
-                strip = Strip(
-                    strip.frame, Points(strip.points.xyz.compress(rest, 0), strip.points.tags[rest]), strip.extremes
-                )
-        kept.append(strip)
-    return kept[bool(overlaps) :], ground_differs
+                strip = Strip(strip.frame, strip.points.take(np.flatnonzero(rest)), strip.extremes)
+        done.append(strip)
+    return done[bool(overlaps) :], ground_differs
 
 
 def _overlap(strip: Strip, box: np.ndarray) -> np.ndarray | None:

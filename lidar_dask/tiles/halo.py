@@ -59,24 +59,12 @@ class Halo:
             return Strip.of(frame, *session.select(own, [np.insert(widened(boxes, 0, frame), 4, 0, 1)]))
 
         if self._tile.recipe.buffered:
-            strips, ground_differs = _without_copies(footprint, select_own, self._strips)
+            strips, ground_differs = copies.without_copies(footprint, select_own, self._strips)
             self._strips = [strip for strip in strips if len(strip.points)]
             session.meter.notes += [copies.GROUND_DIFFERS] if ground_differs else []
         elif note := copies.note_on_copies(footprint, select_own, self._strips):
             self.has_copies = True
             session.meter.notes.append(note)
-
-
-def _without_copies(
-    footprint: Footprint, select_own: copies.SelectOwn, strips: Sequence[Strip]
-) -> tuple[list[Strip], bool]:
-    """Copies are told by coordinates and tags alone. Row numbers above the tag bits show which points are left."""
-    if not any(strip.points.fields for strip in strips):
-        return copies.without_copies(footprint, select_own, strips)
-    numbered = [replace(s, points=Points(s.points.xyz, np.arange(len(s.points)) << 8 | s.points.tags)) for s in strips]
-    left, ground_differs = copies.without_copies(footprint, select_own, numbered)
-    pairs = zip(strips, left, strict=True)
-    return [replace(strip, points=strip.points.take(rest.points.tags >> 8)) for strip, rest in pairs], ground_differs
 
 
 def _put_on_grid(strip: Strip, frame: Frame, target: np.ndarray) -> None:

@@ -37,6 +37,8 @@ def test_the_demo(tmp_path):
     classified = Report.load(tmp_path / "lidar-dask-demo" / "classified")
     assert classified.ok and classified.scores["mean_iou"] > 95
     assert matplotlib.image.imread(tmp_path / "lidar-dask-demo" / "classes.png").std() > 0.1
+    for picture in ("terrain.png", "canopy.png"):
+        assert matplotlib.image.imread(tmp_path / "lidar-dask-demo" / picture).std() > 0.1
 
 
 def test_a_progress_bar_on_a_terminal(tmp_path):
