@@ -14,7 +14,7 @@ from ..errors import ClusterError, TileError
 from ..jobs.submit import start
 from ..machine.metrics import Meter
 from ..planning.plan import Plan
-from ..planning.tile import PlannedTile
+from ..planning.tile import CLAIM_SLACK, PlannedTile
 from ..products.features import Features
 from ..spec.settings import Settings
 from ..tiles import pipeline
@@ -24,17 +24,18 @@ from ..tiles.task import TileResult, TileTask
 from .common import Bench, line
 from .nodes import nodes
 
-SURVEY = (64, 40)  # tiles
-NODES, WORKERS_PER_NODE = 8, 8
-# Seconds that each task takes on an otherwise idle H100, for the benchmark tile.
-STRIP_SECONDS, ENRICH_SECONDS = 0.13, 0.65
+SURVEY = (50, 40)  # tiles
+NODES, WORKERS_PER_NODE, TILES_IN_FLIGHT = 4, 4, 16
+DENSE_POINTS, SMALL_POINTS = 20_000_000, 400_000
+# Seconds that each task takes on an H100 with 16 benchmark tiles in flight, so that it does 12 a second.
+STRIP_SECONDS, ENRICH_SECONDS = 0.2, 1.1
 SIDE_BYTES, CORNER_BYTES = 2_600_000, 26_000  # of the 10 m strips of a 1 km tile with 20 M points
-HASTE = 4  # about how much a GPU gains from several tiles in flight
+SLIGHT = 0.01  # the share of that time and those bytes which leaves the driver and the scheduler as the limit
 
 
-def survey(shape: tuple[int, int], folder: str) -> tuple[Plan, dict[int, Location]]:
+def survey(shape: tuple[int, int], folder: str, points: int = DENSE_POINTS) -> tuple[Plan, dict[int, Location]]:
     """A survey of 1 km tiles that exist only as names."""
-    tile = partial(PlannedTile, context=False, format="laz", points=20_000_000, header_fits=True)
+    tile = partial(PlannedTile, context=False, format="laz", points=points, header_fits=True)
     tiles = [
         tile(f"/{i}_{j}.laz", output=f"{folder}/{i}_{j}.laz", claimed_box=_box(i, j)) for i, j in np.ndindex(shape)
     ]
@@ -50,7 +51,7 @@ def _box(i: int, j: int) -> list[float]:
 class Sleepers:
     """Stand-ins for the functions of `tiles.pipeline`."""
 
-    haste: float
+    share: float  # of a dense tile's time, and of the bytes of its strips
 
     def install(self) -> None:
         """Called on each worker, whose process serves only the simulation."""
@@ -58,7 +59,7 @@ class Sleepers:
 
     def _sleep(self, meter: Meter, seconds: float) -> None:
         with meter.stage("features"):
-            time.sleep(seconds / self.haste)
+            time.sleep(seconds * self.share)
 
     def cut_strips(
         self, executor: Executor, meter: Meter, path: str, claimed: Location, neighbours: dict[int, Any], cache: bool
@@ -66,8 +67,8 @@ class Sleepers:
         self._sleep(meter, STRIP_SECONDS)
         corner, strips = claimed.footprint[0][:2], dict[int, Any]()
         for number, (box,) in neighbours.items():
-            shares_a_side = np.isclose(box[:2], corner, atol=1).any()
-            strips[number] = np.zeros(SIDE_BYTES if shares_a_side else CORNER_BYTES, np.uint8)
+            shares_a_side = min(abs(box[0] - corner[0]), abs(box[1] - corner[1])) <= CLAIM_SLACK + 1
+            strips[number] = np.zeros(int(self.share * (SIDE_BYTES if shares_a_side else CORNER_BYTES)), np.uint8)
         return Cut(strips, Location(path, claimed.footprint), is_cached=True)
 
     def enrich(self, executor: Executor, meter: Meter, task: TileTask, strips: list[np.ndarray]) -> TileResult:
@@ -83,25 +84,33 @@ def _warm_up() -> None:
 
 
 def simulate(bench: Bench) -> Iterator[str]:
-    """Simulation: workers of one thread that sleep for the measured times, under the real schedule"""
-    workers, asleep = NODES * WORKERS_PER_NODE, STRIP_SECONDS + ENRICH_SECONDS
-    options = "--device", "cpu", "--tiles-in-flight", "1"
+    """Simulation: workers that sleep in place of their GPUs' work, under the real schedule"""
+    workers = NODES * WORKERS_PER_NODE
+    options = "--device", "cpu", "--tiles-in-flight", str(TILES_IN_FLIGHT)
+    cases = {
+        "dense tiles at an H100's pace": (DENSE_POINTS, 1.0),
+        "dense tiles, the ceiling": (DENSE_POINTS, SLIGHT),
+        "small tiles, the ceiling": (SMALL_POINTS, SLIGHT),
+    }
     with (
         tempfile.TemporaryDirectory() as folder,
         nodes(folder, NODES, WORKERS_PER_NODE, *options) as (client, scheduler),
     ):
-        for haste in (1, HASTE):
-            plan, _ = survey(SURVEY, folder)
-            client.run(Sleepers(haste).install)
-            client.run(_warm_up)
-            scheduler.cpu_percent()
-            report, load = start(plan, client).wait(), scheduler.cpu_percent()
+        client.run(_warm_up)
+        for name, (points, share) in cases.items():
+            plan, _ = survey(SURVEY, tempfile.mkdtemp(dir=folder), points)
+            client.run(Sleepers(share).install)
+            before = time.process_time(), sum(scheduler.cpu_times()[:2])
+            report = start(plan, client).wait()
+            after = time.process_time(), sum(scheduler.cpu_times()[:2])
             if not report.ok:
                 raise ClusterError(f"The simulated job failed. {report}")
-            seconds = report.to_dict()["seconds"]
-            rate = len(plan.tiles) / seconds
+            seconds, tiles = report.to_dict()["seconds"], len(plan.tiles)
+            busy = tiles * (STRIP_SECONDS + ENRICH_SECONDS) * share / (seconds * workers * TILES_IN_FLIGHT)
+            in_driver, in_scheduler = (1000 * (end - begin) / tiles for begin, end in zip(before, after, strict=True))
             yield line(
-                f"{len(plan.tiles):,} tiles of {asleep / haste:.2f} s on {workers} workers",
+                f"{name}, {tiles:,} tiles on {workers} workers",
                 seconds,
-                f"{rate * asleep / haste / workers:.1%} busy, {rate:.0f} tiles/s, scheduler at {load:.0f}% of a core",
+                f"{tiles / seconds:.0f} tiles/s, {busy:.0%} busy; "
+                f"CPU a tile: driver {in_driver:.1f} ms, scheduler {in_scheduler:.1f} ms",
             )

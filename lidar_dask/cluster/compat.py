@@ -3,24 +3,31 @@
 import asyncio
 import pickle
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from operator import getitem
 from typing import Any
 
 import psutil
 import pynvml
+from dask import annotate
+from dask._expr import LLGExpr
+from dask.task_spec import Task
 from dask.typing import Key
 from distributed import Client, Future, Nanny, Scheduler, Worker
 from distributed.core import rpc
 from distributed.deploy import Cluster
 from distributed.diagnostics import nvml
 from distributed.protocol import to_serialize
+from distributed.protocol.pickle import dumps
+from distributed.spans import SpanMetadata
 from distributed.utils import get_ip_interface, sync
 from tornado.ioloop import IOLoop, PeriodicCallback
 from tornado.web import RedirectHandler
 
-__all__ = ["Key"]
+__all__ = ["Key", "dumps"]
 GENTLE_STOP_SECONDS = 0.5
 RECEIPT = "lidar-dask-receipt"
 
@@ -48,23 +55,38 @@ def call_workers(worker: Worker, operation: str, calls: dict[str, tuple[Any, ...
     """From a task: calls the worker at each address with its arguments. Those that do not answer are left out."""
 
     async def call(address: str) -> Any:
-        if address == worker.address and operation in worker.handlers:
-            return worker.handlers[operation](calls[address]).data
         try:
             async with asyncio.timeout(seconds):
                 return await getattr(worker.rpc(address), operation)(arguments=calls[address])
         except OSError:  # timeouts too
             return None
 
-    async def call_all() -> list[Any]:
-        return [answer for answer in await asyncio.gather(*map(call, calls)) if answer is not None]
+    async def call_others() -> list[Any]:
+        return await asyncio.gather(*map(call, others))
 
-    return sync(worker.loop, call_all) if calls else []
+    here = [worker.address] if worker.address in calls and operation in worker.handlers else []
+    others = [address for address in calls if address not in here]
+    answers = [worker.handlers[operation](calls[address]).data for address in here]  # with no wait for the event loop
+    answers += sync(worker.loop, call_others) if others else []
+    return [answer for answer in answers if answer is not None]
 
 
-def gather_within(client: Client, futures: list[Future], seconds: float) -> list[Any]:
-    """`Client.gather` with a timeout. Without one, it would block while Dask recomputes a lost result."""
-    return client.sync(partial(client.gather, futures, direct=False, asynchronous=True), callback_timeout=seconds)
+# A client's tasks
+
+
+def submit(
+    client: Client, calls: dict[Key, Callable[[], Any]], priorities: dict[Key, int], workers: dict[Key, list[str]]
+) -> list[Future]:
+    """Submits tasks that depend on no others, in one message. Each prefers its `workers`, if it has any.
+
+    `Client.submit` sends a graph for each task. `Client.compute` builds, hashes and orders layers, at twice the cost.
+    """
+    graph = LLGExpr({key: Task(key, call) for key, call in calls.items()}, _determ_token=uuid.uuid4().hex)
+    with annotate(priority=partial(getitem, priorities), workers=partial(getitem, workers), allow_other_workers=True):
+        futures = client._graph_to_futures(
+            graph, list(calls), SpanMetadata(collections=[]), internal_priority=dict.fromkeys(calls, 0)
+        )
+    return [futures[key] for key in calls]
 
 
 # The scheduler
@@ -160,7 +182,8 @@ def repeat_on_scheduler(scheduler: Scheduler, name: str, function: Callable[[], 
 
 
 def held_results(worker: Worker, keys: Sequence[Key]) -> dict[Key, Any]:
-    return {key: worker.data[key] for key in keys if key in worker.data}
+    """Any thread may call it."""
+    return {key: result for key in keys if (result := worker.data.get(key)) is not None}
 
 
 def leave_receipt(worker: Worker, receipt: Any) -> None:
@@ -178,6 +201,10 @@ def plugin_of(worker: Worker, name: str) -> Any:
 
 def add_gpu_name_to_heartbeats(worker: Worker) -> None:
     worker.metrics["gpu_name"] = lambda worker: worker.monitor.gpu_name
+
+
+def add_to_heartbeats(worker: Worker, name: str, measure: Callable[[], Any]) -> None:
+    worker.metrics[name] = lambda worker: measure()
 
 
 # Starting and stopping

@@ -25,7 +25,8 @@ from .pipeline import run_job
 from .submitter import Interrupted, Submitter
 from .tasks import CANCELLED
 
-CHECK_IN_SECONDS = 1.0  # at the latest; also whenever a tile has changed
+CHECK_IN_SECONDS = 1.0  # at the latest
+CHANGED_SECONDS = 0.1  # between check-ins while tiles change
 PROVISIONAL = (
     "The job ended before it had seen every tile's points. If a header misplaces its tile, outputs near the true "
     "place lack that halo. Run the same command again, which finds and redoes them."
@@ -200,7 +201,8 @@ class Driver:
     def may_submit(self, alone: bool, busy: bool) -> bool:
         if self._at_once:
             raise Interrupted
-        if self.state.has_changed or alone != self._alone or time.monotonic() - self._checked_in > CHECK_IN_SECONDS:
+        interval = CHANGED_SECONDS if self.state.has_changed else CHECK_IN_SECONDS
+        if alone != self._alone or time.monotonic() - self._checked_in > interval:
             self._check_in(alone, busy)
         return self._may_submit
 

@@ -31,9 +31,9 @@ class HeldStrips:
 def offer(worker: Worker) -> None:
     """From now on, the worker answers `fetch`."""
 
-    def strips(keys: list[Key], number: int) -> dict[Key, Outcome]:
-        held = compat.held_results(worker, keys)
-        return {key: strip_for(number, cut) for key, outcomes in held.items() for cut in outcomes.values()}
+    def strips(keys: list[Key], number: int) -> dict[int, Outcome]:
+        held = compat.held_results(worker, keys).values()
+        return {neighbour: strip_for(number, cut) for cuts in held for neighbour, cut in cuts.items()}
 
     compat.offer_on_worker(worker, OPERATION, strips)
 
@@ -48,11 +48,14 @@ def without_strips(cut: Outcome) -> Outcome:
     return replace(cut, value=cut.value and cut.value._replace(strips={}))
 
 
-def fetch(worker: Worker, holders: Holders, number: int) -> dict[Key, Outcome]:
-    """From a task: the strips for tile `number`. Those that no worker can give now, as after a death, are left out."""
+def fetch(worker: Worker, holders: Holders, number: int) -> dict[int, Outcome]:
+    """From a task: the strips for tile `number`, by the tile that they were cut from.
+
+    Those that no worker can give now, as after a death, are left out.
+    """
     keys = defaultdict(list)
     for key, addresses in holders.items():
         if addresses:
             keys[addresses[0]].append(key)
     answers = compat.call_workers(worker, OPERATION, {at: (keys[at], number) for at in keys}, ANSWER_SECONDS)
-    return {key: strip for answer in answers for key, strip in answer.items()}
+    return {neighbour: strip for answer in answers for neighbour, strip in answer.items()}

@@ -1,6 +1,6 @@
 """Feeds tasks to the cluster a few at a time, so that the scheduler never holds the whole job."""
 
-import queue
+import pickle
 import time
 import traceback
 from collections import Counter, deque
@@ -10,7 +10,6 @@ from functools import partial
 from itertools import chain
 from typing import Protocol
 
-from dask import annotate, delayed
 from distributed import Client, Future, KilledWorker, get_worker
 
 from ..cluster import compat, scheduler_plugin
@@ -21,8 +20,8 @@ from ..errors import ClusterLostError
 from ..reporting import log
 from .outcome import Outcome
 
-POLL_SECONDS = 0.25
-FETCH_SECONDS = 3
+ROUND_SECONDS = 0.01  # the tasks that end within it share their calls to the scheduler
+IDLE_ROUNDS = 25  # after which the job is heard again, though no task has ended
 RESTART_SECONDS = 120  # for which a cluster of our own may have no worker
 TASKS_PER_THREAD = 3
 PLACED_PER_THREAD = 1.5  # tasks that may ask for one worker; more would wait there while others are idle
@@ -52,22 +51,11 @@ class Interrupted(Exception):
     """Leaves the job without waiting for the tiles in hand."""
 
 
-class TaskFault(Exception):
-    """Carries a task's unforeseen error from its worker as an outcome, since Dask would drop a long traceback."""
-
-    def __init__(self, outcome: Outcome) -> None:
-        super().__init__(outcome)
-        self.outcome = outcome
-
-    def __str__(self) -> str:
-        return str(self.outcome.error)[:200]  # Dask replaces an exception whose text is long
-
-
 @dataclass(frozen=True)
 class Task:
     kind: str
     calls: dict[int, Callable[[], Outcome]]  # by tile number
-    # If given, each outcome stays on its worker. This much of it comes back, with the future that holds the whole.
+    # If given, each outcome stays on its worker. This much of it comes back, with a future that holds the whole.
     receipt: Receipt | None = None
     worker: str | None = None  # where it would be quickest
     may_move: bool = False  # whether it goes to any worker if that one has many tasks waiting
@@ -78,7 +66,6 @@ class Submitter:
         self._client, self._job, self._supervisor = client, job, supervisor
         self._submitted = self.threads = 0
         self.threads_of: dict[str, int] = {}
-        self._held_up: set[compat.Key] = set()  # tasks whose results could not be fetched at first
         self._counted_threads, self._had_workers = 0.0, time.monotonic()
 
     @property
@@ -93,7 +80,6 @@ class Submitter:
         """
         running: dict[Future, Task] = {}
         suspects: deque[Task] = deque()
-        finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
         alone = False
         try:
             while True:
@@ -110,12 +96,10 @@ class Submitter:
                     batch, alone = [suspects.popleft()], True
                     self._supervisor.note_retry(next(iter(batch[0].calls)), SUSPECT)
                 batch += self._take_back_stranded(running)
-                for task, future in zip(batch, self._submit(batch), strict=True):
-                    running[future] = task
-                    future.add_done_callback(finished.put)
+                running.update(zip(self._submit(batch), batch, strict=True))
                 if not running and not waits:
                     return
-                for future, result in self._collect(finished, running).items():
+                for future, result in self._collect(running).items():
                     task = running.pop(future)
                     if isinstance(result, dict):
                         yield from ((task, number, outcome) for number, outcome in result.items())
@@ -152,50 +136,36 @@ class Submitter:
         return [replace(running.pop(future), worker=None) for future in stranded]
 
     def _submit(self, batch: list[Task]) -> list[Future]:
-        lazy = []
+        calls: dict[compat.Key, Callable[[], Outcomes]] = {}
+        priorities, workers = {}, {}
         for task in batch:
             self._submitted += 1
             key = task_key(task.kind, self._job, self._submitted, task.calls)
-            call = delayed(partial(_call, task.calls, task.receipt), name=str(task.kind), traverse=False)
-            place = {"workers": [task.worker], "allow_other_workers": True} if task.worker else {}
-            with annotate(priority=-self._submitted, **place):  # Dask's own order is arbitrary
-                lazy.append(call(dask_key_name=key))
-        return self._client.compute(lazy, optimize_graph=False, traverse=False, fifo_timeout="0s") if lazy else []
+            calls[key] = partial(
+                _call, compat.dumps((task.calls, task.receipt))
+            )  # as bytes, the scheduler only passes it on
+            priorities[key] = -self._submitted  # Dask's own order is arbitrary
+            workers[key] = [task.worker] if task.worker else []
+        return compat.submit(self._client, calls, priorities, workers) if calls else []
 
-    def _collect(
-        self, finished: "queue.SimpleQueue[Future]", running: dict[Future, Task]
-    ) -> dict[Future, Outcomes | Outcome | None]:
-        """For each task that has ended: its outcomes, or why it has none."""
-        try:
-            done = [finished.get(timeout=POLL_SECONDS)]
-        except queue.Empty:
-            return {}
-        done = [future for future in done + [finished.get() for _ in range(finished.qsize())] if future in running]
+    def _collect(self, running: dict[Future, Task]) -> dict[Future, Outcomes | Outcome | None]:
+        """For each task that has ended: its outcomes, or why it has none.
+
+        The scheduler got them with the news of the task's end. No worker is asked, so a frozen one holds up nothing.
+        """
+        done = _wait_for_any(running)
         self._check(done)
         results: dict[Future, Outcomes | Outcome | None] = {f: _failure(f) for f in done if f.status == "error"}
-        held = [future for future in done if future not in results and running[future].receipt]
-        results |= self._fetch([future for future in done if future not in results and future not in held], finished)
-        for future in results:
+        ended = [future for future in done if future not in results]
+        for future, outcomes in zip(
+            ended, scheduler_plugin.receipts(self._client, [f.key for f in ended]), strict=True
+        ):
+            results[future] = outcomes
+            if running[future].receipt:
+                for outcome in outcomes.values():
+                    outcome.held = Future(future.key, self._client)  # the result stays until each of them is released
+        for future in done:
             future.release()
-        for future, receipts in zip(held, scheduler_plugin.receipts(self._client, [f.key for f in held]), strict=True):
-            results[future] = {number: replace(receipt, held=future) for number, receipt in receipts.items()}
-        return results
-
-    def _fetch(self, wanted: list[Future], finished: "queue.SimpleQueue[Future]") -> dict[Future, Outcomes]:
-        """Those that cannot be had now are put back, and later fetched singly: one frozen worker holds up no other."""
-        fresh = [future for future in wanted if future.key not in self._held_up]
-        groups = deque([fresh] if fresh else [])
-        groups += [[future] for future in wanted if future.key in self._held_up]
-        results: dict[Future, Outcomes] = {}
-        while groups:
-            group = groups.popleft()
-            try:
-                results.update(zip(group, compat.gather_within(self._client, group, FETCH_SECONDS), strict=True))
-            except (OSError, KilledWorker):  # the scheduler or a worker is stalled, or Dask makes a lost result again
-                self._held_up.update(future.key for future in group)
-                for future in chain(*groups, group):
-                    future.add_done_callback(finished.put)
-                break
         return results
 
     def _withdraw(self, running: dict[Future, Task], in_hand: set[int]) -> None:
@@ -219,23 +189,35 @@ class Submitter:
             raise ClusterLostError("the workers died, and did not start again. See `lidar-dask doctor`.")
 
 
-def _call(calls: dict[int, Callable[[], Outcome]], receipt: Receipt | None) -> Outcomes:
-    try:
-        outcomes = {number: call() for number, call in calls.items()}
-        if receipt:
-            compat.leave_receipt(get_worker(), {number: receipt(outcome) for number, outcome in outcomes.items()})
-        return outcomes
-    except Exception as error:  # noqa: BLE001  (raised below, where it is not the fault's context and need not pickle)
-        fault = TaskFault(_outcome_of(error))
-    raise fault
+def _wait_for_any(futures: Collection[Future]) -> list[Future]:
+    """Those that are done, or none after a while. To look at them all costs less than a callback for each."""
+    for _ in range(IDLE_ROUNDS):
+        time.sleep(ROUND_SECONDS)
+        if done := [future for future in futures if future.done()]:
+            return done
+    return []
+
+
+def _call(pickled: bytes) -> Outcomes:
+    """Runs a task on its worker. Returns what is to stay there."""
+    calls, receipt = pickle.loads(pickled)
+    held, sent = {}, {}
+    for number, call in calls.items():
+        try:
+            outcome = call()
+        except Exception as error:  # noqa: BLE001  (it fails its tile, with the traceback, and no other of the task's)
+            sent[number] = _outcome_of(error)
+        else:
+            sent[number] = receipt(outcome) if receipt else outcome
+            held |= {number: outcome} if receipt else {}
+    compat.leave_receipt(get_worker(), sent)
+    return held
 
 
 def _failure(future: Future) -> Outcome | None:
     """None if its worker died."""
     error = future.exception()
-    if isinstance(error, KilledWorker):
-        return None
-    return error.outcome if isinstance(error, TaskFault) else _outcome_of(error.with_traceback(future.traceback()))
+    return None if isinstance(error, KilledWorker) else _outcome_of(error.with_traceback(future.traceback()))
 
 
 def _outcome_of(error: BaseException) -> Outcome:

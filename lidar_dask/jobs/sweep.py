@@ -3,12 +3,15 @@
 A tile's strips are cut when the sweep nears it. They stay on the worker that cut them, and are released once the
 last neighbour is done. Dask sees no dependencies, so it gives each task to the next free thread, unless the task asks
 for the worker that has the tile's download or its decoded points.
+
+A task has a fixed cost in the driver, the scheduler and the worker. So neighbouring tiles share one if they are small,
+or if the cluster is large.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from distributed import Future
@@ -16,6 +19,7 @@ from distributed import Future
 from ..planning.guess import Guess
 from ..planning.plan import HUGE_TILES_AT_ONCE, Plan
 from ..reporting.events import Step
+from ..tiles.footprints import Footprint
 from ..tiles.location import Location
 from ..tiles.task import TileTask
 from . import tasks
@@ -26,9 +30,12 @@ from .outcome import Outcome
 from .submitter import Submitter, Task
 from .tile_file import TileFile
 
-# Locating is so quick that on a large cluster a task for each tile would swamp the scheduler.
-THREADS_PER_LOCATED, MOST_LOCATED = 8, 8
+MOST_TILES_IN_TASK = 8
+FEWEST_BLOCKS = 32  # a block's outcomes wait for its slowest tile, which in a short job gains nothing
+THREADS_PER_LOCATED = 8  # locating is so quick that a task takes a tile for so many threads of the cluster
+POINTS_PER_THREAD = 125_000  # of the cluster, that a task may have in all, so that tasks end at a bounded rate
 FEWEST_CUTS_AT_ONCE = 4
+REMEMBERED_FOOTPRINTS = 4096  # a few rows of a survey, since eight neighbours ask for each
 
 
 class Result(NamedTuple):
@@ -58,13 +65,15 @@ class Sweep:
         readings = [Reading(Step.LOCATE, number) for number in to_locate]
         if guess:
             self._guess = guess
+            self._halo_footprint = lru_cache(REMEMBERED_FOOTPRINTS)(guess.halo_footprint)
             readings += self._readings_to_enrich(to_enrich)
         downloads.follow(readings)
         self._receivers_left = {number: len(receivers) for number, receivers in self._receivers.items()}
         self._queues: dict[Step, deque[int]] = defaultdict(deque)  # the tiles that are ready for each step
         self._unconfirmed: list[int] = []  # tiles that wait for nothing more
         self._confirmed: dict[int, tuple[TileTask, list[int]]] = {}  # until they end, with their neighbours
-        self._cutting = 0
+        self._cutting: set[int] = set()  # the first tile of each task that cuts strips
+        self._left = {Step.CUT_STRIPS: len(self._waiting_for), Step.ENRICH: len(to_enrich)}  # that have no task yet
         self._strips: dict[int, Future] = {}
         self._failed_cuts: dict[int, Outcome] = {}
         self._cached_on: dict[int, str | None] = {}
@@ -116,32 +125,53 @@ class Sweep:
             self._confirm()
         if task := self._next_of_huge_tiles():
             return task
+        threads = max(1, submitter.threads)
         if queues[Step.ENRICH]:
-            return self._enrich(queues[Step.ENRICH].popleft())
+            return self._enrich(self._block(Step.ENRICH, threads, self._best_worker))
         if queues[Step.LOCATE]:
-            return self._locate(queues[Step.LOCATE], max(1, submitter.threads))
-        may_cut = not queues[Step.DIVIDE] and self._cutting < max(FEWEST_CUTS_AT_ONCE, submitter.half_of_the_threads)
-        return self._cut(queues[Step.CUT_STRIPS].popleft()) if may_cut and queues[Step.CUT_STRIPS] else None
+            return self._locate(queues[Step.LOCATE], threads)
+        may_cut = len(self._cutting) < max(FEWEST_CUTS_AT_ONCE, submitter.half_of_the_threads)
+        if may_cut and queues[Step.CUT_STRIPS] and not queues[Step.DIVIDE]:
+            return self._cut(self._block(Step.CUT_STRIPS, threads, self._downloads.holder))
+        return None
+
+    def _block(self, step: Step, threads: int, worker_of: Callable[[int], str | None]) -> list[int]:
+        """The next tiles that can share a task. Blocks shrink near the end, so that every thread has work."""
+        queue, tiles = self._queues[step], self._plan.tiles
+        size = min(MOST_TILES_IN_TASK, self._left[step] // max(threads, FEWEST_BLOCKS))
+        block = [queue.popleft()]
+        room = POINTS_PER_THREAD * threads - tiles[block[0]].points
+        while queue and len(block) < size and worker_of(queue[0]) == worker_of(block[0]):
+            room -= tiles[queue[0]].points
+            if room < 0 or tiles[queue[0]].is_remote:  # each download makes room for the next as soon as it can
+                break
+            block.append(queue.popleft())
+        self._left[step] -= len(block)
+        return block
+
+    def _best_worker(self, number: int) -> str | None:
+        return self._cached_on.get(number) or self._downloads.holder(number)
 
     def _locate(self, queue: deque[int], threads: int) -> Task:
-        size = min(MOST_LOCATED, threads // THREADS_PER_LOCATED, len(queue) // (3 * threads))  # few at the end
+        size = min(MOST_TILES_IN_TASK, threads // THREADS_PER_LOCATED, len(queue) // (3 * threads))  # few at the end
         holder = self._downloads.holder(queue[0])
         numbers = [queue.popleft() for _ in range(1 if holder else max(1, size))]
         locate = partial(tasks.locate, self._plan.product)
         calls = {n: partial(locate, self._downloads.file(n), self._last_known[n]) for n in numbers}
         return Task(Step.LOCATE, dict(calls), worker=holder)
 
-    def _cut(self, number: int) -> Task:
-        self._cutting += 1
-        footprints = {receiver: self._guess.halo_footprint(receiver) for receiver in self._receivers.get(number, ())}
-        arguments = self._downloads.file(number), self._guess.location(number), footprints, number in self._awaited
-        call = partial(tasks.cut_strips, self._plan.product, *arguments)
-        return Task(Step.CUT_STRIPS, {number: call}, receipt=without_strips, worker=self._downloads.holder(number))
+    def _cut(self, block: list[int]) -> Task:
+        self._cutting.add(block[0])
+        calls = {n: partial(tasks.cut_strips, self._plan.product, *self._cut_arguments(n)) for n in block}
+        return Task(Step.CUT_STRIPS, dict(calls), receipt=without_strips, worker=self._downloads.holder(block[0]))
 
-    def _enrich(self, number: int) -> Task:
-        call = partial(tasks.enrich, self._plan.product, *self._arguments(number))
-        worker = self._cached_on.pop(number, None) or self._downloads.holder(number)
-        return Task(Step.ENRICH, {number: call}, worker=worker, may_move=True)
+    def _cut_arguments(self, number: int) -> tuple[TileFile, Location, dict[int, Footprint], bool]:
+        footprints = {receiver: self._halo_footprint(receiver) for receiver in self._receivers.get(number, ())}
+        return self._downloads.file(number), self._guess.location(number), footprints, number in self._awaited
+
+    def _enrich(self, block: list[int]) -> Task:
+        calls = {n: partial(tasks.enrich, self._plan.product, *self._arguments(n)) for n in block}
+        return Task(Step.ENRICH, dict(calls), worker=self._best_worker(block[0]), may_move=True)
 
     def _next_of_huge_tiles(self) -> Task | None:
         while self._queues[Step.DIVIDE] and len(self._huge) < HUGE_TILES_AT_ONCE:
@@ -192,7 +222,7 @@ class Sweep:
 
     def _take_cut(self, number: int, outcome: Outcome) -> Result:
         future, outcome = outcome.held, replace(outcome, held=None)
-        self._cutting -= 1
+        self._cutting.discard(number)
         self._downloads.was_read(number, is_finished=False)
         for waiting in self._waiting_for.pop(number):
             self._count_down(waiting)
@@ -208,6 +238,7 @@ class Sweep:
 
     def _leave(self, number: int, is_enriched: bool) -> None:
         self._huge.pop(number, None)
+        self._cached_on.pop(number, None)
         self._downloads.was_read(number, is_finished=is_enriched)
         for neighbour in self._guess.layout.neighbours[number]:
             self._receivers_left[neighbour] -= 1

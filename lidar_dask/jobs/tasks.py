@@ -91,7 +91,7 @@ def join_parts(
 
 
 def _keys(sources: StripSources) -> list[compat.Key]:
-    return [source.key for source in sources.values() if isinstance(source, HeldStrips)]
+    return list(dict.fromkeys(source.key for source in sources.values() if isinstance(source, HeldStrips)))
 
 
 def _fetch_strips(
@@ -101,7 +101,7 @@ def _fetch_strips(
     return {
         neighbour: source
         if isinstance(source, Outcome)
-        else fetched.get(source.key) or _cut_again(product, source, number, task)
+        else fetched.get(neighbour) or _cut_again(product, source, number, task)
         for neighbour, source in sources.items()
     }
 

@@ -1,14 +1,14 @@
 """However a job ends, its state ends with it, and it leaves a report."""
 
+import asyncio
 import signal
-import threading
 import time
 from unittest.mock import Mock
 
 import pytest
 
 from lidar_dask import ClusterError, Report, connect, submit
-from lidar_dask.cluster import compat, scheduler_plugin
+from lidar_dask.cluster import scheduler_plugin
 from lidar_dask.errors import TileError
 from lidar_dask.jobs import halo_exchange
 from lidar_dask.jobs import pipeline as job_pipeline
@@ -57,22 +57,14 @@ def test_a_tile_that_is_done_and_then_fails_to_give_strips(client, tmp_path, mon
 
 
 def test_a_result_on_a_frozen_worker_holds_up_no_other(client, tmp_path, monkeypatch):
-    stuck, thawed = [], threading.Event()
+    (worker,) = client.cluster.workers.values()
 
-    def gather_within(client, futures, seconds, real=compat.gather_within):
-        stuck.append(futures[0].key)
-        if stuck[0] in [future.key for future in futures] and not thawed.is_set():
-            time.sleep(0.05)
-            raise TimeoutError
-        return real(client, futures, seconds)
+    async def frozen(*arguments, **options):
+        await asyncio.sleep(600)
 
-    monkeypatch.setattr(compat, "gather_within", gather_within)
+    monkeypatch.setitem(worker.handlers, "get_data", frozen)  # through which Dask fetches any result
     job = submit(row_of_tiles(tmp_path / "in", 12, 30), tmp_path / "out", client=client, device="cpu", halo=False)
-    try:
-        until(lambda: job.progress()["done"] == 11)
-    finally:
-        thawed.set()
-    assert job.wait(60).ok
+    assert len(job.wait(60).outputs) == 12
 
 
 def test_a_stalled_scheduler_is_ridden_out(run, tmp_path):

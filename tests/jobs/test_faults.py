@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from lidar_dask import Report, connect, submit
+from lidar_dask.jobs import sweep
 from lidar_dask.planning import location_cache
 from lidar_dask.planning.plan import make_plan
 from lidar_dask.products.features import Features
@@ -79,6 +80,17 @@ def test_a_tile_that_always_kills_its_worker(job, tmp_path, tasks):
     seamed = {name for name, data in contents(tmp_path / "out").items() if data != job[1][name]}
     assert seamed == (set() if tasks == ("enrich",) else {"t02.laz", "t04.laz"})
     assert seamed == {os.path.basename(tile["input"]) for tile in report.tiles if tile["missing_neighbors"]}
+
+
+@pytest.mark.slow
+def test_a_killing_tile_takes_none_of_its_block_with_it(job, tmp_path, monkeypatch):
+    env = meddling(tmp_path / "meddle", f"if (task, name) == ('enrich', 't01.laz'): {KILL}")
+    monkeypatch.setenv("PYTHONPATH", env["PYTHONPATH"])
+    monkeypatch.setattr(sweep, "FEWEST_BLOCKS", 1)
+    report = submit(tmp_path / "in", tmp_path / "out", device="cpu", workers=1, tiles_in_flight=1).wait(200)
+    assert [tile["name"] for tile in report.failed] == ["t01.laz"] and "killed its worker" in report.failed[0]["error"]
+    assert contents(tmp_path / "out") == {name: data for name, data in job[1].items() if name != "t01.laz"}
+    assert "t00.laz" in [own["tile"] for own in logged(tmp_path / "out", "tile_retried") if "alone" in own["cause"]]
 
 
 def test_a_fatal_tile_takes_none_of_another_job_with_it(tmp_path):

@@ -1,10 +1,8 @@
 """How tasks and strips move through a cluster, and what happens when they go astray."""
 
-import os
 import socket
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
@@ -14,7 +12,7 @@ import pytest
 
 from lidar_dask import RequestError, start_cluster, submit
 from lidar_dask.bench import simulation
-from lidar_dask.cluster import isolation
+from lidar_dask.cluster import compat, isolation, scheduler_plugin
 from lidar_dask.compute import executor
 from lidar_dask.jobs import halo_exchange, submitter, sweep, tasks
 from lidar_dask.jobs.submit import start
@@ -27,8 +25,11 @@ from ..clouds import street, write_las
 from ..processes import contents, row_of_tiles, until, without_bounds
 
 
-def test_strips_are_released_as_the_job_moves_on(client, tmp_path):
-    job = submit(row_of_tiles(tmp_path / "in", 60, 30), tmp_path / "out", client=client, device="cpu")
+@pytest.mark.parametrize(("in_task", "count"), [(1, 60), pytest.param(3, 120, marks=pytest.mark.slow)])
+def test_strips_are_released_as_the_job_moves_on(client, tmp_path, monkeypatch, in_task, count):
+    monkeypatch.setattr(sweep, "MOST_TILES_IN_TASK", in_task)
+    monkeypatch.setattr(sweep, "FEWEST_BLOCKS", 1)
+    job = submit(row_of_tiles(tmp_path / "in", count, 30), tmp_path / "out", client=client, device="cpu")
     held = []
     while not job.done():
         held.append(sum(len(worker.data) for worker in list(client.cluster.workers.values())))
@@ -101,31 +102,78 @@ def test_jobs_are_isolated_in_turn_to_run_their_suspects(monkeypatch):
     assert own.ask("c", True, False)
 
 
-def test_a_fault_in_a_batch_fails_only_its_tile(run, tmp_path, monkeypatch):
-    calls = Counter()
+@pytest.fixture
+def keys(monkeypatch):
+    """Of the tasks that are submitted. Each is a step, a serial number and tiles. Short jobs get blocks too."""
+    submitted = []
 
-    def locate(executor, meter, path, known, real=pipeline.locate):
-        calls[os.path.basename(path)] += 1
-        if path.endswith("t01.laz"):
+    def submit(client, calls, *rest, real=compat.submit):
+        submitted.extend(calls)
+        return real(client, calls, *rest)
+
+    monkeypatch.setattr(compat, "submit", submit)
+    monkeypatch.setattr(sweep, "FEWEST_BLOCKS", 1)
+    return submitted
+
+
+def blocks(keys, step):
+    return [key[2:] for key in keys if key[0].startswith(step)]
+
+
+@pytest.mark.parametrize("step", ["locate", "cut_strips", "enrich"])
+def test_a_fault_in_a_block_fails_only_its_tile(run, tmp_path, monkeypatch, keys, step):
+    real, tiles = getattr(pipeline, step), row_of_tiles(tmp_path / "in", 16, 30)
+
+    def faulty(executor, meter, what, *rest):
+        if getattr(what, "path", what).endswith("t01.laz"):
             raise ZeroDivisionError("by zero")
-        return real(executor, meter, path, known)
+        return real(executor, meter, what, *rest)
 
-    monkeypatch.setattr(pipeline, "locate", locate)
+    monkeypatch.setattr(pipeline, step, faulty)
     monkeypatch.setattr(sweep, "THREADS_PER_LOCATED", 1)
-    report = run(without_bounds(row_of_tiles(tmp_path / "in", 16, 30)))
-    assert calls["t00.laz"] == 2, "it should have shared a task with the faulty tile"
+    report = run(without_bounds(tiles) if step == "locate" else tiles)
+    assert any(1 in block and len(block) > 1 for block in blocks(keys, step)), "it should have shared a task"
     assert len(report.outputs) == 15 and "Unexpected ZeroDivisionError" in report.failed[0]["error"]
 
 
-def test_a_result_that_cannot_be_fetched_at_first(run, client, tmp_path, monkeypatch):
+def test_small_tiles_share_tasks_and_get_the_same_outputs(run, tmp_path, monkeypatch, keys):
+    tiles = row_of_tiles(tmp_path / "in", 20, 30)
+    report = run(tiles)
+    assert report.ok and "cut again" not in str(report)
+    for step in ("cut_strips", "enrich"):
+        sizes = list(map(len, blocks(keys, step)))
+        assert sum(sizes) == 20 and max(sizes) > 4 and sizes[-1] == 1
+    keys.clear()
+    monkeypatch.setattr(sweep, "POINTS_PER_THREAD", 29)  # so that two tiles are too many for two threads
+    assert run(tiles, tmp_path / "singly").ok and len(keys) == 40
+    assert contents(tmp_path / "out") == contents(tmp_path / "singly")
+
+
+def test_a_cancelled_job_begins_no_more_tiles_of_a_block(client, tmp_path, monkeypatch, keys):
+    begun, go = [], threading.Event()
+
+    def enrich(executor, meter, task, strips, real=pipeline.enrich):
+        begun.append(task.name)
+        go.wait(60)
+        return real(executor, meter, task, strips)
+
+    monkeypatch.setattr(pipeline, "enrich", enrich)
+    job = submit(row_of_tiles(tmp_path / "in", 16, 30), tmp_path / "out", client=client, device="cpu", halo=False)
+    until(lambda: len(begun) == 2)
+    assert len(scheduler_plugin.halt(client, job.id)) == 2 and len(blocks(keys, "enrich")[0]) == 8
+    go.set()
+    assert len(job.wait(60).outputs) == 2 and set(contents(tmp_path / "out")) == set(begun) and len(begun) == 2
+
+
+def test_a_result_that_cannot_be_fetched_at_first(run, tmp_path, monkeypatch):
     failures = [TimeoutError(), TimeoutError()]
 
-    def gather(*arguments, real=client.gather, **options):
-        if failures:
+    def call_scheduler(caller, operation, *arguments, real=compat.call_scheduler):
+        if failures and operation.endswith("receipts"):
             raise failures.pop()
-        return real(*arguments, **options)
+        return real(caller, operation, *arguments)
 
-    monkeypatch.setattr(client, "gather", gather)
+    monkeypatch.setattr(compat, "call_scheduler", call_scheduler)
     assert len(run(row_of_tiles(tmp_path / "in", 3, 30)).outputs) == 3 and not failures
 
 
@@ -164,7 +212,7 @@ def test_the_simulation(monkeypatch):
     for name, value in {"SURVEY": (4, 3), "NODES": 2, "WORKERS_PER_NODE": 1, "ENRICH_SECONDS": 0.1}.items():
         monkeypatch.setattr(simulation, name, value)
     lines = list(simulation.simulate(None))
-    assert len(lines) == 2 and all("12 tiles" in line and "on 2 workers" in line for line in lines)
+    assert len(lines) == 3 and all("12 tiles" in line and "on 2 workers" in line for line in lines)
 
 
 def test_a_workers_threads_share_one_executor_and_so_one_budget(monkeypatch):
