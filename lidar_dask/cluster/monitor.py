@@ -72,6 +72,7 @@ class JobView:
     in_hand: dict[int, str] = field(default_factory=dict)  # tiles that have begun and not ended, with their workers
     slow_steps: set[tuple[int, str, str]] = field(default_factory=set)  # each a tile, a step and a worker
     seen_at_work: bool = False  # whether a heartbeat has shown one of its tasks since it checked in
+    has_compiled: bool = False  # whether one has shown a worker compiling kernels while at one of its tasks
     news: deque[Event] = field(default_factory=lambda: deque(maxlen=MAX_NEWS))
     revision: int = 0  # grows with every change that the map shows
 
@@ -257,8 +258,11 @@ class Monitor:
         for worker in workers:
             for key, seconds in worker.executing.items():
                 step, job_id, tiles = _parse_key(key)
-                if job_id in self.jobs:
-                    self.jobs[job_id].seen_at_work = True
+                if job := self.jobs.get(job_id):
+                    job.seen_at_work = True
+                    if worker.metrics.get("compiling") and not job.has_compiled:
+                        job.has_compiled = True
+                        job.news.append(events.JobCompiling())
                     if step != Step.ENRICH and (seconds > SLOW_STEP_SECONDS or worker.address in self._silent):
                         slow[job_id] |= {(tile, step, worker.address): seconds for tile in tiles}
         for job in self._active_jobs():

@@ -9,6 +9,7 @@ import dask
 from distributed import Nanny, Status, WorkerPlugin
 
 from ..machine import host
+from ..machine.metrics import compiler
 from . import compat
 from .preload import PreparedWorker
 from .sizing import Share
@@ -65,6 +66,7 @@ class WorkerSetup(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         self.safe_from = time.monotonic() + (0 if worker.status == Status.running else START_UP_SECONDS)
         compat.add_gpu_name_to_heartbeats(worker)
+        compat.add_to_heartbeats(worker, "compiling", compiler.was_used_lately)
 
 
 def wait_until_started(worker: Any) -> None:

@@ -16,12 +16,28 @@ from typing import Any
 
 import numba
 import xxhash
+from numba.core import event
+
+from ..machine.metrics import compiler
 
 PACKAGE = Path(__file__).parents[1]
 COMPILED_FROM = ("engines/*.py", "engines/cpu/*.py", "spec/*.py")
 OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 helper = numba.njit(forceinline=True, **OPTIONS)
+
+
+class _Compilations(event.Listener):
+    """numba calls it only for a function that is not in its cache."""
+
+    def on_start(self, _: event.Event) -> None:
+        compiler.note_use()
+
+    def on_end(self, _: event.Event) -> None:
+        compiler.note_use()
+
+
+event.register("numba:compile", _Compilations())
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -1,12 +1,30 @@
-"""What a call cost: time by stage, transfers and memory."""
+"""What a call cost: time by stage, transfers and memory. Also whether the process is compiling kernels."""
 
+import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 STAGES = ("read", "upload", "decode", "index", "features", "encode", "download", "write")
+LATELY_SECONDS = 2  # long enough for a worker's heartbeat to show it
+
+
+class Compiler:
+    """The engines note here when they compile a kernel, as opposed to loading it from a cache."""
+
+    _last_used = -math.inf
+
+    def note_use(self) -> None:
+        self._last_used = time.monotonic()
+
+    def was_used_lately(self) -> bool:
+        return time.monotonic() - self._last_used < LATELY_SECONDS
+
+
+compiler = Compiler()
 
 
 def covered(spans: list[tuple[float, float]]) -> float:
@@ -39,7 +57,10 @@ class Meter:
 
     def seconds(self) -> dict[str, float]:
         """By stage. Time in which several threads were in one stage counts once."""
-        return {stage: round(covered([span[1:] for span in self.spans if span[0] == stage]), 6) for stage in STAGES}
+        spans = defaultdict(list)
+        for stage, start, end in self.spans:
+            spans[stage].append((start, end))
+        return {stage: round(covered(spans[stage]), 6) if stage in spans else 0.0 for stage in STAGES}
 
     def stats(self) -> dict[str, Any]:
         """The public form."""

@@ -96,6 +96,17 @@ class JobSharing(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
+class JobCompiling(Event):
+    """A worker compiles kernels that no earlier job has left in its cache. A job has it once at most."""
+
+    name = "job_compiling"
+    needs_attention = True
+
+    def __str__(self) -> str:
+        return "Compiling kernels. They are saved, so later jobs with these options start sooner."
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobFinishing(Event):
     """No tile is left to do, and a long last step says what it is at."""
 
@@ -288,7 +299,8 @@ class WorkerBack(WorkerEvent):
 EVENTS: dict[str, type[Event]] = {
     kind.name: kind
     for kind in (
-        *(JobStarted, JobLocating, JobRunning, JobWaiting, JobSharing, JobFinishing, JobStopping, JobEnded),
+        *(JobStarted, JobLocating, JobRunning, JobWaiting, JobSharing, JobCompiling),
+        *(JobFinishing, JobStopping, JobEnded),
         *(TileBegun, StepEnded, TileRetried, TileDone, TileKept, TileReopened, TileFailed),
         *(WorkerJoined, WorkerSilent, WorkerFrozen, WorkerLost, WorkerBack),
     )

@@ -25,7 +25,7 @@ from .update import MAX_CAUSE_LENGTH, MAX_MAP_TILES, MapTile, Update
 
 SOFTWARE = f"lidar-dask {VERSION}"
 IDLE_SECONDS = 2  # for which no worker may be seen at a job's tasks before it counts as waiting; heartbeats lag
-NOTES_SECONDS_PER_TILE = 0.002  # between updates that have the notes, since gathering them goes over every tile
+NOTES_SECONDS_PER_TILE = 0.005  # between updates that have the notes, since gathering them goes over every tile
 
 
 def record_of(tile: PlannedTile) -> TileRecord:
@@ -217,6 +217,8 @@ class JobState:
                     self._emit(replace(event, tile=self._names[event.number]))
             elif isinstance(event, events.TileEvent):
                 self._emit(replace(event, tile=self._names[event.number]))
+            else:
+                self._emit(event)
         if summary.finishing:  # it needs no worker any more
             return
         if sharing != summary.sharing:

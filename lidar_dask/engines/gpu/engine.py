@@ -7,13 +7,15 @@ from contextlib import ExitStack, contextmanager
 import cupy as cp
 import numpy as np
 
+from ...formats.source import Source
 from ...machine.metrics import Meter
 from ...spec.settings import Settings
-from ..base import Demand, Engine, Session
+from ..base import Codec, Demand, Engine, Session
 from ..host_codec import HostCodec
+from .ahead import kernels_for_files, kernels_for_search
 from .codec import GpuCodec
 from .device import device
-from .kernels import Kernel
+from .kernels import Kernel, compile_ahead
 from .memory import PLANNED_SHARE, Allocator, Budget, LimitingAllocator, Share, by_size, limited_pool, rmm_pool_size
 from .session import GpuSession
 from .transfer import StreamSet
@@ -54,6 +56,7 @@ class GpuEngine(Engine):
         self.number = cp.cuda.runtime.getDevice() if number is None else number
         self._device = device(self.number)
         self.description = self._device.name
+        self._kinds_of_file: set[tuple[int, bool]] = set()  # the point formats met, and whether they were compressed
         limit = settings.vram_limit
         self._budget = Budget(lambda: limit, self._device.tile_cache.drop) if limit else None
         self._allocator: Allocator | None = None  # the caller's, unless set
@@ -64,6 +67,15 @@ class GpuEngine(Engine):
         elif limit:  # a pool of our own, so that what it caches is under the limit too
             with cp.cuda.Device(self.number):
                 self._allocator = by_size(self._device.small_arrays.malloc, limited_pool(limit))
+
+    def codec_for(self, source: Source) -> Codec:
+        """The first file of each kind also shows which kernels the job will need, so they begin to compile."""
+        codec, kind = super().codec_for(source), (source.header.point_format, source.laszip is not None)
+        if kind not in self._kinds_of_file:
+            self._kinds_of_file.add(kind)
+            for_files = kernels_for_files(self._settings, *kind) if isinstance(codec, GpuCodec) else ()
+            compile_ahead(self.number, [*for_files, *kernels_for_search(self._settings.recipe())])
+        return codec
 
     @contextmanager
     def session(self, meter: Meter, demand: Demand) -> Iterator[Session]:

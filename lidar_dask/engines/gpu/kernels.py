@@ -1,22 +1,28 @@
-"""Compiles kernels on first use, and launches them. CuPy keeps the binaries on disk between runs."""
+"""Compiles each file of kernels once, ahead or on first use, and launches them.
 
+NVRTC releases the GIL, so several files compile at once. CuPy keeps the binaries on disk between runs.
+"""
+
+import os
 import threading
-from functools import cache
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import cupy as cp
 import numpy as np
 
+from ...machine import host
+from ...machine.metrics import compiler
 from . import sources
 
 WARP = 32
-_compiling = threading.Lock()
+Wanted = tuple[str, str, sources.Constants]  # the arguments of a `Kernel`
 
 
 class Kernel:
     def __init__(self, file: str, name: str, **constants: int | float | str) -> None:
-        with _compiling:
-            self._function = _function(cp.cuda.runtime.getDevice(), file, name, tuple(constants.items()))
+        self._function = _module(cp.cuda.runtime.getDevice(), file, constants).function(name)
 
     def __call__(self, threads: int, *arguments: Any, block: int = 256) -> None:
         """A Python int is passed as an int, a float as a double, and None as a null pointer."""
@@ -32,11 +38,54 @@ def _typed(argument: Any) -> Any:
     return np.float64(argument) if isinstance(argument, float) else argument
 
 
-@cache
-def _module(device: int, file: str, constants: tuple[tuple[str, Any], ...]) -> Any:
-    return cp.RawModule(code=sources.source(file, dict(constants)), options=sources.OPTIONS)
+def compile_ahead(device: int, kernels: Iterable[Wanted]) -> None:
+    """Returns at once. A kernel that does not compile is tried again when it is needed, and raises its error then."""
+
+    def load(file: str, name: str, constants: sources.Constants) -> None:
+        with cp.cuda.Device(device):
+            Kernel(file, name, **constants)
+
+    threads = ThreadPoolExecutor(host.cores(), "lidar-dask-compile")
+    for kernel in kernels:
+        threads.submit(load, *kernel)
+    threads.shutdown(wait=False)
 
 
-@cache
-def _function(device: int, file: str, name: str, constants: tuple[tuple[str, Any], ...]) -> Any:
-    return _module(device, file, constants).get_function(name)
+class _Module:
+    """A file of kernels with its constants, on one GPU. A thread waits only for the module that it needs."""
+
+    def __init__(self, file: str, constants: sources.Constants) -> None:
+        self._file, self._constants, self._lock = file, constants, threading.Lock()
+        self._compiled: Any = None
+        self._functions: dict[str, Any] = {}
+
+    def function(self, name: str) -> Any:
+        if name not in self._functions:
+            with self._lock:
+                self._functions[name] = self._functions.get(name) or self._load(name)
+        return self._functions[name]
+
+    def _load(self, name: str) -> Any:
+        before = _last_change_of_cache()
+        if self._compiled is None:
+            self._compiled = cp.RawModule(code=sources.source(self._file, self._constants), options=sources.OPTIONS)
+        function = self._compiled.get_function(name)  # the first call compiles the whole file
+        if _last_change_of_cache() != before:
+            compiler.note_use()
+        return function
+
+
+_modules: dict[tuple[Any, ...], _Module] = {}
+
+
+def _module(device: int, file: str, constants: sources.Constants) -> _Module:
+    key = device, file, *constants.items()
+    return _modules.get(key) or _modules.setdefault(key, _Module(file, constants))
+
+
+def _last_change_of_cache() -> int | None:
+    """CuPy adds a file there whenever it has compiled, and does not otherwise say so."""
+    try:
+        return os.stat(os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))).st_mtime_ns
+    except FileNotFoundError:
+        return None

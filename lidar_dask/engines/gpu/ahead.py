@@ -1,0 +1,46 @@
+"""The kernels that a job is likely to need, so that they can all compile while its first tile is read.
+
+One kernel stands for its whole file. Those that are not foreseen, as for a very fine grid, compile on first use.
+"""
+
+from collections.abc import Iterator
+
+from ...spec.features import Needs
+from ...spec.recipe import Recipe
+from ...spec.settings import Settings
+from .chunks import FIRST_LAYERED_FORMAT, MOST_EXTRA_BYTES
+from .kernels import Wanted
+from .sources import describe_constants
+
+
+def kernels_for_search(recipe: Recipe) -> Iterator[Wanted]:
+    if (searched := recipe.searched) is None:
+        return
+    for normals_only in (False, True) if Needs.NORMALS in searched.needs else (False,):
+        yield "describe", "describe", describe_constants(searched, False, searched.search == "cuml", normals_only)
+    if searched.needs & (Needs.COUNT | Needs.DROP | Needs.HEIGHT):
+        yield "surroundings", "count_within", {"WIDE": 0}
+    yield "index", "hilbert_keys", {"WIDE": 0}
+
+
+def kernels_for_files(settings: Settings, point_format: int, is_laz: bool) -> Iterator[Wanted]:
+    """For inputs that the GPU decodes."""
+
+    def coder(encoding: bool, whole: bool) -> Wanted:
+        constants = {"ENCODING": int(encoding), "WHOLE": int(whole)}
+        if is_layered:
+            return "layered", "code_chunks", {**constants}
+        return "pointwise", "code_chunks", {**constants, "MOST_EXTRA_BYTES": MOST_EXTRA_BYTES}
+
+    is_layered = point_format >= FIRST_LAYERED_FORMAT
+    writes_laz = settings.format == "laz" or (is_laz and not settings.format)
+    is_spliced, has_model = is_laz and is_layered and writes_laz, bool(settings.model)
+    if is_laz:
+        yield coder(encoding=False, whole=False)
+    if is_laz and (has_model or not is_spliced):
+        yield coder(encoding=False, whole=True)
+    if writes_laz and (has_model or not is_spliced):
+        yield coder(encoding=True, whole=not is_spliced)
+    if writes_laz and is_layered and not has_model:
+        yield "encode", "encode", {}
+    yield "records", "join_runs", {}
