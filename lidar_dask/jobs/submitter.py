@@ -201,7 +201,7 @@ def _wait_for_any(futures: Collection[Future]) -> list[Future]:
 def _call(pickled: bytes) -> Outcomes:
     """Runs a task on its worker. Returns what is to stay there."""
     calls, receipt = pickle.loads(pickled)
-    held, sent = {}, {}
+    held, sent = Outcomes(), Outcomes()
     for number, call in calls.items():
         try:
             outcome = call()

@@ -35,6 +35,7 @@ FEWEST_BLOCKS = 32  # a block's outcomes wait for its slowest tile, which in a s
 THREADS_PER_LOCATED = 8  # locating is so quick that a task takes a tile for so many threads of the cluster
 POINTS_PER_THREAD = 125_000  # of the cluster, that a task may have in all, so that tasks end at a bounded rate
 FEWEST_CUTS_AT_ONCE = 4
+SMALL_TILE_POINTS = 4_000_000
 REMEMBERED_FOOTPRINTS = 4096  # a few rows of a survey, since eight neighbours ask for each
 
 
@@ -114,7 +115,6 @@ class Sweep:
                 return task
 
     def _next_work(self, submitter: Submitter) -> Task | None:
-        """Half as many cuts are out as the cluster has threads. With more, the first outputs would wait behind them."""
         queues = self._queues
         for step, number in self._downloads.take_available():
             if step == Step.ENRICH:
@@ -130,10 +130,18 @@ class Sweep:
             return self._enrich(self._block(Step.ENRICH, threads, self._best_worker))
         if queues[Step.LOCATE]:
             return self._locate(queues[Step.LOCATE], threads)
-        may_cut = len(self._cutting) < max(FEWEST_CUTS_AT_ONCE, submitter.half_of_the_threads)
-        if may_cut and queues[Step.CUT_STRIPS] and not queues[Step.DIVIDE]:
+        if queues[Step.CUT_STRIPS] and not queues[Step.DIVIDE] and self._may_cut(submitter):
             return self._cut(self._block(Step.CUT_STRIPS, threads, self._downloads.holder))
         return None
+
+    def _may_cut(self, submitter: Submitter) -> bool:
+        """Cuts get half of the threads. With more, the first outputs would wait behind them.
+
+        A small tile's may get all: a GPU decodes it no sooner than a large one, so its cut is most of its time.
+        """
+        is_small = self._plan.tiles[self._queues[Step.CUT_STRIPS][0]].points < SMALL_TILE_POINTS
+        most = submitter.threads if is_small else submitter.half_of_the_threads
+        return len(self._cutting) < max(FEWEST_CUTS_AT_ONCE, most)
 
     def _block(self, step: Step, threads: int, worker_of: Callable[[int], str | None]) -> list[int]:
         """The next tiles that can share a task. Blocks shrink near the end, so that every thread has work."""
