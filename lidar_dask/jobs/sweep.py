@@ -33,7 +33,7 @@ from .tile_file import TileFile
 MOST_TILES_IN_TASK = 8
 FEWEST_BLOCKS = 32  # a block's outcomes wait for its slowest tile, which in a short job gains nothing
 THREADS_PER_LOCATED = 8  # locating is so quick that a task takes a tile for so many threads of the cluster
-POINTS_PER_THREAD = 125_000  # of the cluster, that a task may have in all, so that tasks end at a bounded rate
+POINTS_PER_THREAD = 250_000  # of the cluster, that a task may have in all, so that tasks end at a bounded rate
 FEWEST_CUTS_AT_ONCE = 4
 SMALL_TILE_POINTS = 4_000_000
 REMEMBERED_FOOTPRINTS = 4096  # a few rows of a survey, since eight neighbours ask for each
