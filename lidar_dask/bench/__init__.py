@@ -11,7 +11,7 @@ from ..cluster.sizing import GPU_PACKAGES
 from ..errors import RequestError
 from ..machine import devices, host
 from ..spec.settings import Settings
-from . import arrays, classes, files, ground, huge, maps, remote, scale, simulation, sites, terrain
+from . import arrays, classes, files, ground, huge, maps, remote, scale, shapes, simulation, sites, terrain
 from .common import Bench, files_of
 from .tiles import build_tile
 
@@ -23,6 +23,7 @@ TIMING_SUITES = {  # they take the benchmark tile
     "variants": files.variants,
     "classify": classes.classifying,
     "raster": maps.rasters,
+    "shapes": shapes.shapes,
     "huge": huge.huge,
     "remote": remote.remote,
     "scale": scale.national,

@@ -12,8 +12,8 @@ from ..text import printable, suggestion
 from .options import CLASSIFY_GROUP, GROUPS, RASTER_GROUP, WORKER_OPTIONS, add_options
 
 SUITES = (
-    *("arrays", "files", "variants", "memory", "classify", "raster", "huge", "remote", "scale", "simulation"),
-    *("ground", "terrain", "sites"),
+    *("arrays", "files", "variants", "memory", "classify", "raster", "shapes", "huge", "remote", "scale"),
+    *("simulation", "ground", "terrain", "sites"),
 )
 JOB_EPILOG = (
     "Run the same command again to resume. Exit status: 0 when every tile is done, 1 when some are not, "

@@ -96,7 +96,7 @@ def test_a_broken_context_tile_matters_only_if_it_borders(run, tiles):
 
 def test_keys_that_a_later_release_adds_are_ignored(run, tiles, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(provenance, "asdict", lambda made, real=provenance.asdict: {**real(made), "added": 1})
+        later.setattr(provenance, "vars", lambda made: {**vars(made), "added": 1}, raising=False)
         assert Raw(run(tiles[0]).outputs[0]).provenance()["added"] == 1
     assert statuses(run(tiles[0])) == "kept"
 
