@@ -1,4 +1,4 @@
-"""Draws a raster, or a column or the classes of some outputs from above: each pixel shows its highest point."""
+"""Draws a raster, or a column or the classes of some outputs: from above, or as a vertical section."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -32,9 +32,11 @@ SUFFIXES = (".las", ".laz", ".parquet")
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt")
 MAX_PIXELS = 1100  # along the longer side
 POINTS_PER_PIXEL = 3
-KEPT_PER_PART = 4 * MAX_PIXELS**2
+MOST_HELD = 4 * MAX_PIXELS**2
 POINTS_PER_READ = 1 << 20
 NO_POINTS = "#e6e6e6"
+SECTION_SLENDERNESS = 100  # a section is so many times as long as it is thick
+MOST_IN_SECTION = 500_000  # points that are drawn
 SHADED = ("dtm", "dsm")
 RELIEF = LinearSegmentedColormap.from_list("relief", ["#4d8a6a", "#9dbb78", "#e6d9a0", "#c49a6c", "#f4efe9"])
 CANOPY = LinearSegmentedColormap.from_list("canopy", ["#fbf9e8", "#a6d183", "#2f8f52", "#0b3a36"])
@@ -84,24 +86,21 @@ def _has_planarity(paths: Sequence[str]) -> bool:
     try:
         if first.lower().endswith(".parquet"):
             return "planarity" in pq.read_schema(first).names
-        return bool(first) and any(own.name == "planarity" for own in read_dimensions(read_outline(first).header)[0])
+        return bool(first) and any(each.name == "planarity" for each in read_dimensions(read_outline(first).header)[0])
     except (TileError, pa.ArrowInvalid, OSError) as error:
         raise RequestError(f"{first}: {error}") from None
 
 
 def draw(paths: Sequence[str], feature: str | None) -> Figure:
+    """From above, where each pixel shows its highest point."""
     if _is_raster(paths):
         return _draw_raster(paths, feature)
     files, feature = _files(paths), feature or default_column(paths)
     points, count = np.empty((4, 0)), 0
-    for file in files:
-        try:
-            for part in _read(file, feature):
-                points, count = np.hstack([points, part]), count + part.shape[1]
-                if points.shape[1] > KEPT_PER_PART:
-                    points = _highest(points, _pixel(points, count) / 1.5)
-        except (TileError, pa.ArrowInvalid, OSError) as error:
-            raise RequestError(f"{file}: {error}") from None
+    for part in _read_all(files, feature):
+        points, count = np.hstack([points, part]), count + part.shape[1]
+        if points.shape[1] > MOST_HELD:
+            points = _highest(points, _pixel(points, count) / 1.5)
     if not count:
         raise RequestError(f"There are no points to draw in {text.some(list(paths)) or 'no files'}.")
 
@@ -116,11 +115,52 @@ def draw(paths: Sequence[str], feature: str | None) -> Figure:
     figure, axes = _map_figure(image, f"{feature}: {subject}, {text.points(count)} points")
     made = _how_made(paths)
     if feature in ("classification", made.get("into")):
-        _show_classes(axes, image, extent, "model" in made and feature == (made.get("into") or "classification"))
+        _show_classes(axes, image, extent, _are_predicted(made, feature))
     else:
-        unit = next((known.unit for known in FEATURES.values() if feature.startswith(known.name) and known.unit), "")
-        _show_values(axes, image, extent, _label(feature, unit), colormaps["viridis"])
+        _show_values(axes, image, extent, _feature_label(feature), colormaps["viridis"])
     return figure
+
+
+def draw_section(paths: Sequence[str], feature: str | None, ends: Sequence[float]) -> Figure:
+    """The points near the line from x0, y0 to x1, y1, seen from the side."""
+    if _is_raster(paths):
+        raise RequestError("A section is of points. Give LAS, LAZ or Parquet files, or leave --section out.")
+    files, feature, start = _files(paths), feature or default_column(paths), np.array(ends[:2])[:, None]
+    length = float(np.hypot(*(east_north := np.subtract(ends[2:], ends[:2]))))
+    (east, north), thickness = east_north / length, length / SECTION_SLENDERNESS
+    inside = [np.empty((3, 0))]
+    for part in _read_all(files, feature):
+        along, across = np.array([[east, north], [-north, east]]) @ (part[:2] - start)
+        is_inside = (along >= 0) & (along <= length) & (np.abs(across) <= thickness / 2)
+        inside.append(np.vstack([along, part[2:]])[:, is_inside])
+    points = np.hstack(inside)
+    if not (count := points.shape[1]):
+        raise RequestError(f"No point lies within {thickness / 2:.3g} of that line. Give its ends in the tiles' CRS.")
+    along, z, values = points[:, :: -(-count // MOST_IN_SECTION)]
+
+    figure = Figure(figsize=(11, 4), dpi=130, layout="compressed")
+    axes = figure.subplots()
+    axes.set_title(text.printable(f"{feature}: {text.points(count)} points, {thickness:.3g} thick"), parse_math=False)
+    axes.set(xlabel=f"distance from {ends[0]:.10g}, {ends[1]:.10g}", ylabel="z", xlim=(0, length))
+    dots: dict[str, Any] = {"s": float(np.clip(30_000 / len(z), 0.5, 8)), "linewidths": 0}
+    made = _how_made(paths)
+    if feature in ("classification", made.get("into")):
+        for code, colour in _class_legend(axes, values, _are_predicted(made, feature)).items():
+            axes.scatter(along[values == code], z[values == code], color=colour, **dots)
+    else:
+        shown = axes.scatter(along, z, c=values, norm=_usual_range(values), **dots)
+        figure.colorbar(shown).set_label(_feature_label(feature), parse_math=False)
+    return figure
+
+
+def _are_predicted(made: dict[str, Any], feature: str) -> bool:
+    """Whether a model gave these classes, and did not split its vegetation by height."""
+    return "model" in made and "vegetation_heights" not in made and feature == (made.get("into") or "classification")
+
+
+def _feature_label(feature: str) -> str:
+    units = (known.unit for known in FEATURES.values() if feature.startswith(known.name) and known.unit)
+    return _label(feature, next(units, ""))
 
 
 def _draw_raster(paths: Sequence[str], feature: str | None) -> Figure:
@@ -184,16 +224,21 @@ def _show_values(axes: Axes, image: np.ndarray, extent: Extent, label: str, colo
 
 
 def _show_classes(axes: Axes, image: np.ndarray, extent: Extent, are_predicted: bool) -> None:
-    """A model with only one class of vegetation gives it to plants of every height."""
-    codes = np.unique(image[np.isfinite(image)]).astype(int).tolist()
-    merged = VEGETATION if are_predicted and len(VEGETATION.intersection(codes)) == 1 else set()
-    picture, keys, spare = np.full((*image.shape, 3), to_rgb(NO_POINTS)), [], cycle(SPARE_COLOURS)
-    for code in codes:
-        colour = CLASS_COLOURS.get(code) or next(spare)
+    picture = np.full((*image.shape, 3), to_rgb(NO_POINTS))
+    for code, colour in _class_legend(axes, image, are_predicted).items():
         picture[image == code] = to_rgb(colour)
-        keys.append(Patch(color=colour, label=str(Class(code, tuple(merged) if code in merged else (code,)))))
     axes.imshow(picture, origin="lower", extent=extent, interpolation="nearest")
+
+
+def _class_legend(axes: Axes, classes: np.ndarray, are_predicted: bool) -> dict[int, str]:
+    """Returns each class's colour. A model with only one class of vegetation gives it to plants of every height."""
+    codes, spare = np.unique(classes[np.isfinite(classes)]).astype(int).tolist(), cycle(SPARE_COLOURS)
+    merged = VEGETATION if are_predicted and len(VEGETATION.intersection(codes)) == 1 else set()
+    colours = {code: CLASS_COLOURS.get(code) or next(spare) for code in codes}
+    names = {code: str(Class(code, tuple(merged) if code in merged else (code,))) for code in codes}
+    keys = [Patch(color=colours[code], label=names[code]) for code in codes]
     axes.legend(handles=keys, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, borderaxespad=0)
+    return colours
 
 
 def _pixel(points: np.ndarray, count: int) -> float:
@@ -207,6 +252,14 @@ def _highest(points: np.ndarray, pixel: float) -> np.ndarray:
     tops = np.full(cells.max() + 1, -np.inf)
     np.maximum.at(tops, cells, points[2])
     return points[:, points[2] == tops[cells]]
+
+
+def _read_all(files: Sequence[str], feature: str) -> Iterator[np.ndarray]:
+    for file in files:
+        try:
+            yield from _read(file, feature)
+        except (TileError, pa.ArrowInvalid, OSError) as error:
+            raise RequestError(f"{file}: {error}") from None
 
 
 def _read(path: str, feature: str) -> Iterator[np.ndarray]:

@@ -120,6 +120,9 @@ def build_parser() -> Parser:
     plot.add_argument(
         "--feature", metavar="NAME", help="any column (default: planarity, or the classes of tiles without features)"
     )
+    plot.add_argument(
+        "--section", metavar="X0,Y0,X1,Y1", help="draw a vertical slice along this line, in the tiles' CRS"
+    )
     plot.add_argument("-o", "--output", metavar="PNG", help="default: FILE_NAME.png, in the current folder")
 
     command("tools.features", "list the features and their formulas")

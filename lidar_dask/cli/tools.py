@@ -1,6 +1,8 @@
 """plot, features and bench."""
 
+import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +14,28 @@ from ..errors import RequestError
 from ..spec.features import FEATURES, LEGEND
 
 
-def plot(paths: list[str], feature: str | None, output: str | None) -> int:
-    from ..plot import default_column, draw
+def plot(paths: list[str], feature: str | None, output: str | None, section: str | None = None) -> int:
+    from ..plot import default_column, draw, draw_section
 
     if output and not output.lower().endswith(".png"):
         raise RequestError(f"{output} is not the name of a PNG. End it with .png.")
-    feature = feature or default_column(paths)
-    target = output or f"{Path(os.path.abspath(paths[0])).name.partition('.')[0]}_{feature}.png"
-    figure = draw(paths, feature)
+    feature, view = feature or default_column(paths), "" if section is None else "_section"
+    target = output or f"{Path(os.path.abspath(paths[0])).name.partition('.')[0]}_{feature}{view}.png"
+    figure = draw(paths, feature) if section is None else draw_section(paths, feature, _ends_of(section))
     try:
         figure.savefig(target)
     except OSError as error:
         raise RequestError(f"{target} cannot be written: {error.strerror}. Choose another place with -o.") from None
     print(f"Picture: {text.printable(target)}")
     return 0
+
+
+def _ends_of(section: str) -> list[float]:
+    with suppress(ValueError):
+        ends = [float(number) for number in section.split(",")]
+        if len(ends) == 4 and all(map(math.isfinite, ends)) and ends[:2] != ends[2:]:
+            return ends
+    raise RequestError(f"--section cannot be {section!r}: give two different points, as x0,y0,x1,y1.")
 
 
 def features() -> int:

@@ -11,8 +11,17 @@ from ..engines.base import Array, Session
 from ..errors import RequestError, TileError
 from ..models.file import unpack_model
 from ..models.forest import Forest
-from ..spec.classes import CLASS_CODES, CONFIDENCE, GROUND_CLASS, HIGH_NOISE, LOW_NOISE, PREDICTED_CLASS, UNCLASSIFIED
-from ..spec.classifying import NOISE_SIDE, Classifying
+from ..spec.classes import (
+    CLASS_CODES,
+    CONFIDENCE,
+    GROUND_CLASS,
+    HIGH_NOISE,
+    LOW_NOISE,
+    PREDICTED_CLASS,
+    UNCLASSIFIED,
+    VEGETATION,
+)
+from ..spec.classifying import HEIGHT, NOISE_SIDE, Classifying
 from ..spec.recipe import dropped_bits
 from ..spec.settings import Settings
 from ..spec.tags import IGNORED
@@ -70,6 +79,7 @@ class Classifier:
         chosen = self._codes[choices]
         given, is_noise = self._overruled(chosen, features)
         is_chosen = ~is_unchanged & (given == chosen)
+        given = self._split_by_height(given, features) if self._settings.vegetation_heights else given
         confidence = xp.where(is_chosen, confidence, np.float32(np.nan)) if self._settings.confidence else None
         return Classified(
             xp.where(is_unchanged, old, given),
@@ -90,6 +100,13 @@ class Classifier:
             return classes, None
         is_low, is_high = side < 0, side > 0
         return xp.where(is_low, np.uint8(LOW_NOISE), xp.where(is_high, np.uint8(HIGH_NOISE), classes)), is_low | is_high
+
+    def _split_by_height(self, classes: Array, features: Array) -> Array:
+        """Vegetation becomes low, medium or high. With no ground in reach it stays as it is."""
+        height, (medium, high) = features[:, self._places[HEIGHT]], map(np.float32, self._settings.vegetation_heights)
+        by_height = (height >= medium).astype(np.uint8) + (height >= high) + np.uint8(min(VEGETATION))
+        is_split = (classes >= min(VEGETATION)) & (classes <= max(VEGETATION)) & (height == height)
+        return self._session.xp.where(is_split, by_height, classes)
 
     def _predict(self, inputs: Array) -> tuple[Array, Array | None]:
         """Each point's most probable class, and its probability."""

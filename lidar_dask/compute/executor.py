@@ -31,7 +31,7 @@ class Executor:
             if kind == "cpu":
                 raise RequestError(f"search = cuml needs the GPU, and the CPU was chosen: {self.reason}.")
             cuml_search.load_cuml()
-        self.engine = _engine(kind, settings, gpu)
+        self.engine = _engine(kind, settings, self.recipe, gpu)
 
     def run(self, work: Callable[[Session], Result], meter: Meter, demand: Demand) -> Result:
         """Calls `work`, and again each time that it runs out of memory, planning with half as much of what it gets.
@@ -120,7 +120,7 @@ def _index_whole(
     return session.search(points, metric, recipe, table)
 
 
-def _engine(kind: str, settings: Settings, gpu: int | None) -> Engine:
+def _engine(kind: str, settings: Settings, recipe: Recipe, gpu: int | None) -> Engine:
     if kind == "cpu":
         from ..engines.cpu.engine import CpuEngine
 
@@ -129,4 +129,4 @@ def _engine(kind: str, settings: Settings, gpu: int | None) -> Engine:
 
     if cause := why_no_gpu():
         raise RequestError(f"The GPU cannot be used: {cause}. See `lidar-dask doctor`, or give `device='cpu'`.")
-    return GpuEngine(settings, gpu)
+    return GpuEngine(settings, recipe, gpu)

@@ -19,7 +19,8 @@ from .request import classifying_request
 
 ARRAY_OPTIONS = (
     *("features", "k", "radius", "ignore_classes", "ignore_withheld", "units", "precision", "keep_classes"),
-    *("confidence", "noise", "keep_ground", "device", "vram_limit", "chunk_size", "batch_size", "streams"),
+    *("confidence", "noise", "keep_ground", "vegetation_heights"),
+    *("device", "vram_limit", "chunk_size", "batch_size", "streams"),
 )
 
 

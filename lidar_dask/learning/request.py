@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import RequestError
-from ..spec.classes import CONFIDENCE, GROUND_CLASS, NOT_FOR_CLASSIFY
-from ..spec.classifying import NOISE_SIDE, Classifying
+from ..spec.classes import CONFIDENCE, GROUND_CLASS, NOT_FOR_CLASSIFY, VEGETATION
+from ..spec.classifying import HEIGHT, NOISE_SIDE, Classifying
 from ..spec.features import IS_GROUND
 from ..spec.settings import Settings, given_options
 from .model import classifying_with, current_model
@@ -37,7 +37,10 @@ def classifying_request(
         settings = replace(settings, model=os.fspath(model), k=recipe.k, radius=recipe.radius)
     gives_ground = settings.model is not None and GROUND_CLASS in classifying.codes(settings)
     noise = [NOISE_SIDE] if settings.noise or gives_ground else []  # a model never makes ground of low noise
-    settings = replace(settings, features=tuple(dict.fromkeys([*inputs, *noise, *written])))
+    if settings.vegetation_heights and not VEGETATION & {each.code for each in classifying.classes}:
+        raise RequestError("`vegetation_heights` splits a model's vegetation. Give a `model` that has class 3, 4 or 5.")
+    heights = [HEIGHT] if settings.vegetation_heights else []
+    settings = replace(settings, features=tuple(dict.fromkeys([*inputs, *noise, *heights, *written])))
     computed = [column.name for column in settings.recipe().columns]
     if settings.into and settings.into.lower() in (CONFIDENCE.name, *computed):
         raise RequestError(f"{settings.into} is the name of a feature. Give --into another name.")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..compute.classifier import KEEPING_FIELDS, Classifier
 from ..engines.base import Session
-from ..spec.classes import CLASS_CODES, OVERLAP, UNCLASSIFIED
+from ..spec.classes import CLASS_CODES, OVERLAP, UNCLASSIFIED, VEGETATION
 from ..spec.classifying import Classifying
 from ..spec.settings import Settings
 from ..spec.steps import CLASS_BYTES, IN_CLASS_BYTES
@@ -61,6 +61,9 @@ class Classify(Stage):
         """None if the tile lacks the labels that would make it a test. Points in the overlap class may be anything."""
         classes = self._classifying.classes
         scored = chosen[:, [each.code for each in classes]]
+        plants = [at for at, each in enumerate(classes) if each.code in VEGETATION]
+        if self._settings.vegetation_heights and len(plants) == 1:  # the model's one class became three
+            scored[:, plants[0]] = chosen[:, sorted(VEGETATION)].sum(axis=1)
         labels = [[label for label in each.members if label != OVERLAP or each.code == OVERLAP] for each in classes]
         confusion = np.array([scored[members].sum(axis=0) for members in labels])
         has_labels = any(row.any() for each, row in zip(classes, confusion, strict=True) if each.code > UNCLASSIFIED)

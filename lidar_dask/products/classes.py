@@ -74,6 +74,7 @@ class Classes(Features):
             "noise": settings.noise or None,
             "withhold_noise": settings.withhold_noise or None,
             "keep_ground": settings.keep_ground or None,
+            "vegetation_heights": list(settings.vegetation_heights) or None,
             "features": list(self.classifying.written),
         }
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import text
-from ..spec.classes import Class
+from ..spec.classes import VEGETATION, Class
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,8 @@ def class_lines(report: dict[str, Any]) -> list[str]:
     if not points:
         return []
     classes = classes_of(report["settings"]["purpose"]["classes"])
+    if report["settings"].get("vegetation_heights"):  # then each is a class of its own
+        classes = tuple(each for each in classes if each.code not in VEGETATION)
     others = sorted({int(code) for code in +points} - {each.code for each in classes})
     classes += tuple(Class(code, (code,)) for code in others)
     shares = (f"{each} {_share(points[str(each.code)], points.total())}" for each in classes)

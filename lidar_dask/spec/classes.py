@@ -34,7 +34,7 @@ LEARNERS = ("lightgbm", "cuml")
 NOT_FOR_CLASSIFY = ("ground", "ground_classes", "search")
 NOT_FOR_TRAIN = (
     *(*NOT_FOR_CLASSIFY, "ignore_classes", "model", "keep_classes", "into", "confidence"),
-    *("noise", "withhold_noise", "keep_ground"),
+    *("noise", "withhold_noise", "keep_ground", "vegetation_heights"),
     *("output", "format", "precision", "dry_run", "detach"),
 )
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .classes import CONFIDENCE, GROUND_AND_REST, HIGH_NOISE, LOW_NOISE, PREDICTED_CLASS, Class
+from .classes import CONFIDENCE, GROUND_AND_REST, HIGH_NOISE, LOW_NOISE, PREDICTED_CLASS, VEGETATION, Class
 from .recipe import NOISE_CLASSES, Column, Recipe
 from .settings import Settings
 
 NOISE_SIDE = "noise_side"  # the feature that is -1 for low noise, 1 for high noise, and otherwise 0
+HEIGHT = "height_above_surface"  # by which vegetation is split
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,8 @@ class Classifying:
 
     def codes(self, settings: Settings) -> set[int]:
         """The classes that it can give."""
-        return {each.code for each in self.classes} | ({LOW_NOISE, HIGH_NOISE} if settings.noise else set())
+        noise = {LOW_NOISE, HIGH_NOISE} if settings.noise else set()
+        return {each.code for each in self.classes} | noise | (VEGETATION if settings.vegetation_heights else set())
 
     def columns(self, settings: Settings) -> tuple[Column, ...]:
         """What an output gets beside the input's fields."""

@@ -13,7 +13,7 @@ STEPS = 20_000  # in a unit of the CRS
 DEFAULT_OUTPUT, GROUND_CLASSES = "maps", (2, 9)
 NOT_FOR_RASTER = (
     *("features", "k", "radius", "search", "format", "fields", "precision", "chunk_size", "batch_size"),
-    *("model", "keep_classes", "into", "confidence", "noise", "withhold_noise", "keep_ground"),
+    *("model", "keep_classes", "into", "confidence", "noise", "withhold_noise", "keep_ground", "vegetation_heights"),
 )
 CENTRES = "centres"  # in place of the grid's origin: cells have their centres on multiples of their size
 MAX_GAP = 200.0  # metres across the widest circle of a triangle that counts, by default

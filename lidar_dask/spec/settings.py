@@ -302,6 +302,9 @@ class Settings:
     keep_ground: bool = _option(
         False, _switch, "", "class 2 is an approved ground: no point leaves it, and no other point joins it"
     )
+    vegetation_heights: tuple[float, ...] = _option(
+        (), _several(_length, 2, 2), "M,M", "split a model's vegetation into 3, 4 and 5 at these heights: 0.5,1.5"
+    )
     products: tuple[str, ...] = _option(
         ("dtm", "dsm", "chm"),
         _products,
@@ -402,7 +405,16 @@ class Settings:
 
 
 OPTIONS = {option.name: option.metadata for option in fields(Settings)}
-CLASSIFY_OPTIONS = ("model", "keep_classes", "into", "confidence", "noise", "withhold_noise", "keep_ground")
+CLASSIFY_OPTIONS = (
+    "model",
+    "keep_classes",
+    "into",
+    "confidence",
+    "noise",
+    "withhold_noise",
+    "keep_ground",
+    "vegetation_heights",
+)
 RASTER_OPTIONS = ("products", "cell", "grid_origin", "max_gap", "min_height", "fill_holes", "nodata")
 
 

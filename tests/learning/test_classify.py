@@ -16,7 +16,7 @@ from lidar_dask.engines.base import Demand
 from lidar_dask.formats.records import standard_fields
 from lidar_dask.machine.metrics import Meter
 from lidar_dask.models.file import pack_model, unpack_model
-from lidar_dask.plot import draw
+from lidar_dask.plot import draw, draw_section
 from lidar_dask.tiles.reader import InputTile
 from lidar_dask.tiles.records import RecordReader
 
@@ -289,3 +289,31 @@ def test_the_gpu_decodes_a_tile_once_to_classify_it(classified, gpu, model, labe
     monkeypatch.setattr(decoding, "decode_points", lambda *arguments: decoded.append(1) or real(*arguments))
     monkeypatch.setattr(decoding, "decode_records", None)
     assert classified(labelled / "0.laz", device=gpu, model=model, chunk_size=250).ok and decoded == [1]
+
+
+def test_vegetation_is_split_by_height(classified, device, model, tmp_path):
+    source, options = write_street(tmp_path / "a.laz", 5, 1500), {"model": model, "device": device}
+    whole = classified(source, tmp_path / "whole", **options)
+    split = classified(source, vegetation_heights="6,8", features="height_above_surface", **options)
+    before, after = (laspy.read(report.outputs[0]) for report in (whole, split))
+    is_split = (before.classification == 5) & ~np.asarray(before.withheld, bool)
+    expected = np.where(is_split, 3 + np.digitize(after["height_above_surface"], [6, 8]), before.classification)
+    assert np.array_equal(after.classification, expected) and {3, 4, 5} <= set(expected)
+    assert split.scores == whole.scores and "3 low vegetation" in str(split) and "5 high vegetation" in str(split)
+    with pytest.raises(RequestError, match="splits a model's vegetation"):
+        classified(source, vegetation_heights="6,8")
+
+
+def test_a_section_shows_the_points_along_its_line(labelled, tmp_path, monkeypatch, capsys):
+    las, ends = laspy.read(labelled / "0.laz"), [700_000, 6_600_000, 700_030, 6_600_030]
+    x, y = np.asarray(las.x) - ends[0], np.asarray(las.y) - ends[1]
+    inside = (np.abs(x - y) / 2**0.5 <= 30 * 2**0.5 / 200) & (x + y >= 0) & (x + y <= 60)
+    dots = np.vstack([each.get_offsets() for each in draw_section([str(labelled)], None, ends).axes[0].collections])
+    assert (
+        np.allclose(np.sort(dots, axis=0), np.sort(np.c_[(x + y) / 2**0.5, las.z][inside], axis=0)) and len(dots) > 20
+    )
+    monkeypatch.chdir(tmp_path)
+    command = ["plot", str(labelled / "0.laz"), "--feature", "intensity", "--section"]
+    assert main([*command, ",".join(map(str, ends))]) == 0 and (tmp_path / "0_intensity_section.png").exists()
+    for wrong, words in (("0,0,5,5", "No point lies within"), ("1,2,1,2", "two different points"), ("a", "x0,y0")):
+        assert main([*command, wrong]) == 2 and words in capsys.readouterr().err

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...formats.source import Source
 from ...machine.metrics import Meter
+from ...spec.recipe import Recipe
 from ...spec.settings import Settings
 from ..base import Codec, Demand, Engine, Session
 from ..host_codec import HostCodec
@@ -51,11 +52,12 @@ class GpuEngine(Engine):
     name = "gpu"
     codecs = (GpuCodec(), HostCodec())
 
-    def __init__(self, settings: Settings, number: int | None = None) -> None:
+    def __init__(self, settings: Settings, recipe: Recipe, number: int | None = None) -> None:
         self._settings = settings
         self.number = cp.cuda.runtime.getDevice() if number is None else number
         self._device = device(self.number)
         self.description = self._device.name
+        self._recipe = recipe
         self._kinds_of_file: set[tuple[int, bool]] = set()  # the point formats met, and whether they were compressed
         limit = settings.vram_limit
         self._budget = Budget(lambda: limit, self._device.tile_cache.drop) if limit else None
@@ -73,8 +75,8 @@ class GpuEngine(Engine):
         codec, kind = super().codec_for(source), (source.header.point_format, source.laszip is not None)
         if kind not in self._kinds_of_file:
             self._kinds_of_file.add(kind)
-            for_files = kernels_for_files(self._settings, *kind) if isinstance(codec, GpuCodec) else ()
-            compile_ahead(self.number, [*for_files, *kernels_for_search(self._settings.recipe())])
+            for_files = kernels_for_files(self._settings, self._recipe, *kind) if isinstance(codec, GpuCodec) else ()
+            compile_ahead(self.number, [*for_files, *kernels_for_search(self._recipe)])
         return codec
 
     @contextmanager
