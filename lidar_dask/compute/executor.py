@@ -19,6 +19,10 @@ from .steps import WithStepColumns, run_steps
 
 Result = TypeVar("Result")
 RETRIES = 4
+STEPS_ON_THE_HOST = (
+    "The tile does not fit in the GPU's memory at once, so its ground and rasters were computed on the CPU. That is "
+    "much slower, and changes no value. Raise `vram_limit`, or cut the tile with `part_size`."
+)
 
 
 class Executor:
@@ -60,6 +64,8 @@ class Executor:
             return session
         from ..engines.cpu.engine import CpuSession  # numba is slow to import, and the GPU engine rarely needs it
 
+        if workload.recipe.feature_steps and STEPS_ON_THE_HOST not in session.meter.notes:
+            session.meter.notes.append(STEPS_ON_THE_HOST)
         return CpuSession(session.meter)
 
     def index(

@@ -4,6 +4,7 @@ A call holds three things in turn: a file while it is decoded, the points while 
 into an index, and the index with one batch of results. Its need is the largest of the three.
 """
 
+import math
 from dataclasses import dataclass
 
 from ..engines.base import POINT_BYTES, Demand, Session
@@ -73,6 +74,7 @@ class Workload:
     source: Source | None = None  # the file that the points have to be decoded from
     most_rows: int = 2**31  # in a batch, whatever the memory
     codes_records: bool = False  # whether each batch's whole records are decoded or encoded
+    metres: float = math.inf  # that its own points span along x or y, if that is known
 
     def demand(self) -> Demand:
         least, most = self._need(min(self.points, SMALLEST_BATCH)), self._need(self.points)
@@ -107,7 +109,7 @@ class Workload:
         return max(1, min(self.most_rows, session.batch_limit, (session.memory - index) // self._batch_bytes()))
 
     def _need(self, batch_rows: int) -> int:
-        steps = [self.points * step.point_bytes + step.fixed_bytes for step in self.recipe.steps]
+        steps = [step.memory(self.points, self.metres) for step in self.recipe.steps]
         steps += [self.points * carrying_bytes(self.recipe, self.source)] if self.source else []
         building = self.points * self._held_bytes() + max([self.points * SORT_BYTES, *steps])
         return max(building, self.points * self._indexed_bytes() + batch_rows * self._batch_bytes())

@@ -14,6 +14,8 @@ IN_CLASS_BYTES = (
     *("scan_direction_flag", "edge_of_flight_line"),
 )
 
+USUAL_METRES = 1280
+
 
 @dataclass(frozen=True)
 class CloudStep:
@@ -24,7 +26,12 @@ class CloudStep:
     columns: tuple[str, ...] = ()  # of the recipe, which it computes
     fields: tuple[str, ...] = ()  # of the points, which it reads beside their coordinates
     point_bytes: int = 0  # of the engine's memory while it runs: for each point,
-    fixed_bytes: int = 0  # and however many they are
+    fixed_bytes: int = 0  # and for its rasters, if the cloud is USUAL_METRES wide or more
 
     def reach(self, tag: int) -> float:
         return dict(self.reaches).get(tag, 0.0)
+
+    def memory(self, points: int, metres: float) -> int:
+        """For a cloud whose own points span so many metres."""
+        rim = 2 * max((reach for _, reach in self.reaches), default=0.0)
+        return points * self.point_bytes + int(self.fixed_bytes * min(1, (metres + rim) / (USUAL_METRES + rim)) ** 2)

@@ -49,7 +49,9 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
         return _enrich_whole(executor, meter, task, halo, output)
     wide = halo.wide or executor.is_wide(halo.metric(Placement()))
     count = len(tile) + len(halo)
-    workload = Workload(tile.recipe, count, wide, output.row_bytes, tile.source, codes_records=output.codes_records)
+    workload = Workload(
+        tile.recipe, count, wide, output.row_bytes, tile.source, codes_records=output.codes_records, metres=task.metres
+    )
 
     def index(session: Session, folder: str) -> FeatureSource:
         if not len(tile):
@@ -74,7 +76,7 @@ def _with_halo(
 def _enrich_whole(executor: Executor, meter: Meter, task: TileTask, halo: Halo, output: CloudOutput) -> TileResult:
     """The path of a tile whose output is not made of its rows: run the steps, and hand the cloud to the product."""
     tile = output.tile
-    workload = Workload(tile.recipe, len(tile) + len(halo), halo.wide, source=tile.source)
+    workload = Workload(tile.recipe, len(tile) + len(halo), halo.wide, source=tile.source, metres=task.metres)
 
     def compute(session: Session) -> tuple[list[Piece], Footprint]:
         holder = executor.holder(session, workload)

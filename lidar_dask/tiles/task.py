@@ -1,14 +1,19 @@
 """What is asked of a worker for one tile, and what it answers."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from ..formats.provenance import COPIES_COUNTED, NO_COPIES, Missing, Neighbour, Provenance
 from .footprints import Footprint
 from .location import Location
 from .output import CloudOutput, Output
 from .reader import InputTile
+
+RASTER_MARGIN = 32  # metres
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,13 @@ class TileTask:
     overlaps: bool = False  # whether it, or a neighbour, shares an area with another neighbour
     fallback: Fallback | None = None
     job: str | None = None
+
+    @property
+    def metres(self) -> float:
+        """That the tile's points span along x or y, with a margin for the edges of rasters."""
+        if not (self.location and self.location.footprint):
+            return math.inf
+        return float(np.ptp(np.reshape(self.location.footprint, (-1, 2)), axis=0).max()) + RASTER_MARGIN
 
     @property
     def neighbour_boxes(self) -> Footprint:

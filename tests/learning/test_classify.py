@@ -136,6 +136,7 @@ def test_classes_do_not_depend_on_the_cut(classified, real_device, model, tmp_pa
 def test_a_small_gpu_gives_the_same_classes(classified, gpu, model, tmp_path):
     source = write_street(tmp_path / "a.laz", 5)
     small = classified(source, tmp_path / "small", gpu, model=model, vram_limit="32MB")
+    assert "rasters were computed on the CPU" in str(small)
     assert small.outputs[0].read_bytes() == classified(source, device=gpu, model=model).outputs[0].read_bytes()
 
 
