@@ -1,5 +1,6 @@
 """Benchmarks. Each suite yields lines of text as it measures them."""
 
+import inspect
 import platform
 import tempfile
 from collections.abc import Iterator
@@ -61,7 +62,7 @@ def run(
             "sites": partial(sites.left_out, labelled, Path(scratch), engine),
         }
         for name in scoring:
-            yield f"\n{scorers[name].func.__doc__}"
+            yield f"\n{inspect.getdoc(scorers[name].func)}"
             yield from scorers[name]()
         if timing := [TIMING_SUITES[name] for name in suites if name not in scoring]:
             tile = build_tile(paths, points, Path(scratch))
@@ -75,10 +76,18 @@ def run(
 def _labelled_sites(paths: list[str], suites: list[str]) -> list[Path]:
     if not paths:
         raise RequestError(f"The suite {suites[0]} scores against labels. Give labelled files, or folders of tiles.")
-    files = [file.resolve() for path in paths for file in files_of(Path(path))]
-    if "sites" in suites and (len(paths) < 2 or len(set(files)) < len(files)):
+    found = [site for path in paths for site in _sites_in(Path(path))]
+    files = [file.resolve() for site in found for file in files_of(site)]
+    if "sites" in suites and (len(found) < 2 or len(set(files)) < len(files)):
         raise RequestError("The suite sites leaves out each path in turn. Give two or more that share no tiles.")
-    return list(map(Path, paths))
+    return found
+
+
+def _sites_in(path: Path) -> list[Path]:
+    """A folder that holds no tiles of its own, but other folders, is a folder of sites."""
+    if not path.is_dir() or any(file.suffix.lower() in (".las", ".laz") for file in path.iterdir()):
+        return [path]
+    return sorted(site for site in path.iterdir() if site.is_dir()) or [path]
 
 
 def _processor() -> str:

@@ -9,10 +9,12 @@ import numpy as np
 
 from ..engines.base import Array
 from .cells import Cells
+from .morphology import erode
 
 HIGH = 30_000  # millimetres above the terrain
 VOXEL = 4000  # its side. A point's company is counted in the 3 × 3 × 3 around its own
 MOST_COMPANY = 5  # other points that noise may have: one, and the square root of the density, up to this
+BESIDE = 2  # the density is the least within so many cells, since a mast raises it
 AXIS_BITS = 20  # hold a voxel's number along x, y or z
 
 
@@ -30,7 +32,7 @@ def high_noise(cells: Cells, terrain: Array, density: Array) -> Array:
     for east, north in product((-1, 0, 1), repeat=2):
         first, end = (xp.searchsorted(ordered, keys + _key(east, north, up)) for up in (-1, 2))
         company = company + (end - first)
-    most = xp.minimum(1 + xp.sqrt(density.reshape(-1)[cells.index[rows]]), np.float32(MOST_COMPANY))
+    most = xp.minimum(1 + xp.sqrt(erode(xp, density, BESIDE).reshape(-1)[cells.index[rows]]), np.float32(MOST_COMPANY))
     is_noise[rows] = ~(height[rows] < HIGH) & (company <= most.astype(np.int64))
     return is_noise
 

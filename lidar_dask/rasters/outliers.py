@@ -16,6 +16,7 @@ PEERS = 2  # the radius within which a cell, a block or a square of 4 m looks fo
 SAME_DEPTH, LONE_CELLS = 400, 3  # a cell is lone if no more are this close to it in z, itself included
 SAME_STOREY = 3000  # how close in z the peers of a block are
 STRAY_BLOCKS, CLUSTER_BLOCKS = 2, 11  # the most peers of a stray, and of a cluster of noise
+SAME_FLOOR, FLOOR_BLOCKS = 600, 3  # a forest floor has at least so many blocks this close in z
 SHAFT_SQUARES, FEWEST_SQUARES = 3, 10  # the most squares as low as a shaft, and the fewest with points around it
 
 FIRM_BEND, FIRM_LINES = 300, 2  # a firm block's second difference is less than this, along this many lines
@@ -37,9 +38,12 @@ def without_outliers(xp: ModuleType, lowest: Array, high: Array) -> tuple[Array,
     Returns each block's lowest z that is no outlier, and for each cell the z below which points are, or NaN.
     """
     low, is_lone = coarser(lowest, xp.fmin), _peers(xp, lowest, SAME_DEPTH) <= LONE_CELLS
-    lid = _opaque_lids(xp, low, high)
+    lid, bare = _opaque_lids(xp, low, high)
     joined = xp.fmax(coarser(xp.where(is_lone, NOTHING, lowest), xp.fmin), lid)
     over_lone, over_cluster = _firm_levels(xp, xp.where(xp.isnan(joined), low, joined), high)
+    # A thicket can be smooth underneath. But it has no bare blocks, and what gets through it agrees on a level.
+    is_floor = (bare == 0) & (_peers(xp, low, SAME_FLOOR) >= FLOOR_BLOCKS)
+    over_lone = xp.where(is_floor, NOTHING, over_lone)
     surface = xp.fmax(finer(xp, xp.fmax(lid, over_cluster)), xp.where(is_lone, finer(xp, over_lone), NOTHING))
     low = xp.fmax(coarser(xp.where(lowest < surface - MARGIN, NOTHING, lowest), xp.fmin), lid)
 
@@ -52,13 +56,14 @@ def _peers(xp: ModuleType, z: Array, within: int) -> Array:
     return count_in_square(xp, z, PEERS, lambda others: xp.abs(others - z) < within)
 
 
-def _opaque_lids(xp: ModuleType, low: Array, high: Array) -> Array:
-    """The z of an open, smooth surface such as a field, in the blocks that have points far beneath it."""
+def _opaque_lids(xp: ModuleType, low: Array, high: Array) -> tuple[Array, Array]:
+    """The z of an open, smooth surface such as a field, in the blocks that have points far beneath it. And how many
+    bare blocks each has around it."""
     is_smooth = count_of([bend < LID_BEND for bend in bends(xp, high)]) >= LID_LINES
     relief = (dilate(xp, high, 1) - erode(xp, high, 1)) / 2
     underside = xp.where(is_smooth, high - relief, NOTHING)
-    is_opaque = count_around(xp, underside - low < BARE, LID) >= FEWEST_BARE
-    return xp.where(is_opaque & (underside - low > UNDER_LID), underside, NOTHING)
+    bare = count_around(xp, underside - low < BARE, LID)
+    return xp.where((bare >= FEWEST_BARE) & (underside - low > UNDER_LID), underside, NOTHING), bare
 
 
 def _firm_levels(xp: ModuleType, z: Array, high: Array) -> tuple[Array, Array]:

@@ -54,5 +54,3 @@ def find_outline(cloud: Cloud) -> Outline:
     beneath = xp.where(is_roof | xp.isnan(terrain.beneath), far_beneath, terrain.beneath)
     may_be_rock = near_crags(xp, low, high)
     return Outline(bottom[cells], *(finer(xp, raster[blocks]) for raster in (ceiling, deck, beneath, may_be_rock)))
-
-

@@ -35,7 +35,9 @@ class Rays:
     def walls(self, xp: ModuleType, rise: Array) -> Array:
         """The `rise` of each step where it is a wall, and 0 where it continues a slope. NaN at a gap."""
         rise_at = neighbours(xp, rise, 2)
-        before, after = ([rise_at(self.row * steps, self.column * steps) for steps in side] for side in ((-1, -2), (1, 2)))
+        before, after = (
+            [rise_at(self.row * steps, self.column * steps) for steps in side] for side in ((-1, -2), (1, 2))
+        )
         up = xp.fmax(xp.fmax(xp.fmin(*before), xp.fmin(*after)), ZERO)  # the slope that two steps in a row keep up
         down = xp.fmin(xp.fmin(xp.fmax(*before), xp.fmax(*after)), ZERO)
         least = round(WALL * (self.row + self.column) ** 0.5)
@@ -44,7 +46,9 @@ class Rays:
     def start(self, xp: ModuleType, stack: Array, length: int, rim: float) -> Array:
         """The values of rays of one block, with room for them to grow to `length`."""
         images, rows, columns = stack.shape
-        wider = xp.full((images, rows + self.row * (length - 1), columns + self.column * (length - 1)), rim, stack.dtype)
+        wider = xp.full(
+            (images, rows + self.row * (length - 1), columns + self.column * (length - 1)), rim, stack.dtype
+        )
         wider[:, :rows, :columns] = stack
         return wider
 

@@ -62,7 +62,9 @@ def _joined_and_spans(xp: ModuleType, z: Array, sure: Array) -> tuple[Array, Arr
     for rays in EIGHT_DIRECTIONS:
         here, is_sure = rays.mirrored(xp, z), rays.mirrored(xp, sure)
         down = xp.where(is_sure, ZERO, -rays.walls(xp, rays.ahead(xp, here, 1) - here))
-        descent, ended = _follow(xp, rays, (rays.start(xp, down, RAY, np.nan), rays.start(xp, is_sure, RAY, False)), RAY)
+        descent, ended = _follow(
+            xp, rays, (rays.start(xp, down, RAY, np.nan), rays.start(xp, is_sure, RAY, False)), RAY
+        )
         counts = (ended & xp.isfinite(descent)) | (here - rays.ahead(xp, here, RAY) - descent > HILLSIDE)
         reached += rays.restored(counts)
         joined += rays.restored(counts & (descent < JOINED))

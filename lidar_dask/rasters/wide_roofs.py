@@ -33,8 +33,8 @@ RAY = 128  # blocks
 LOWEST = 2500  # the least height of a wide roof
 LEVEL = 300  # the rise from block to block that costs a ray nothing
 SLOPE_COST = 3  # times any further rise or fall that is not a wall
-WALL_COST = 0.1  # times the height of any wall, so that a ray gains nothing by crossing a town
-STAIRS = 2.5  # a ray that gains this many times its highest wall is on terraces, and does not count as gaining
+WALL_COST = 0.2  # times the height of any wall, so that a ray gains nothing by crossing a town
+STAIRS = 2  # a ray that gains this many times its highest wall is on terraces, and does not count as gaining
 SHARE = 0.7  # of the rays' length, that must be on rays that gain: at the core, and on average around it
 WINDOW = (1, 2, 4)  # the steps of that average
 CORE = 6  # the radius in blocks within which the core has no step of LOWEST
@@ -72,7 +72,9 @@ def _simplified(xp: ModuleType, lowest: Array) -> Array:
 
 
 def _gains(xp: ModuleType, z: Array) -> tuple[Array, Array]:
-    """The share of each block's rays that gain LOWEST, and their mean gain. A ray counts by its length in the data."""
+    """The share of each block's rays that gain LOWEST, and their walls' mean height.
+
+    A ray counts by its length in the data."""
     sums = xp.zeros((3, *z.shape), np.float32)
     for rays in EIGHT_DIRECTIONS:
         here = rays.mirrored(xp, z)
@@ -85,7 +87,7 @@ def _gains(xp: ModuleType, z: Array) -> tuple[Array, Array]:
             sums = sums + xp.stack(terms)
     lengths, gaining, gains = sums[0], sums[1], sums[2]
     one = np.float32(1)
-    return gaining / xp.maximum(lengths, one), gains / xp.maximum(gaining, one)
+    return gaining / xp.maximum(lengths, one), gains / xp.maximum(gaining, one) / (1 - WALL_COST)
 
 
 def _follow(xp: ModuleType, rays: Rays, gain: Array, known: Array) -> tuple[Array, Array, Array]:

@@ -9,7 +9,7 @@ from .raster_features import RASTER_FEATURES, RasterFeature
 SEARCH_BOUND = 10.0  # metres within which k neighbours are sought when no radius is given
 GROUND_REACH = 50.0
 # How far the ground filter looks at every point, at each cell's lowest and highest, and at each block's lowest.
-GROUND_FILTER_NEAR, GROUND_FILTER_MIDDLE, GROUND_FILTER_FAR = 38.0, 160.0, 448.0
+GROUND_FILTER_NEAR, GROUND_FILTER_MIDDLE, GROUND_FILTER_FAR = 35.0, 164.0, 446.0
 COUNT_RADIUS = 2.0
 DROP_RADIUS = 0.5
 FULL_HEIGHT = 2.0  # height or drop, in metres, at which the roof and overhang scores saturate

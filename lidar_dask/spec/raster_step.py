@@ -31,7 +31,7 @@ def raster_step(features: Sequence[Feature], ground_reach: float | None) -> Clou
     )
     return CloudStep(
         RASTERS,
-        REVISION if BLOCK_LOWEST in reaches else 1,  # only the ground filter has changed
+        REVISION,
         reaches=tuple(reaches.items()),
         columns=tuple(feature.name for feature in features),
         fields=("number_of_returns",) if any(Needs.RETURNS in feature.needs for feature in features) else (),

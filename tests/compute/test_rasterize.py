@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 from lidar_dask import RequestError, compute_features
+from lidar_dask.compute import rasterize
 from lidar_dask.rasters.features import raster_columns
 from lidar_dask.rasters.ground import find_ground
-from lidar_dask.spec.features import GROUND_FILTER_FAR
+from lidar_dask.rasters.placing import whole_cloud
 from lidar_dask.spec.raster_features import RASTER_FEATURES
-from lidar_dask.spec.raster_step import CELL_BYTES, POINT_BYTES
+from lidar_dask.spec.raster_step import CELL_BYTES, FAR_CELL_BYTES, POINT_BYTES
 
 from ..clouds import street
-from ..rasters.cells import cells_of
+from ..rasters.scenes import shallow_low_noise
 from ..reference import assert_identical
 from ..tiles.test_seams import assert_tiles_equal, cut
 
@@ -27,7 +28,7 @@ def test_columns_come_in_the_order_asked_for(real_device):
     assert list(mixed)[:3] == ["above_lowest_9m", "planarity_k10", "is_ground"] and len(mixed) == 7
     searched = compute_features(xyz, features="planarity,normal_z", k=[10, 20], device=real_device)
     assert_identical(searched, {name: mixed[name] for name in searched})
-    assert np.array_equal(mixed["is_ground"], find_ground(cells_of(xyz, GROUND_FILTER_FAR)).is_ground)
+    assert np.array_equal(mixed["is_ground"], find_ground(whole_cloud(xyz)).is_ground)
 
 
 def test_heights_from_found_ground(real_device):
@@ -49,6 +50,29 @@ def test_strays_and_ignored_points_change_nothing(device):
     assert all(np.isnan(values[:-1][~kept]).all() for values in found.values())
 
 
+def test_ignored_noise_shapes_no_ground_and_no_noise(real_device):
+    scene = shallow_low_noise(28, 0.05)
+    xyz, is_noise = np.c_[scene.x, scene.y, scene.z].round(2) + ORIGIN, scene.z < scene.terrain
+    options = {"features": "is_ground,is_noise,noise_side,height_above_surface", "device": real_device}
+    found = compute_features(xyz, classification=np.where(is_noise, 7, 1), ignore_classes=7, **options)
+    assert_identical(compute_features(xyz[~is_noise], **options), {name: found[name][~is_noise] for name in found})
+
+
+def test_strays_are_noise_and_cost_few_cells(real_device, monkeypatch):
+    sizes = []
+
+    def counting(cloud):
+        sizes.append(cloud.near.size)
+        return find_ground(cloud)
+
+    monkeypatch.setattr(rasterize, "find_ground", counting)
+    strays = np.random.default_rng(0).integers(-25_000, 25_000, (100, 3)) * [1, 1, 0.01]
+    xyz = np.vstack([street(2000)[0] / 100, strays]) + ORIGIN
+    found = compute_features(xyz, features="noise_side,above_lowest_9m,is_ground", device=real_device)
+    assert len(sizes) < 10 and sum(sizes) < 200**2
+    assert [np.unique(values[-100:]).tolist() for values in found.values()] == [[1], [0], [0]]
+
+
 def test_tiles_have_no_seam_in_found_ground(run, real_device, tmp_path):
     """The strip is wider than one raster, and than the reach."""
     steps, classes = street(9000, size=150)
@@ -68,13 +92,13 @@ def test_returns_must_be_given():
         compute_features(np.zeros((5, 3)), features="multiple_returns_3m", device="cpu")
 
 
-@pytest.mark.parametrize(("count", "side"), [(1000, 300), (300_000, 30)])
+@pytest.mark.parametrize(("count", "side"), [(30_000, 300), (300_000, 30)])
 def test_the_memory_constants_cover_every_feature(count, side):
     xyz = np.random.default_rng(0).uniform(0, side, (count, 3))
     tracemalloc.start()
-    cells = cells_of(xyz, 0)
-    for column in raster_columns(cells, list(RASTER_FEATURES), find_ground(cells)):
+    cloud = whole_cloud(xyz)
+    for column in raster_columns(cloud.near, list(RASTER_FEATURES), find_ground(cloud)):
         assert len(column) == count
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert 0.5 < peak / (count * POINT_BYTES + np.prod(cells.shape) * CELL_BYTES) < 1
+    assert 0.5 < peak / (count * POINT_BYTES + cloud.near.size * (CELL_BYTES + FAR_CELL_BYTES)) < 1

@@ -6,8 +6,6 @@ from lidar_dask.rasters.ground import find_ground
 from lidar_dask.rasters.placing import whole_cloud
 
 
-
-
 class Scene:
     """A square survey around the origin. `terrain` is a function of x and y, and `noise` the range noise in metres."""
 

@@ -5,10 +5,10 @@ import pytest
 
 from lidar_dask.rasters.features import raster_columns
 from lidar_dask.rasters.ground import find_ground
+from lidar_dask.rasters.placing import whole_cloud
 from lidar_dask.spec.features import FEATURES
 from lidar_dask.spec.raster_features import RASTER_FEATURES
 
-from .cells import cells_of
 from .reference import Reference
 
 ORIGIN = np.array([651_003, 6_862_017, 40])
@@ -16,7 +16,7 @@ MARGIN = 16
 
 
 def hamlet():
-    """A gabled house with a wall, a flat shed, a tree over the house and a pond, on a slope. And which is which."""
+    """A gabled house with a wall, a flat shed, a tree over the house, a pond and noise, on a slope. And which is which."""
     random, count = np.random.default_rng(3), 7000
     x, y = random.uniform(0, 50, count), random.uniform(0, 26, count)
     z = 0.08 * x + random.normal(0, 0.02, count)
@@ -25,16 +25,18 @@ def hamlet():
     wall = (abs(x - 7.5) < 0.2) & (abs(y - 12) < 5.4)
     tree = (np.hypot(x - 23, y - 14) < 5) & (random.random(count) < 0.6)
     z += wall * random.uniform(0, 4, count) + tree * random.uniform(2, 9, count)
+    side = (np.arange(count) % 200 == 0) * 1 - (np.arange(count) % 200 == 1)
+    z += side * (side > 0) * random.uniform(50, 200, count) - (side < 0) * random.uniform(20, 40, count)
     dry = np.hypot(x - 42, y - 12) > 3
-    return (np.c_[x, y, z] + ORIGIN).round(3)[dry], tree[dry], ((house | shed) & ~tree)[dry]
+    return (np.c_[x, y, z] + ORIGIN).round(3)[dry], tree[dry], ((house | shed) & ~tree)[dry], side[dry]
 
 
-XYZ, TREE, ROOF = hamlet()
+XYZ, TREE, ROOF, NOISE_SIDE = hamlet()
 
 
 def computed(xyz, multiple, margin=MARGIN, xp=np):
-    cells = cells_of(xyz, margin, multiple, xp)
-    columns = raster_columns(cells, list(RASTER_FEATURES), find_ground(cells))
+    cloud = whole_cloud(xyz, multiple, xp, margin)
+    columns = raster_columns(cloud.near, list(RASTER_FEATURES), find_ground(cloud))
     return {name: own if xp is np else own.get() for name, own in zip(RASTER_FEATURES, columns, strict=True)}
 
 
@@ -45,15 +47,17 @@ def found():
 
 @pytest.fixture(scope="module")
 def expected():
-    cells = cells_of(XYZ, MARGIN)
-    ground = find_ground(cells)
+    cloud = whole_cloud(XYZ)
+    cells, ground = cloud.near, find_ground(cloud)
     left, bottom = np.rint(XYZ[0, :2] - np.array([cells.x[0], cells.y[0]]) / 1000).astype(int)
     height, tolerance = ground.height.astype(float), cells.at_points(ground.tolerance).astype(float) / 1000
+
+    noise = {"is_noise": NOISE_SIDE != 0, "noise_side": NOISE_SIDE}
 
     def surface(cell):
         return float(ground.surface[cell[1] - bottom, cell[0] - left]) / 1000
 
-    return Reference(XYZ, TREE, ground.is_ground, height, tolerance, surface).features()
+    return Reference(XYZ, TREE, ground.is_ground, height, tolerance, surface).features() | noise
 
 
 @pytest.mark.parametrize("name", RASTER_FEATURES)
@@ -65,7 +69,7 @@ def test_the_formula(found, expected, name):
 def test_heights_above_a_known_slope():
     """The reference is told the filter's surface and tolerance. Here they are known: 4 points/m² and no scatter."""
     x, y = (axis.ravel() for axis in np.meshgrid(*[np.arange(0.25, 30, 0.5)] * 2))
-    height = np.where((x % 1 > 0.5) & (y % 1 > 0.5), x / 10, 0)
+    height = np.where((x % 1 > 0.5) & (y % 1 > 0.5), 1.3 + x / 10, 0)
     own = computed(np.c_[x, y, 0.08 * x + height] + ORIGIN, None)
     inner, tolerance = (abs(x - 15) < 12) & (abs(y - 15) < 12), 0.17 + (0.1 + 0.5 * 0.08) * 0.5
     np.testing.assert_allclose(own["height_above_surface"][inner], height[inner], atol=0.003)
@@ -84,7 +88,8 @@ def test_order_and_corner_change_nothing(found):
 
 @pytest.mark.parametrize("near", sorted({FEATURES[name].near for name in RASTER_FEATURES}))
 def test_a_tile_needs_only_its_halo(found, near):
-    x, extreme = XYZ[:, 0] - ORIGIN[0], cells_of(XYZ, 0).is_extreme()
+    x, cells, extreme = XYZ[:, 0] - ORIGIN[0], whole_cloud(XYZ).near, np.zeros(len(XYZ), bool)
+    extreme[np.r_[cells.rows_at(cells.lowest), cells.rows_at(cells.highest)]] = True
     beyond = abs(x - 22) - 1.01
     names = [name for name in RASTER_FEATURES if FEATURES[name].near == near]
     for far in {FEATURES[name].far for name in names}:
@@ -102,5 +107,6 @@ def test_the_gpu_gives_the_same_bits(gpu, found):
 
 def test_a_lone_point():
     own = {name: values[0] for name, values in computed([ORIGIN], None).items()}
-    assert np.isnan(own.pop("height_above_roof"))
-    assert own == {name: float(name.startswith("ground_share")) for name in own}
+    for name in ("height_above_roof", "height_above_surface", "object_height", "height_in_tolerances"):
+        assert np.isnan(own.pop(name))
+    assert own == {name: float("noise" in name) for name in own}

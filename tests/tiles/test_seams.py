@@ -8,7 +8,8 @@ from lidar_dask import compute_features
 from lidar_dask.tiles.footprints import borders
 
 from ..clouds import columns_of, street, write_las
-from ..lasfiles import Raw, patch
+from ..lasfiles import Raw, patch, rechunk
+from ..rasters.scenes import wide_roof
 from ..reference import Reference, assert_close, assert_identical
 
 
@@ -47,6 +48,40 @@ def test_real_tiles(run, real_device, data, tmp_path, scene):
     assert_tiles_equal(
         whole, paths, np.split(np.arange(len(xyz)), np.cumsum(list(map(len, tiles)))[:-1]), tmp_path / "out"
     )
+
+
+def factory():
+    """A roof 240 m wide among fields and trees, with noise, on a strip that is longer than the filter's reach."""
+    scene = wide_roof(0.25, 240, 250, 7, 0.3)
+    scene.put(scene.within(60, 300, x=-170) & scene.chance(0.6), scene.between(1, 20))
+    scene.put(scene.chance(0.002), scene.between(-30, -3)).put(scene.chance(0.002), scene.between(50, 90))
+    road = np.random.default_rng(0).uniform((180, 0, 0.9), (900, 30, 1), (4000, 3))
+    steps = np.rint(np.vstack([np.c_[scene.x, scene.y, scene.z], road]) * 100).astype(np.int64)
+    return steps[np.argsort(steps[:, 0] // 100, kind="stable")][: len(steps) // 2000 * 2000]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ground", ["auto", "classes"])
+def test_a_wide_roof_across_tiles_and_parts(run, real_device, tmp_path, ground):
+    """One tile is all roof, and only the farthest of the three reaches takes it to the opposite wall."""
+    steps = factory()
+    classes = np.where(steps[:, 2] < 100, 2, 1).astype(np.uint8)
+    features = "is_ground,noise_side,height_above_surface,roof_share_9m,height_above_ground"
+    options = {"features": features, "ground": ground, "device": real_device}
+    whole = compute_features(steps / 100 + (700_000, 6_600_000, 0), classification=classes, **options)
+    middle = (abs(steps[:, :2] - (-7031, 1017)) < 2500).all(axis=1)
+    assert whole["is_ground"][middle].max() == 0 and np.median(whole["height_above_surface"][middle]) > 5
+    assert set(np.unique(whole["noise_side"])) == {-1, 0, 1}
+
+    piece_of = np.where(middle, 9, np.digitize(steps[:, 0], [-7031, 11_050, 60_001]))
+    paths, rows = cut(tmp_path / "in", steps, classes, piece_of)
+    assert run(paths, **options).ok
+    assert_tiles_equal(whole, paths, rows, tmp_path / "out")
+
+    huge = rechunk(write_las(tmp_path / "huge.laz", steps, classes), [2000] * (len(steps) // 2000), variable=False)
+    report = run(huge, tmp_path / "parts", part_size=len(steps) // 4, **options)
+    assert "computed in parts" in str(report.tiles[0]["notes"])
+    assert_identical(whole, columns_of(report.outputs[0], whole))
 
 
 def halves(folder, **options):
