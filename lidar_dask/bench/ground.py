@@ -61,7 +61,7 @@ def scores(paths: Iterable[str | Path]) -> Iterator[str]:
         yield _row(path.name, ground_rows[path])
     yield from _mean(ground_rows)
     yield f"\n  Noise. Low is found among points moved {DOWN[0]} to {DOWN[1]} m down, and high among those moved"
-    yield f"  {UP[0]} to {UP[1]} m up. False is the share of the survey's other points that is noise when none is moved."
+    yield f"  {UP[0]} to {UP[1]} m up. False is the share of the survey's good points that is noise when none is moved."
     yield table_row("", [f"{measure}: {name}" for measure in NOISE_MEASURES for name in names])
     yield from (_row(path.name, row, 3) for path, row in noise_rows.items())
     yield from _mean(noise_rows, 3)

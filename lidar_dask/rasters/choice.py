@@ -30,11 +30,14 @@ GROWTH_SCATTER = 150  # the most that such a plane has
 ON_PLANE = 200  # how close to it a floor must be
 
 SMOOTH_SCATTER, SMOOTH_CELLS = 120, 7  # a cell is smooth if this many of the 3 × 3 scatter less about their plane
+ROUNDED_SCATTER, ROUNDED_SLOPE = 300, 1.0  # the most of a rounded cell. The side of a car or a hedge has more
+BARE, BARE_SCATTERS = 200, 2  # its points are no deeper than this, its rise, and so many times its scatter
+ROUNDED_CELLS = 21  # of the 5 × 5, that must be
 
 
-def choose_cells(floor: Samples, allowed: Array) -> Array:
+def choose_cells(floor: Samples, highest: Array, allowed: Array) -> Array:
     chosen = _close_to_plane(floor, allowed & ~_small_objects(floor))
-    return chosen | allowed & (_continuing(floor, chosen) | _smooth(floor))
+    return chosen | allowed & (_continuing(floor, chosen) | _smooth(floor, highest))
 
 
 def _small_objects(floor: Samples) -> Array:
@@ -72,6 +75,12 @@ def _continuing(floor: Samples, chosen: Array) -> Array:
     return misfit < ON_PLANE
 
 
-def _smooth(floor: Samples) -> Array:
+def _smooth(floor: Samples, highest: Array) -> Array:
+    """Whether each cell is plane with those around it, or they are all bare and rounded, as on a dyke."""
     xp, known = floor.xp, floor.xp.isfinite(floor.z)
-    return (fit_planes(floor, known, (1,)).scatter < SMOOTH_SCATTER) & (count_around(xp, known, 1) >= SMOOTH_CELLS)
+    planes = fit_planes(floor, known, (1,))
+    slope = planes.slope(xp)
+    is_bare = highest - floor.z < BARE + slope * CELL + BARE_SCATTERS * planes.scatter
+    is_rounded = is_bare & (planes.scatter < ROUNDED_SCATTER) & (slope < ROUNDED_SLOPE)
+    is_plane = (planes.scatter < SMOOTH_SCATTER) & (count_around(xp, known, 1) >= SMOOTH_CELLS)
+    return is_plane | is_rounded & (count_around(xp, is_rounded, 2) >= ROUNDED_CELLS)

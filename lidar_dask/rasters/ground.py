@@ -31,6 +31,7 @@ SCATTER_TOLERANCE = 0.7  # times the plane's scatter, up to MOST_SCATTER
 MOST_SCATTER = 500
 WIDEST_SPACING = 2000
 ROCK_SCATTERS = 4  # on rock the tolerance is a cell's rise, and this many times the scatter
+THICKEST, THICKEST_GROWTH = 400, 40  # the second times √density: the more points, the deeper a cell's lowest
 STEP = 350  # a plane with more scatter than this lies across a step
 BELOW = 100  # further tolerance below the surface, where nothing grows
 
@@ -53,10 +54,11 @@ class Ground:
 def find_ground(cloud: Cloud) -> Ground:
     cells, xp, outline = cloud.near, cloud.near.xp, find_outline(cloud)
     floor = find_floor(cells, outline.bottom)
-    rock = find_rock(floor, as_floats(xp, cells.highest), outline.may_be_rock)
+    top = as_floats(xp, cells.highest)
+    rock = find_rock(floor, top, outline.may_be_rock)
     near_rock = any_around(xp, rock, 1)
     is_deck = floor.z > outline.deck
-    chosen = choose_cells(floor, (floor.z < outline.ceiling) & ~is_deck) | rock
+    chosen = choose_cells(floor, top, (floor.z < outline.ceiling) & ~is_deck) | rock
     is_deck = is_deck & ~near_rock
     planes = fit_planes(floor, chosen, SURFACE_WEIGHTS)
 
@@ -64,7 +66,8 @@ def find_ground(cloud: Cloud) -> Ground:
     surface = xp.where(has_plane, planes.z, outline.beneath)
     height = cells.above(surface, *(xp.where(has_plane, slope, ZERO) for slope in (planes.east, planes.north)))
     density = mean_around(xp, cells.count(), (1,))
-    tolerance = xp.maximum(_tolerance(xp, planes, density, near_rock), thickness(cells, height))  # NaN without a plane
+    layer = xp.minimum(thickness(cells, height), THICKEST + THICKEST_GROWTH * xp.sqrt(density))
+    tolerance = xp.maximum(_tolerance(xp, planes, density, near_rock), layer)  # NaN without a plane
 
     # Across a step the plane passes above the ground at its foot, and below the ground on its brink.
     chosen_z = xp.where(chosen, floor.z, NOTHING)

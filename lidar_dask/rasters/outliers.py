@@ -16,7 +16,7 @@ PEERS = 2  # the radius within which a cell, a block or a square of 4 m looks fo
 SAME_DEPTH, LONE_CELLS = 400, 3  # a cell is lone if no more are this close to it in z, itself included
 SAME_STOREY = 3000  # how close in z the peers of a block are
 STRAY_BLOCKS, CLUSTER_BLOCKS = 2, 11  # the most peers of a stray, and of a cluster of noise
-SAME_FLOOR, FLOOR_BLOCKS = 600, 3  # a forest floor has at least so many blocks this close in z
+SAME_FLOOR, FLOOR_BLOCKS = 600, 4  # a forest floor has at least so many blocks this close in z
 SHAFT_SQUARES, FEWEST_SQUARES = 3, 10  # the most squares as low as a shaft, and the fewest with points around it
 
 FIRM_BEND, FIRM_LINES = 300, 2  # a firm block's second difference is less than this, along this many lines

@@ -130,9 +130,8 @@ def embankment(density):
     return Scene(lambda x, y: np.clip(8 - 0.6 * abs(x + 0.3 * y), 0, 5), density)
 
 
-def dyke(density, height, crest):
-    """Its sides fall by 1 in 2."""
-    return Scene(lambda x, y: np.clip(height + (crest / 2 - abs(0.9 * x + 0.44 * y)) / 2, 0, height), density, 60)
+def dyke(density, height, crest, slope):
+    return Scene(lambda x, y: np.clip(height + (crest / 2 - abs(0.9 * x + 0.44 * y)) * slope, 0, height), density, 60)
 
 
 def terraces(density):

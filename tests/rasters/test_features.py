@@ -16,7 +16,7 @@ MARGIN = 16
 
 
 def hamlet():
-    """A gabled house with a wall, a flat shed, a tree over the house, a pond and noise, on a slope. And which is which."""
+    """A gabled house with a wall, a flat shed, a tree over the house, a pond and noise, and which is which."""
     random, count = np.random.default_rng(3), 7000
     x, y = random.uniform(0, 50, count), random.uniform(0, 26, count)
     z = 0.08 * x + random.normal(0, 0.02, count)

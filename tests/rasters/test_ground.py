@@ -68,7 +68,7 @@ def test_a_tile_needs_only_its_halo(survey, centre):
 
 
 def test_the_steps_add_up_to_the_reaches():
-    """Few clouds carry an effect all the way, so this follows the farthest cell that each step reads, last step first."""
+    """Few clouds carry an effect all the way, so this follows the farthest cell that each step reads."""
 
     def wider(cell, radius, side=BLOCK // CELL):
         return (cell // side + radius + 1) * side - 1
@@ -105,14 +105,16 @@ def test_the_gpu_gives_the_same_bits(gpu):
     np.testing.assert_array_equal(results(xyz, xp=cupy), results(xyz))
 
 
+@pytest.mark.slow
 def test_the_gpu_gives_the_same_bits_on_a_wide_roof_and_a_crag(gpu):
     import cupy
 
-    scene = wide_roof(2, 80, 90, 6, 0.3)
+    scene = wide_roof(4, 80, 90, 6, 0.3)
     x, y = scene.x, scene.y
     crag = scene.within(26, 26, -80, -80)
     scene.put(crag, 38 - 0.8 * abs(x + 80) + 0.3 * np.sin(1.3 * x) * np.sin(1.7 * y))
     xyz = np.c_[x, y, scene.z]
+    assert results(xyz)[crag, 0].mean() > 0.5
     np.testing.assert_array_equal(results(xyz, xp=cupy), results(xyz))
 
 

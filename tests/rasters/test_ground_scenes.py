@@ -118,11 +118,18 @@ def test_noise_over_a_lake(density, width, count):
 
 
 @pytest.mark.parametrize(
-    ("density", "height", "crest"), [(4, 1.5, 3), (1, 1.5, 3), (20, 1, 2), (10, 2.5, 2), (0.3, 2, 4)]
+    ("density", "height", "crest", "slope"),
+    [(4, 1.5, 2, 0.75), (1, 1.5, 2, 0.67), (20, 1, 2, 0.75), (10, 2.5, 2, 0.5), (0.3, 2, 4, 0.5)],
 )
-def test_the_crest_of_a_small_dyke(density, height, crest):
-    scene = scenes.dyke(density, height, crest)
+def test_the_crest_of_a_small_dyke(density, height, crest, slope):
+    scene = scenes.dyke(density, height, crest, slope)
     assert scene.filtered()[0].is_ground[scene.terrain == height].mean() > 0.9
+
+
+@pytest.mark.parametrize("density", [2, DENSE])
+def test_a_solid_hedge_and_a_car_are_not_dykes(density):
+    scene = Scene(level, density, 60)
+    check(scene.put(scene.within(2, 50), 1.5).put(scene.within(2, 4.5, x=15), 1.7), 0.99, 0.01)
 
 
 def test_a_crag_is_ground_and_a_building_of_its_shape_is_not():
