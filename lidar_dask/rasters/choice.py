@@ -33,6 +33,7 @@ SMOOTH_SCATTER, SMOOTH_CELLS = 120, 7  # a cell is smooth if this many of the 3 
 ROUNDED_SCATTER, ROUNDED_SLOPE = 300, 1.0  # the most of a rounded cell. The side of a car or a hedge has more
 BARE, BARE_SCATTERS = 200, 2  # its points are no deeper than this, its rise, and so many times its scatter
 ROUNDED_CELLS = 21  # of the 5 × 5, that must be
+HOLLOW = 50  # a floor further below its plane may be noise
 
 
 def choose_cells(floor: Samples, highest: Array, allowed: Array) -> Array:
@@ -83,4 +84,5 @@ def _smooth(floor: Samples, highest: Array) -> Array:
     is_bare = highest - floor.z < BARE + slope * CELL + BARE_SCATTERS * planes.scatter
     is_rounded = is_bare & (planes.scatter < ROUNDED_SCATTER) & (slope < ROUNDED_SLOPE)
     is_plane = (planes.scatter < SMOOTH_SCATTER) & (count_around(xp, known, 1) >= SMOOTH_CELLS)
-    return is_plane | is_rounded & (count_around(xp, is_rounded, 2) >= ROUNDED_CELLS)
+    is_crest = is_rounded & (planes.heights_of(floor) > -HOLLOW)
+    return is_plane | is_crest & (count_around(xp, is_rounded, 2) >= ROUNDED_CELLS)

@@ -56,15 +56,16 @@ def find_terrain(xp: ModuleType, lowest: Array) -> Terrain:
 
 
 def _joined_and_spans(xp: ModuleType, z: Array, sure: Array) -> tuple[Array, Array]:
-    """Whether enough of each block's rays reach terrain without going down a wall, and along how many lines it
-    has high walls on both sides."""
+    """Whether enough of each block's rays reach terrain without going down a wall.
+
+    And along how many lines it has high walls on both sides.
+    """
     reached, joined, walled = [], [], []
     for rays in EIGHT_DIRECTIONS:
         here, is_sure = rays.mirrored(xp, z), rays.mirrored(xp, sure)
         down = xp.where(is_sure, ZERO, -rays.walls(xp, rays.ahead(xp, here, 1) - here))
-        descent, ended = _follow(
-            xp, rays, (rays.start(xp, down, RAY, np.nan), rays.start(xp, is_sure, RAY, False)), RAY
-        )
+        first = rays.start(xp, down, RAY, np.nan), rays.start(xp, is_sure, RAY, False)
+        descent, ended = _follow(xp, rays, first, RAY)
         counts = (ended & xp.isfinite(descent)) | (here - rays.ahead(xp, here, RAY) - descent > HILLSIDE)
         reached += rays.restored(counts)
         joined += rays.restored(counts & (descent < JOINED))

@@ -3,7 +3,7 @@
 An opening that wide removes whole hills, so it cannot decide alone. Each block also sends eight rays of 256 m. A ray
 gains the height of each wall that it goes down, and loses that of each wall that it goes up and of all slopes. So it
 gains only where level ground ends in a sheer drop. A roof's core is a level area in which most rays gain. The roof is
-the core, and the blocks around it that are as high.
+the core, and the blocks around it that are more than half as high.
 
 Heights are float32 millimetres.
 """
@@ -74,7 +74,8 @@ def _simplified(xp: ModuleType, lowest: Array) -> Array:
 def _gains(xp: ModuleType, z: Array) -> tuple[Array, Array]:
     """The share of each block's rays that gain LOWEST, and their walls' mean height.
 
-    A ray counts by its length in the data."""
+    A ray counts by its length in the data.
+    """
     sums = xp.zeros((3, *z.shape), np.float32)
     for rays in EIGHT_DIRECTIONS:
         here = rays.mirrored(xp, z)
