@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -22,6 +22,7 @@ from ..spec.tags import IGNORED, NOISE
 from .tin import Tin
 
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
+Launch = Callable[..., None]  # takes a kernel's name, its number of threads, and its arguments
 Consumer = Callable[[int, np.ndarray], None]
 CELL_TABLE_SIDE = 256
 POINT_BYTES = 13  # three 32-bit coordinates and a tag
@@ -140,9 +141,9 @@ class Session(ABC):
     def turn(self) -> AbstractContextManager[Any]:
         """Limits how many tiles compute at once. If all did, they would all finish, and write, at the same time."""
 
-    def many_small_steps(self) -> AbstractContextManager[Any]:
-        """Surrounds hundreds of quick array operations, which an engine may do better for one tile at a time."""
-        return nullcontext()
+    def kernels(self, file: str, constants: dict[str, int | float | str]) -> Launch | None:
+        """Launches the kernels of a CUDA file whose constants belong to a higher layer. None if it runs no CUDA."""
+        return None
 
     def give_back(self, spare: int) -> None:
         """Lets other calls have up to this much of its `memory`, which then shrinks. It holds on to its fair share."""
