@@ -1,12 +1,17 @@
-"""Takes a cloud through the rasters, a patch of the map at a time, before it is indexed."""
+"""Takes a cloud through the rasters, a patch of the map at a time, before it is indexed.
+
+An engine that has kernels runs `rasters/fused`. Otherwise NumPy runs the rest of `rasters`, with the same results.
+"""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..engines.base import Array, Points, Session
-from ..rasters.cells import BLOCK, CELL, MILLIMETRES, Cloud, Extent
+from ..rasters import fused
+from ..rasters.cells import BLOCK, CELL, MILLIMETRES, Extent
 from ..rasters.features import raster_columns
 from ..rasters.ground import find_ground
 from ..rasters.placing import Box, nested_extents, on_raster, place_cloud
@@ -30,7 +35,11 @@ class Patch(NamedTuple):
 
     points: Points
     queries: int  # how many it answers for
-    rows: Array | None  # of its points in the cloud. None if it is the whole cloud
+    rows: Array | None  # int32, of its points in the cloud. None if it is the whole cloud
+
+    @property
+    def multiple(self) -> Array:
+        return self.points.tags & np.uint8(MULTIPLE) != 0
 
     def in_cloud(self, rows: Array | slice) -> Array | slice:
         return rows if self.rows is None else self.rows[rows]
@@ -40,8 +49,9 @@ def compute_rasters(
     holder: Session, points: Points, frame: Frame, queries: int, recipe: Recipe, step: CloudStep
 ) -> dict[str, Array]:
     """The raster columns of the first `queries` points. It also tags the ground, if the recipe is to find it."""
-    xp = holder.xp
-    columns = {name: xp.full(queries, np.nan, np.float32) for name in step.columns}
+    kernels = fused.Kernels.of(holder)
+    run = partial(_run_kernels, kernels) if kernels else _run_numpy
+    columns = {name: holder.xp.full(queries, np.nan, np.float32) for name in step.columns}
     of_strays: dict[int, Array] = {}  # by its tags, a point with nothing in reach: it has the same values anywhere
     for patch in _patches(holder, points, frame, queries, max(metres for _, metres in step.reaches)):
         own = patch.in_cloud(slice(0, patch.queries))
@@ -49,27 +59,61 @@ def compute_rasters(
             for column in columns.values():
                 column[own] = column[first]
             continue
-        with holder.many_small_steps():
-            cloud, halo, box = _cloud(holder, patch, frame, step)
-            ground = find_ground(cloud) if step.reach(BLOCK_LOWEST) else None
-            for name, values in zip(columns, raster_columns(cloud.near, step.columns, ground), strict=True):
-                columns[name][own] = rounded(xp, values[: patch.queries], recipe.dropped_bits)
-            if ground is not None and recipe.finds_ground:
-                _tag(points, own, ground.is_ground[: patch.queries] * np.uint8(GROUND))
-            if ground is not None and recipe.finds_ground and len(halo):
-                is_known = _within(cloud, box, step.reach(ANY_POINT) - GROUND_FILTER_NEAR - CELL_METRES, patch.queries)
-                _tag(points, patch.in_cloud(halo), (ground.is_ground[patch.queries :] & is_known) * np.uint8(GROUND))
+        xyz = _millimetres(holder, patch.points, frame)
+        box = _box(holder, xyz[: patch.queries])
+        extents = _extents(box, _box(holder, xyz) if patch.queries < len(xyz) else box, step)
+        is_ground, halo = run(patch, xyz, extents, step, columns, recipe.dropped_bits)
+        if is_ground is None or not recipe.finds_ground:
+            continue
+        _tag(points, own, is_ground[: patch.queries] * np.uint8(GROUND))
+        if len(is_ground) > patch.queries:
+            is_known = _within(xyz[halo], box, step.reach(ANY_POINT) - GROUND_FILTER_NEAR - CELL_METRES)
+            _tag(points, patch.in_cloud(halo), (is_ground[patch.queries :] & is_known) * np.uint8(GROUND))
     return columns
+
+
+def _run_numpy(
+    patch: Patch, xyz: Array, extents: list[Extent], step: CloudStep, columns: dict[str, Array], dropped_bits: int
+) -> tuple[Array | None, Array | slice]:
+    """Writes a patch's part of the columns.
+
+    Returns which are ground, if the step looks for it, of its queries and then of some of its halo; and those rows.
+    """
+    cloud, halo = place_cloud(np, xyz, patch.multiple, patch.queries, extents)
+    ground = find_ground(cloud) if step.reach(BLOCK_LOWEST) else None
+    for name, values in zip(columns, raster_columns(cloud.near, step.columns, ground), strict=True):
+        columns[name][patch.in_cloud(slice(0, patch.queries))] = rounded(np, values[: patch.queries], dropped_bits)
+    return ground.is_ground if ground else None, halo
+
+
+def _run_kernels(
+    kernels: fused.Kernels,
+    patch: Patch,
+    xyz: Array,
+    extents: list[Extent],
+    step: CloudStep,
+    columns: dict[str, Array],
+    dropped_bits: int,
+) -> tuple[Array | None, Array | slice]:
+    """As `_run_numpy`."""
+    cloud = fused.place_cloud(kernels, xyz, patch.multiple, extents)
+    ground = fused.find_ground(cloud) if step.reach(BLOCK_LOWEST) else None
+    fused.write_columns(cloud, ground, columns, patch.queries, patch.rows, dropped_bits)
+    return ground.is_ground if ground else None, slice(patch.queries, None)
 
 
 def tag_extremes(session: Session, points: Points, frame: Frame) -> None:
     """Tags the lowest and highest point of each cell, and the lowest of each block: all that distant rasters need."""
+    kernels = fused.Kernels.of(session)
     for patch in _patches(session, points, frame, len(points), 0):
-        xp, tags, xyz = session.xp, patch.points.tags, _millimetres(session, patch.points, frame)
+        tags, xyz = patch.points.tags, _millimetres(session, patch.points, frame)
         extent = Extent.around(*_box(session, xyz))
-        cells = on_raster(xp, xyz, tags, CELL, extent)
+        if kernels:
+            fused.tag_extremes(kernels, xyz, extent, patch.rows, points.tags)
+            continue
+        cells = on_raster(np, xyz, tags, CELL, extent)
         lowest, highest = cells.rows_at(cells.lowest), cells.rows_at(cells.highest)
-        blocks = on_raster(xp, xyz[lowest], tags[lowest], BLOCK, extent)
+        blocks = on_raster(np, xyz[lowest], tags[lowest], BLOCK, extent)
         for rows, tag in ((lowest, EXTREME), (highest, EXTREME), (lowest[blocks.rows_at(blocks.lowest)], BLOCK_LOWEST)):
             _tag(points, patch.in_cloud(rows), np.uint8(tag))
 
@@ -96,20 +140,15 @@ def _patches(holder: Session, points: Points, frame: Frame, queries: int, reach:
             yield Patch(Points(points.xyz[rows], points.tags[rows]), count, rows)
 
 
-def _cloud(holder: Session, patch: Patch, frame: Frame, step: CloudStep) -> tuple[Cloud, Array, Box]:
-    """A patch on its rasters, the rows of its near halo, and the box of its own points."""
-    xyz = _millimetres(holder, patch.points, frame)
+def _extents(own: Box, whole: Box, step: CloudStep) -> list[Extent]:
     near, middle, far = (step.reach(tag) for tag in (ANY_POINT, EXTREME, BLOCK_LOWEST))
-    own = _box(holder, xyz[: patch.queries])
-    extents = nested_extents(own, _box(holder, xyz), (near, middle, far) if far else (middle, middle, middle))
-    return *place_cloud(holder.xp, xyz, patch.points.tags & np.uint8(MULTIPLE) != 0, patch.queries, extents), own
+    return nested_extents(own, whole, (near, middle, far) if far else (middle, middle, middle))
 
 
-def _within(cloud: Cloud, box: Box, metres: float, queries: int) -> Array:
-    """Whether each point of the near halo is that close to the box. The others lack a halo of their own."""
-    cells, reach = cloud.near, round(metres * MILLIMETRES) + 1
-    (west, south), (east, north) = ((corner[:2] - cells.extent[:2]).astype(int).tolist() for corner in box)
-    x, y = cells.x[queries:], cells.y[queries:]
+def _within(halo: Array, box: Box, metres: float) -> Array:
+    """Whether each point of the halo is that close to the box. The others lack a halo of their own."""
+    reach, x, y = round(metres * MILLIMETRES) + 1, halo[:, 0], halo[:, 1]
+    (west, south), (east, north) = (corner[:2].astype(int).tolist() for corner in box)
     return (x >= west - reach) & (x <= east + reach) & (y >= south - reach) & (y <= north + reach)
 
 

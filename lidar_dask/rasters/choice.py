@@ -16,6 +16,7 @@ from .planes import fit_planes
 
 RADII = (1, 2, 3)  # of the openings that find small objects, in cells
 DROP, DROP_SLOPE = 150, 0.15  # an object drops more than DROP + DROP_SLOPE × radius from one opening to the next
+DROPS = tuple(round(DROP + DROP_SLOPE * radius * CELL) for radius in RADII)
 OVERHANG = 2  # cells by which an opening's centre may lie beyond the data
 
 BROAD_WEIGHTS = (64, 8, 1)
@@ -46,9 +47,9 @@ def _small_objects(floor: Samples) -> Array:
     xp = floor.xp
     covered = xp.isfinite(erode(xp, floor.z, OVERHANG))
     objects, last = xp.zeros(floor.z.shape, np.bool_), floor.z
-    for radius in RADII:
+    for radius, drop in zip(RADII, DROPS, strict=True):
         opened = opening(xp, floor.z, radius, covered)
-        objects, last = objects | (last - opened > round(DROP + DROP_SLOPE * radius * CELL)), opened
+        objects, last = objects | (last - opened > drop), opened
     return objects
 
 

@@ -12,6 +12,8 @@ from .ground import Ground
 from .roofs import height_above_roof
 from .windows import Windows
 
+ON_ROOF_MILLIMETRES = ON_ROOF * MILLIMETRES
+
 
 def raster_columns(cells: Cells, names: Sequence[str], ground: Ground | None) -> Iterator[Array]:
     """A float32 value for each point, name by name. `ground` may be None if none of the features uses it."""
@@ -60,7 +62,7 @@ class _Rasters:
 
     @cached_property
     def roof_points(self) -> Windows:
-        on_plane = self.xp.abs(self.above_roof) < ON_ROOF * MILLIMETRES
+        on_plane = self.xp.abs(self.above_roof) < ON_ROOF_MILLIMETRES
         return self._counts(on_plane & ~self.ground.is_ground)
 
     def share(self, part: Array, whole: Array) -> Array:

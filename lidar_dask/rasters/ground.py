@@ -30,6 +30,7 @@ SLOPE_TOLERANCE = 0.5  # times the rise over that spacing
 SCATTER_TOLERANCE = 0.7  # times the plane's scatter, up to MOST_SCATTER
 MOST_SCATTER = 500
 WIDEST_SPACING = 2000
+LEAST_DENSITY = (CELL / WIDEST_SPACING) ** 2
 ROCK_SCATTERS = 4  # on rock the tolerance is a cell's rise, and this many times the scatter
 THICKEST, THICKEST_GROWTH = 400, 40  # the second times √density: the more points, the deeper a cell's lowest
 STEP = 350  # a plane with more scatter than this lies across a step
@@ -87,7 +88,7 @@ def find_ground(cloud: Cloud) -> Ground:
 
 def _tolerance(xp: ModuleType, planes: Planes, density: Array, near_rock: Array) -> Array:
     """How far above its cell's plane a point of thin ground may be: more where the plane is less certain."""
-    spacing = CELL / xp.sqrt(xp.maximum(density, np.float32((CELL / WIDEST_SPACING) ** 2)))
+    spacing = CELL / xp.sqrt(xp.maximum(density, np.float32(LEAST_DENSITY)))
     slope, scatter = planes.slope(xp), xp.minimum(planes.scatter, np.float32(MOST_SCATTER))
     usual = TOLERANCE + (SPACING_TOLERANCE + SLOPE_TOLERANCE * slope) * spacing + SCATTER_TOLERANCE * scatter
     return xp.where(near_rock, xp.maximum(usual, slope * CELL + ROCK_SCATTERS * planes.scatter), usual)

@@ -60,9 +60,14 @@ def _doublings(length: int) -> list[int]:
     return shifts
 
 
+def octagon_diagonal(radius: int) -> int:
+    """How far each diagonal segment of an octagon reaches."""
+    return min(round(DIAGONAL_SHARE * radius), (radius - 1) // 2)
+
+
 def over_octagon(xp: ModuleType, raster: Array, radius: int, combine: Combine) -> Array:
     """Combines the cells of an octagon around each cell, some more than once. Radii 1 and 2 give squares."""
-    diagonal = min(round(DIAGONAL_SHARE * radius), (radius - 1) // 2)
+    diagonal = octagon_diagonal(radius)
     raster = padded(xp, raster, radius)
     for shift in _doublings(2 * (radius - 2 * diagonal)):
         raster = combine(raster[shift:], raster[:-shift])

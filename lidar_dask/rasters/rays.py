@@ -22,6 +22,10 @@ class Rays:
     column: int
     mirrors: tuple[tuple[int, int], ...]  # the order of each image's rows and columns. Opposite ones are in pairs
 
+    @property
+    def least_wall(self) -> int:
+        return round(WALL * (self.row + self.column) ** 0.5)
+
     def mirrored(self, xp: ModuleType, raster: Array) -> Array:
         return xp.stack([raster[::rows, ::columns] for rows, columns in self.mirrors])
 
@@ -40,7 +44,7 @@ class Rays:
         )
         up = xp.fmax(xp.fmax(xp.fmin(*before), xp.fmin(*after)), ZERO)  # the slope that two steps in a row keep up
         down = xp.fmin(xp.fmin(xp.fmax(*before), xp.fmax(*after)), ZERO)
-        least = round(WALL * (self.row + self.column) ** 0.5)
+        least = self.least_wall
         return xp.where((rise <= SLOPE_CHANGE * up + least) & (rise >= SLOPE_CHANGE * down - least), ZERO, rise)
 
     def start(self, xp: ModuleType, stack: Array, length: int, rim: float) -> Array:

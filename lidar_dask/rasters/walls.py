@@ -21,6 +21,7 @@ from .rays import EIGHT_DIRECTIONS, Rays
 
 RADII = (2, 3, 4, 6, 8, 11, 14, 17)  # of the openings, in blocks. Wider roofs are left to `wide_roofs.py`
 DROP, DROP_SLOPE = 300, 0.12  # a drop is sudden above DROP + DROP_SLOPE × radius
+DROPS = tuple(round(DROP + DROP_SLOPE * radius * BLOCK) for radius in RADII)
 OVERHANG = 3  # blocks by which an opening's centre may lie beyond the data
 RAY = 11  # blocks that a ray passes, with its own
 JOINED = 500  # a ray joins a block to the terrain if its walls go down by less than this in all
@@ -44,9 +45,9 @@ def find_terrain(xp: ModuleType, lowest: Array) -> Terrain:
     covered = xp.isfinite(erode(xp, lowest, OVERHANG))
     base = xp.where(covered, opening(xp, lowest, 1, covered), NOTHING)
     beneath = last = base
-    for radius in RADII:
+    for radius, drop in zip(RADII, DROPS, strict=True):
         opened = opening(xp, lowest, radius, covered)
-        beneath = xp.where(last - opened > round(DROP + DROP_SLOPE * radius * BLOCK), opened, beneath)
+        beneath = xp.where(last - opened > drop, opened, beneath)
         last = opened
     sure = beneath == base
     joined, spans = _joined_and_spans(xp, base, sure)

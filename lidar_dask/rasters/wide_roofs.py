@@ -34,6 +34,7 @@ LOWEST = 2500  # the least height of a wide roof
 LEVEL = 300  # the rise from block to block that costs a ray nothing
 SLOPE_COST = 3  # times any further rise or fall that is not a wall
 WALL_COST = 0.2  # times the height of any wall, so that a ray gains nothing by crossing a town
+WALL_GAIN = 1 - WALL_COST
 STAIRS = 2  # a ray that gains this many times its highest wall is on terraces, and does not count as gaining
 SHARE = 0.7  # of the rays' length, that must be on rays that gain: at the core, and on average around it
 WINDOW = (1, 2, 4)  # the steps of that average
@@ -88,7 +89,7 @@ def _gains(xp: ModuleType, z: Array) -> tuple[Array, Array]:
             sums = sums + xp.stack(terms)
     lengths, gaining, gains = sums[0], sums[1], sums[2]
     one = np.float32(1)
-    return gaining / xp.maximum(lengths, one), gains / xp.maximum(gaining, one) / (1 - WALL_COST)
+    return gaining / xp.maximum(lengths, one), gains / xp.maximum(gaining, one) / WALL_GAIN
 
 
 def _follow(xp: ModuleType, rays: Rays, gain: Array, known: Array) -> tuple[Array, Array, Array]:

@@ -158,7 +158,8 @@ template <class T> T __reduce_max_sync(unsigned, T value) { return emulator::red
 
 template <class T> T atomicAdd(T* place, T value) { return std::exchange(*place, *place + value); }
 template <class T> T __ldcg(const T* place) { return *place; }
-inline int atomicMin(int* place, int value) { return std::exchange(*place, min(*place, value)); }
+template <class T> T atomicMin(T* place, T value) { return std::exchange(*place, min(*place, value)); }
+template <class T> T atomicCAS(T* place, T old, T value) { return std::exchange(*place, *place == old ? value : *place); }
 inline int atomicMax(int* place, int value) { return std::exchange(*place, max(*place, value)); }
 
 inline float __uint_as_float(unsigned bits) { return emulator::unpack<float>(bits); }

@@ -6,6 +6,7 @@ import pytest
 
 from lidar_dask.engines.gpu import sources
 from lidar_dask.models.forest import Link
+from lidar_dask.rasters.fused import constants as raster_kernels
 from lidar_dask.spec.settings import Settings
 
 
@@ -25,6 +26,7 @@ VARIANTS = [
     ("predict", sources.predict_constants(sources.MAX_STAGED_INPUTS, 3, Link.SOFTMAX, False)),
     ("predict", sources.predict_constants(300, 9, Link.SIGMOID, True)),
     ("tin", sources.TIN_CONSTANTS),
+    (raster_kernels.FILE, raster_kernels.CONSTANTS),
     ("layered", {"ENCODING": 1, "WHOLE": 0}),
     *((name, {}) for name in ("decode", "encode", "records")),
     *(

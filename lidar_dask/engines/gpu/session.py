@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
+from functools import cache, partial
 
 import cupy as cp
 import numpy as np
@@ -11,14 +12,25 @@ from ...models.forest import Forest
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ...spec.settings import Settings
-from ..base import CELL_TABLE_SIDE, POINT_BYTES, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
+from ..base import (
+    CELL_TABLE_SIDE,
+    POINT_BYTES,
+    Array,
+    Consumer,
+    Extent,
+    Launch,
+    NeighbourTable,
+    Points,
+    Search,
+    Session,
+)
 from ..packed_forest import check_rows, packed
 from ..tin import Tin
 from .device import Device
 from .kernels import WARP, Kernel
 from .memory import PLANNED_SHARE, Share
 from .search import GpuSearch
-from .sources import PREDICT_BLOCK, predict_constants
+from .sources import PREDICT_BLOCK, Constants, predict_constants
 from .timing import Stopwatch
 from .tin import GpuTin
 from .transfer import BLOCK_BYTES, StreamSet, Transfers
@@ -61,8 +73,9 @@ class GpuSession(Session):
     def turn(self) -> AbstractContextManager[bool]:
         return self._device.turns
 
-    def many_small_steps(self) -> AbstractContextManager[bool]:
-        return self._device.small_steps
+    def kernels(self, file: str, constants: Constants) -> Launch:
+        kernel = cache(partial(Kernel, file, **constants))
+        return lambda name, threads, *arguments: kernel(name)(threads, *arguments)
 
     def give_back(self, spare: int) -> None:
         self.memory -= self._share.give_back(spare)

@@ -1,0 +1,11 @@
+"""The same steps as in the folder above, for an engine that has kernels: `engines/gpu/cuda/rasters.cu`.
+
+The results are the same to the bit. A change of method is made in both, and `test_fused.py` compares them.
+"""
+
+from .features import write_columns
+from .ground import find_ground
+from .launching import Kernels
+from .placing import place_cloud, tag_extremes
+
+__all__ = ["Kernels", "find_ground", "place_cloud", "tag_extremes", "write_columns"]
