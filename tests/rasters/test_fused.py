@@ -20,6 +20,7 @@ from lidar_dask.rasters.placing import nested_extents, place_cloud
 from lidar_dask.spec.raster_features import RASTER_FEATURES
 from lidar_dask.spec.settings import Settings
 
+from .scenes import wide_roof
 from .test_ground import landscape
 
 SEEDS = range(3)
@@ -175,6 +176,15 @@ def test_a_whole_survey(kernels):
     xyz = landscape(90, 60, 40_000)
     found = compare_whole(kernels, xyz, np.ones(len(xyz), bool), (16, 16, 16))
     assert 0.2 < found.is_ground.mean() < 0.8 and set(found.noise_side) == {-1, 0, 1}
+
+
+@pytest.mark.slow
+def test_a_wide_roof_and_a_crag(kernels):
+    scene = wide_roof(4, 80, 90, 6, 0.3)
+    x, y, crag = scene.x, scene.y, scene.within(26, 26, -80, -80)
+    scene.put(crag, 38 - 0.8 * abs(x + 80) + 0.3 * np.sin(1.3 * x) * np.sin(1.7 * y))
+    found = compare_whole(kernels, np.c_[x, y, scene.z], np.ones(len(x), bool), (16, 16, 16))
+    assert found.is_ground[crag].mean() > 0.5
 
 
 def test_a_tile_with_three_halos_west_of_the_origin(kernels):

@@ -25,7 +25,7 @@ from .. import (
 )
 from ..morphology import DIRECTIONS, octagon_diagonal
 
-_WIDEST_OCTAGON = max(*walls.RADII, wide_roofs.OPENING, wide_roofs.SPREAD, rock.AROUND_CRAG, rock.FOOT)
+_WIDEST_OCTAGON = 64  # far more than any radius in use, since a kernel reads every cell of one
 _MODULES = (
     *(cells, choice, features, ground, layers, noise, outliers, outline),
     *(placing, planes, rays, rock, roofs, tags, walls, wide_roofs),

@@ -32,7 +32,8 @@ extern "C" __global__ void drop_small_objects(SHAPE, const float* floors, const 
 }
 
 // `heights` are above the planes, and NaN in the cells that are no longer chosen.
-extern "C" __global__ void drop_pits(SHAPE, const float* floors, const float* planes, const bool* chosen, float* heights) {
+extern "C" __global__ void drop_pits(SHAPE, const float* floors, const float* planes, const bool* chosen,
+                                     float* heights) {
     Cell cell = thread_cell(rows, columns);
     if (!cell.exists()) return;
     Plane plane = plane_of(cell, planes);

@@ -15,7 +15,8 @@ extern "C" __global__ void count_floor_bins(POINTS, const int* lowest, const flo
 }
 
 // The z in each cell from which a point can be its floor.
-extern "C" __global__ void skip_strays(SHAPE, const int* lowest, const float* bottom, const int* histogram, int* starts) {
+extern "C" __global__ void skip_strays(SHAPE, const int* lowest, const float* bottom, const int* histogram,
+                                       int* starts) {
     Cell cell = thread_cell(rows, columns);
     if (!cell.exists()) return;
     int total = 0, below = 0, skipped = 0;

@@ -88,7 +88,7 @@ extern "C" __global__ void add_three_steps(SHAPE, const float* source, int sourc
     sums[cell.index()] = add_corners(corner, third, twice) / divisor;
 }
 
-// These three give nothing outside the cells `allowed`, if any are given.
+// These three give NaN or false outside the cells `allowed`, unless that is null.
 extern "C" __global__ void erode_raster(SHAPE, const float* z, int radius, const bool* allowed, float* eroded) {
     Cell cell = thread_cell(rows, columns);
     if (cell.exists()) eroded[cell.index()] = !allowed || cell.of(allowed) ? erode(cell, z, radius) : not_a_number();

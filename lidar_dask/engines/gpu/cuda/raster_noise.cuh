@@ -10,7 +10,8 @@ INLINE float above_terrain(Point point, const float* terrain) { return (float)po
 INLINE bool can_be_company(float height) { return !(height < NOISE_HIGH - 2 * NOISE_VOXEL); }
 
 INLINE u64 voxel_key(Point point, int east = 0, int north = 0, int up = 0) {
-    i64 x = point.x / NOISE_VOXEL + east, y = point.y / NOISE_VOXEL + north, z = floor_divide(point.z, NOISE_VOXEL) + up;
+    i64 x = point.x / NOISE_VOXEL + east, y = point.y / NOISE_VOXEL + north;
+    i64 z = floor_divide(point.z, NOISE_VOXEL) + up;
     return KEY_MARK + (x * (1 << NOISE_AXIS_BITS) + y) * (1 << NOISE_AXIS_BITS) + z;
 }
 
@@ -36,8 +37,9 @@ INLINE int points_in_voxel(u64 key, u32 slots, const u64* keys, const int* count
 }
 
 // Marks it in `noise_side`, unless the point is ground or low noise.
-extern "C" __global__ void mark_high_noise(POINTS, const float* terrain, const float* density, u32 slots, const u64* keys,
-                                           const int* counts, const bool* is_ground, signed char* noise_side) {
+extern "C" __global__ void mark_high_noise(POINTS, const float* terrain, const float* density, u32 slots,
+                                           const u64* keys, const int* counts, const bool* is_ground,
+                                           signed char* noise_side) {
     Point point = thread_point(rows, columns, count, xyz);
     if (!point.is_near() || above_terrain(point, terrain) < NOISE_HIGH) return;
     if (is_ground[point.number] || noise_side[point.number]) return;

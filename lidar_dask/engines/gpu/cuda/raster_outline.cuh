@@ -49,7 +49,8 @@ extern "C" __global__ void add_wide_roofs(SHAPE, OTHER_RASTER, const bool* roofs
 // Over the near cells. The other raster is that of the middle cells. Without crags, `near_crags` is null.
 extern "C" __global__ void outline_cells(SHAPE, OTHER_RASTER, const float* middle_bottom, const float* terrain,
                                          const float* middle_deck, const float* middle_beneath, const bool* near_crags,
-                                         float* bottom, float* ceiling, float* deck, float* beneath, bool* may_be_rock) {
+                                         float* bottom, float* ceiling, float* deck, float* beneath,
+                                         bool* may_be_rock) {
     Cell cell = thread_cell(rows, columns), middle = IN_OTHER_RASTER(cell), block = middle.coarser();
     if (!cell.exists()) return;
     bool is_amid = !count_around(block, 1, [&](Cell other) { return other.exists() && is_nan(other.of(terrain)); });

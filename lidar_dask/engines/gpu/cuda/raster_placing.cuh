@@ -49,7 +49,7 @@ extern "C" __global__ void find_extremes(i64 count, const i64* millimetres, EXTE
     lower_to(keys + cell.index(1), key_of(-clipped_z(point[2]), number));
 }
 
-// Over blocks, so that one thread writes all of a point's tags. `places` are the points' rows in `tags`, if they differ.
+// Over blocks, so one thread writes all of a point's tags. `places` are the points' rows in `tags`, if they differ.
 extern "C" __global__ void tag_extremes(SHAPE, const u64* keys, const int* places, u8* tags) {
     Cell block = thread_cell(rows, columns);
     if (!block.exists()) return;

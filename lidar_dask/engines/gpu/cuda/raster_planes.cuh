@@ -111,7 +111,8 @@ extern "C" __global__ void fit_planes(SHAPE, const float* samples, const bool* c
     if (!cell.exists()) return;
     Moments moments = moments_around(cell, samples, chosen, cell_weight);
     auto add_scale = [&](Cell centre, const u64* stored, u64 weight) {
-        if (weight) blur_around(centre, [&](Cell other, int share) { moments.add_stored(other, stored, share * weight); });
+        if (!weight) return;
+        blur_around(centre, [&](Cell other, int share) { moments.add_stored(other, stored, share * weight); });
     };
     add_scale(cell.coarser(), of_blocks, block_weight);
     add_scale(cell.coarser().coarser(), of_squares, square_weight);

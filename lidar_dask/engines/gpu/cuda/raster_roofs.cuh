@@ -2,8 +2,8 @@
 
 #include "raster_planes.cuh"
 
-extern "C" __global__ void find_raised_cells(SHAPE, const float* samples, const float* surface, const int* ground_points,
-                                             bool* raised) {
+extern "C" __global__ void find_raised_cells(SHAPE, const float* samples, const float* surface,
+                                             const int* ground_points, bool* raised) {
     Cell cell = thread_cell(rows, columns);
     if (!cell.exists()) return;
     raised[cell.index()] = !cell.of(ground_points) && cell.of(samples, SAMPLE_Z) - cell.of(surface) > ROOFS_RAISED;

@@ -37,7 +37,8 @@ extern "C" __global__ void measure_descents(SHAPE, const float* base, const bool
     Cell block = thread_cell(rows, columns);
     if (!block.exists()) return;
 #pragma unroll 1
-    for (int ray = 0; ray < RAYS; ray++) descents[block.index(ray)] = block.of(sure) ? 0.0f : -wall_at(block, base, ray);
+    for (int ray = 0; ray < RAYS; ray++)
+        descents[block.index(ray)] = block.of(sure) ? 0.0f : -wall_at(block, base, ray);
 }
 
 struct Descent {

@@ -37,10 +37,12 @@ struct Gain {
     int known;
 
     INLINE Gain then(Gain tail) const {
-        return {total + tail.total, fmaxf(best, total + tail.best), fmaxf(best_step, tail.best_step), known + tail.known};
+        return {total + tail.total, fmaxf(best, total + tail.best), fmaxf(best_step, tail.best_step),
+                known + tail.known};
     }
 };
 
+static_assert(WIDE_ROOFS_RAY == (WIDE_ROOFS_RAY & -WIDE_ROOFS_RAY), "a ray is halved down to single steps");
 constexpr int UNROLLED_STEPS = 8;  // longer rays are loops, which compile sooner
 
 template <int LENGTH> INLINE Gain gain_along(Cell block, int ray, const float* gains) {
