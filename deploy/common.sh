@@ -18,10 +18,10 @@ if (( gpus > 1 && SLURM_CPUS_ON_NODE < gpus * FEW_CORES_PER_GPU )) && [[ -z ${SL
 fi
 
 # Runs `lidar-dask submit "$@"` with `defaults`, and sets `status`. On Slurm's warning it finishes the tiles in hand.
-# If the first argument is submit, classify, raster or train, it runs that command on the others.
+# If the first argument is submit, classify, raster, map or train, it runs that command on the others.
 submit() {
     local again=() warned= command=submit
-    if [[ ${1:-} =~ ^(submit|classify|raster|train)$ && ! -e $1 ]]; then command=$1; shift; fi
+    if [[ ${1:-} =~ ^(submit|classify|raster|map|train)$ && ! -e $1 ]]; then command=$1; shift; fi
     if (( ${SLURM_RESTART_COUNT:-0} > 0 )); then again=(--resume); fi
     trap '' USR1  # inherited, so that a warning during start-up does not kill the job
     "$lidar_dask" "$command" "${defaults[@]}" "$@" "${again[@]}" &

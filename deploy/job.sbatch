@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs one job on one node, and returns its status. The arguments are those of `lidar-dask submit`:
 #   sbatch deploy/job.sbatch tiles/ -o enriched --features full
-# or those of classify, raster or train, after that word:
+# or those of classify, raster, map or train, after that word:
 #   sbatch deploy/job.sbatch classify raw/ --model ign.model -o classified
 # Its cores and memory suit one GPU. For several, run it through per-gpu.sbatch.
 #SBATCH --job-name=lidar-dask

@@ -14,12 +14,13 @@ if TYPE_CHECKING:
     from .cluster.launch import connect, start_cluster
     from .compute.computer import FeatureComputer, compute_features
     from .jobs.job import Job
-    from .jobs.submit import raster, submit
+    from .jobs.submit import map_tiles, raster, submit
     from .learning.classify import classify
     from .learning.model import Model
     from .learning.points import classify_points
     from .learning.samples import Samples
     from .learning.train import sample, train
+    from .products.one_tile import read_tile
     from .reporting.report import Report
 
 __all__ = [
@@ -36,7 +37,9 @@ __all__ = [
     "classify_points",
     "compute_features",
     "connect",
+    "map_tiles",
     "raster",
+    "read_tile",
     "sample",
     "start_cluster",
     "submit",
@@ -52,6 +55,8 @@ _MODULES = {
     "Job": "jobs.job",
     "submit": "jobs.submit",
     "raster": "jobs.submit",
+    "map_tiles": "jobs.submit",
+    "read_tile": "products.one_tile",
     "Report": "reporting.report",
     "classify": "learning.classify",
     "classify_points": "learning.points",

@@ -25,6 +25,14 @@ class TileError(LidarDaskError):
     """One tile cannot be processed, and trying again will not help."""
 
 
+class FunctionError(TileError):
+    """A user's function raised an error on a tile, or returned what cannot be written."""
+
+    def __init__(self, message: str, traceback: str | None = None) -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
 class FileNotVisibleError(TileError):
     """This machine has no such file. It may be gone, or only not mounted here."""
 

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 from .._version import VERSION
 from ..spec.classes import LEARNERS, NOT_FOR_CLASSIFY, NOT_FOR_TRAIN
+from ..spec.functions import NOT_FOR_MAP
 from ..spec.maps import NOT_FOR_RASTER
 from ..text import printable, suggestion
 from .options import CLASSIFY_GROUP, GROUPS, RASTER_GROUP, WORKER_OPTIONS, add_options
 
 SUITES = (
     *("arrays", "files", "variants", "memory", "classify", "raster", "huge", "remote", "scale", "simulation"),
-    *("ground", "terrain", "sites"),
+    *("map", "ground", "terrain", "sites"),
 )
 JOB_EPILOG = (
     "Run the same command again to resume. Exit status: 0 when every tile is done, 1 when some are not, "
@@ -32,6 +33,12 @@ RASTER_HELPS = {
     "ground_classes": "classes that are ground (default: 2,9)",
     "ignore_classes": "classes to leave out, beside the noise classes 7,18,65,66",
     "ignore_withheld": "leave withheld points out (default)",
+}
+MAP_USAGE = "%(prog)s FILE.py:FUNCTION PATH... [options]"
+MAP_HELPS = {
+    "output": "folder for the outputs, local or s3:// (default: mapped)",
+    "features": "the features that the function gets (default: none)",
+    "fields": "the tiles' fields that the function gets, such as intensity (default: none)",
 }
 TRAIN_USAGE = "%(prog)s PATH... --model FILE [options]"
 TRAIN_HELPS = {
@@ -76,8 +83,10 @@ def build_parser() -> Parser:
     def add_config(own: Parser) -> None:
         own.add_argument("--config", metavar="FILE", help="a YAML file of options; flags win over it")
 
-    def job(target: str, text: str, **more: Any) -> Parser:
+    def job(target: str, text: str, takes_function: bool = False, **more: Any) -> Parser:
         own = command(target, text, **{"usage": "%(prog)s PATH... [options]", "epilog": JOB_EPILOG} | more)
+        if takes_function:
+            own.add_argument("function", metavar="FILE.py:FUNCTION", help="it is called with each tile")
         own.add_argument("paths", nargs="+", metavar="PATH", help="LAS, LAZ or COPC files, folders or patterns")
         add_config(own)
         own.add_argument(
@@ -95,6 +104,16 @@ def build_parser() -> Parser:
     add_groups(classify, NOT_FOR_CLASSIFY, CLASSIFY_HELPS)
     raster = job("raster.raster", "make terrain, surface, canopy and forest rasters of tiles, and their mosaics")
     add_groups(raster, NOT_FOR_RASTER, RASTER_HELPS, rasters=True)
+
+    mapping = job("functions.map", "run a function of your own on each tile, with its halo", True, usage=MAP_USAGE)
+    mapping.add_argument("--reach", metavar="M", help="metres of its neighbours that a tile comes with (default: 0)")
+    mapping.add_argument(
+        "--memory", metavar="SIZE", help="GPU memory that one call needs, such as 4GB (default: 100 bytes a point)"
+    )
+    mapping.add_argument(
+        "--version", metavar="TEXT", help="outputs are redone when this changes (default: when the function does)"
+    )
+    add_groups(mapping, (*NOT_FOR_MAP, *GROUPS[CLASSIFY_GROUP]), MAP_HELPS)
 
     train = job("train.train", "fit a model to labelled tiles", usage=TRAIN_USAGE, epilog=None)
     train.add_argument("--model", required=True, metavar="FILE", help="the file to write")

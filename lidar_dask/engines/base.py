@@ -144,6 +144,10 @@ class Session(ABC):
         """Surrounds hundreds of quick array operations, which an engine may do better for one tile at a time."""
         return nullcontext()
 
+    def shared(self, with_pytorch: bool) -> AbstractContextManager[Any]:
+        """Surrounds a user's code, whose work is complete once the block ends. PyTorch shares the engine's memory."""
+        return nullcontext()
+
     def give_back(self, spare: int) -> None:
         """Lets other calls have up to this much of its `memory`, which then shrinks. It holds on to its fair share."""
         return None

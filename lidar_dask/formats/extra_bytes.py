@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import TileError
 from ..spec.classes import PREDICTED_CLASS
+from ..spec.functions import RESULT
 from ..spec.recipe import MAX_DIMENSIONS, MAX_NAME_BYTES, Column
 from .header import BASE_LENGTHS, EXTRA_BYTES, Header
 
@@ -25,7 +26,7 @@ DESCRIPTOR = np.dtype(
     ]
 )
 TYPES = ("u1", "i1", "<u2", "<i2", "<u4", "<i4", "<u8", "<i8", "<f4", "<f8")
-UNDESCRIBED, UINT8, FLOAT32 = 0, 1, 9
+UNDESCRIBED = 0
 HAS_NO_DATA, HAS_SCALE, HAS_OFFSET = 1, 8, 16
 MAX_RECORD_LENGTH = 0xFFFF
 
@@ -146,6 +147,11 @@ class Schema:
         return sum(dimension.size for dimension in self.carried) + sum(column.dtype.itemsize for column in self.columns)
 
     @property
+    def column_words(self) -> int:
+        """How many float32 columns take as many bytes as its columns."""
+        return -(-sum(column.dtype.itemsize for column in self.columns) // 4)
+
+    @property
     def record_length(self) -> int:
         return self.base_length + self.extra_length
 
@@ -156,10 +162,11 @@ class Schema:
                 f"Its {len(self.carried)} extra dimensions and {len(self.columns)} new ones are more than a LAS record "
                 "holds. Ask for fewer features, or give `format='parquet'`."
             )
-        ours = (
-            Dimension.new(c.name, UINT8, 0, "lidar-dask class", 0)
-            if c.feature is PREDICTED_CLASS
-            else Dimension.new(c.name, FLOAT32, 0, f"lidar-dask feature{c.feature.unit and ', ' + c.feature.unit}", 0)
-            for c in self.columns
-        )
+        ours = map(_dimension_of, self.columns)
         return b"".join(dimension.descriptor.tobytes() for dimension in (*self.carried, *ours))
+
+
+def _dimension_of(column: Column) -> Dimension:
+    feature, kind = column.feature, 1 + [np.dtype(name) for name in TYPES].index(column.dtype)
+    what = feature.name if feature in (PREDICTED_CLASS, RESULT) else f"feature{feature.unit and ', ' + feature.unit}"
+    return Dimension.new(column.name, kind, 0, f"lidar-dask {what}", 0)

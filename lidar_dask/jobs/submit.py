@@ -1,7 +1,7 @@
 """From a request to a job."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from distributed import Client
@@ -10,9 +10,12 @@ from ..cluster.launch import launch, open_client
 from ..errors import RequestError
 from ..planning.plan import Plan, make_plan
 from ..products.features import Features
+from ..products.functions import Functions
 from ..products.rasters import Rasters
+from ..spec.functions import NOT_FOR_MAP
 from ..spec.maps import NOT_FOR_RASTER
 from ..spec.settings import CLASSIFY_OPTIONS, RASTER_OPTIONS, Settings
+from ..tiles.given import Tile
 from .detached import DetachedJob
 from .driver import Driver
 from .job import AttachedJob, DryRun, Job
@@ -55,6 +58,31 @@ def raster(
     """
     refuse_options(options, NOT_FOR_ANY_JOB | dict.fromkeys(NOT_FOR_RASTER, "`submit` or `classify`"))
     product = Rasters.of({**options, "output": output, "products": products, "cell": cell}, config)
+    return start(make_plan(listed(paths), product), client)
+
+
+def map_tiles(
+    function: Callable[[Tile], Any],
+    paths: Paths,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    reach: float = 0,
+    memory: int | str | None = None,
+    version: int | str | None = None,
+    client: Client | None = None,
+    config: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Job:
+    """Starts a job as `submit` does, which calls `function(tile)` on each tile with its halo of `reach` metres.
+
+    The function returns a dict of arrays, which become new dimensions; a table, which becomes a Parquet file; or None.
+    `fields` and `features` name what it gets beside the coordinates, and `memory` is the GPU memory that one call
+    needs. A changed function runs again; if a `version` is given, only a change of that counts.
+    The other options are those of `lidar-dask map`, with underscores.
+    """
+    not_taken = dict.fromkeys(CLASSIFY_OPTIONS, "`classify`") | dict.fromkeys(NOT_FOR_MAP, "`submit`")
+    refuse_options(options, NOT_FOR_JOBS | not_taken)
+    product = Functions.of(function, {**options, "output": output}, config, reach, memory, version)
     return start(make_plan(listed(paths), product), client)
 
 

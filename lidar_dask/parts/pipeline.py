@@ -1,6 +1,7 @@
 """The two things done to a divided file: compute each part, and write the output from all of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,18 +11,29 @@ from ..compute.executor import Executor
 from ..compute.memory import Workload
 from ..compute.steps import run_steps
 from ..engines.base import Session
+from ..errors import FunctionError
 from ..machine import host
 from ..machine.metrics import Meter
 from ..storage import store_for
+from ..tiles.given import Giver
 from ..tiles.halo import Halo
-from ..tiles.output import Cloud, CloudOutput, Piece
-from ..tiles.pipeline import FeatureSource, stages_after_features, write_files, write_output
+from ..tiles.output import Cloud, CloudOutput, FunctionOutput, NewValues, Output, Piece
+from ..tiles.pipeline import (
+    FeatureSource,
+    for_sink,
+    mapped,
+    stages_after_features,
+    write_files,
+    write_output,
+    write_rows,
+    write_tables,
+)
 from ..tiles.reader import InputTile
 from ..tiles.stages import Batch, ComputeFeatures
 from ..tiles.strips import Strip
 from ..tiles.task import TileResult, TileTask
 from .gather import Gathered, gather
-from .stored import ReadParts, StoredPart, StoredPieces
+from .stored import ReadParts, StoredPart, StoredPieces, piece_of, table_of
 
 
 class Part(NamedTuple):
@@ -35,6 +47,7 @@ class PartResult(NamedTuple):
     halo_points: int  # from other tiles
     has_copies: bool
     counts: list[dict[Any, Any]] | None = None  # of each stage, if the part has points and they pass through stages
+    types: dict[str, str] | None = None  # of the new dimensions, if a user's function has given its points values
 
 
 def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, strips: Sequence[Strip]) -> PartResult:
@@ -49,6 +62,8 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
             memory.decoding_demand(tile.source),
         )
     halo, output = Halo(tile, strips), task.output_of(tile, task.format)
+    if isinstance(output, FunctionOutput):
+        return _map_part(executor, meter, task, part, Gathered(cloud, rows), halo, output)
     if isinstance(output, CloudOutput):
         pieces = _compute_pieces(executor, meter, task, part, Gathered(cloud, rows), halo, output)
         with meter.stage("write"):
@@ -86,8 +101,7 @@ def _compute_pieces(
     assert task.location is not None
     tile, footprint, own = output.tile, task.location.footprint, len(gathered.rows)
     workload = Workload(tile.recipe, len(gathered.points) + len(halo), halo.wide)
-    corners = (part.box.reshape(2, 2) + np.array([[-0.5], [0.5]])) * tile.frame.step[:2] + tile.frame.origin[:2]
-    box = np.sort(corners, axis=0).ravel().tolist()  # with half a step more, so that the parts meet
+    box = _in_metres(part, tile)
 
     def compute(session: Session) -> list[Piece]:
         holder = executor.holder(session, workload)
@@ -99,6 +113,78 @@ def _compute_pieces(
         return output.compute(session, cloud)
 
     return executor.run(compute, meter, workload.demand()) if len(gathered.points) else []
+
+
+def _in_metres(part: Part, tile: InputTile) -> list[float]:
+    """Its box, with half a step more, so that the parts meet."""
+    corners = (part.box.reshape(2, 2) + np.array([[-0.5], [0.5]])) * tile.frame.step[:2] + tile.frame.origin[:2]
+    return np.sort(corners, axis=0).ravel().tolist()
+
+
+def _map_part(
+    executor: Executor, meter: Meter, task: TileTask, part: Part, gathered: Gathered, halo: Halo, output: FunctionOutput
+) -> PartResult:
+    assert task.location is not None
+    tile, footprint, own = output.tile, task.location.footprint, len(gathered.rows)
+    wide = halo.wide or executor.is_wide(halo.metric(tile.placement(footprint)))
+    workload = Workload(tile.recipe, len(gathered.points) + len(halo), wide)
+
+    def compute(session: Session) -> tuple[StoredPart | StoredPieces, dict[str, str] | None]:
+        holder, giver = executor.holder(session, workload), Giver(executor, task.name, tile, halo, output.reach)
+        points = gathered.points.each(holder.upload)
+        tile.check_extent(holder, points)
+        points = halo.add_to(holder, points, footprint)
+        answer = output.call(
+            session, giver.give(session, workload, points, own, footprint, _in_metres(part, tile)), own
+        )
+        if not isinstance(answer, NewValues):
+            return StoredPieces.write(part.path, task.job, [] if answer is None else [piece_of(answer)]), None
+        stored = StoredPart.of(part.path, gathered.rows, len(tile))
+        batch = replace(for_sink(session, points, own), values=answer.values, classes=answer.classes)
+        with store_for(part.path).create(part.path, task.job) as file:
+            file.write(0, [gathered.rows.view(np.uint8).data])
+            stored.write(session, file, batch)
+            session.wait()
+        return stored, answer.types
+
+    stored, types = executor.run(compute, meter, workload.demand()) if own else (StoredPieces(part.path, []), None)
+    return PartResult(stored, len(halo), halo.has_copies, [] if own else None, types)
+
+
+def _join_answers(
+    executor: Executor,
+    meter: Meter,
+    task: TileTask,
+    output: FunctionOutput,
+    parts: Sequence[PartResult],
+    source: FeatureSource,
+) -> TileResult:
+    answered = [part for part in parts if part.counts is not None]
+    with_rows, types = [part.stored for part in answered if isinstance(part.stored, StoredPart)], answered[0].types
+    kinds = {(*part.types.items(),) if part.types is not None else None for part in answered}
+    if len(kinds) > 1 or len({tuple(stored.layouts) for stored in with_rows}) > 1:
+        raise FunctionError(
+            "The function gave the parts of this huge file results that differ in their kind, names or types. "
+            "Return the same for every tile, or keep the file whole with a larger `part_size`."
+        )
+    if types is None:
+        pieces = (piece for part in parts if isinstance(part.stored, StoredPieces) for piece in part.stored.read())
+        return write_tables(executor, meter, task, output, list(map(table_of, pieces)), source)
+    points, path = output.point_file(types), output.destinations(task.output, task.name).points
+    workload = _joining(executor, points, with_rows[0])
+
+    def write(session: Session) -> TileResult:
+        read = source._replace(stage=ReadParts(session, with_rows))
+        return write_rows(executor, session, task, points, workload, file, read, [])
+
+    with store_for(path).create(path, task.job) as file:
+        result = executor.run(write, meter, workload.demand())
+    return mapped(task, output, path, result)
+
+
+def _joining(executor: Executor, output: Output, part: StoredPart) -> Workload:
+    rows = min(executor.settings.part_points, memory.joining_rows(part.row_bytes))
+    return Workload(output.tile.recipe, rows, False, output.row_bytes, most_rows=rows)
 
 
 def join_parts(executor: Executor, meter: Meter, task: TileTask, parts: Sequence[PartResult]) -> TileResult:
@@ -117,6 +203,6 @@ def join_parts(executor: Executor, meter: Meter, task: TileTask, parts: Sequence
         if isinstance(output, CloudOutput):
             pieces = (piece for part in stored if isinstance(part, StoredPieces) for piece in part.read())
             return write_files(executor, meter, task, output, pieces, source)
-        rows = min(executor.settings.part_points, memory.joining_rows(with_rows[0].row_bytes))
-        workload = Workload(opened.recipe, rows, False, output.row_bytes, most_rows=rows)
-        return write_output(executor, meter, task, output, workload, features)
+        if isinstance(output, FunctionOutput):
+            return _join_answers(executor, meter, task, output, parts, source)
+        return write_output(executor, meter, task, output, _joining(executor, output, with_rows[0]), features)

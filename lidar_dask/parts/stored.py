@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from ..engines.base import Array, Session
 from ..errors import FileNotVisibleError, OutputError
@@ -117,6 +118,17 @@ class StoredPieces:
         except FileNotVisibleError:
             raise _gone(self.path) from None
         return [{name: np.load(data) for name in names} for names in self.names]
+
+
+def piece_of(table: pa.Table) -> Piece:
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, table.schema) as writer:
+        writer.write_table(table)
+    return {"table": np.frombuffer(stream.getvalue(), np.uint8)}
+
+
+def table_of(piece: Piece) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(piece["table"])).read_all()
 
 
 def _gone(path: str) -> OutputError:

@@ -29,6 +29,9 @@ class _File(NamedTuple):
     conflict: str | None
 
 
+ABSENT = _File(None, False, 0, None)
+
+
 def _option_values(settings: Settings, format: str) -> dict[str, Any]:
     """The options that can change any product's output, as JSON holds them."""
     recipe = settings.recipe()
@@ -63,7 +66,12 @@ def inspect_output(tile: PlannedTile, product: Product) -> Finding:
     settings, tile.existing, tile.previous = product.settings, None, None
     if tile.error:
         return Finding(None, 0)
-    files = [_inspect_file(*file, tile.format, product) for file in product.files_of(tile.output, tile.name).items()]
+    wanted = product.files_of(tile.output, tile.name)
+    found = {path: _inspect_file(path, needless, tile.format, product) for path, needless in wanted.items()}
+    if product.writes_one_file_of_several:
+        found = {path: file for path, file in found.items() if file != ABSENT} or found
+        tile.output = next(iter(found))
+    files = list(found.values())
     tile.previous = next((file.made for file in files if file.made), None)
     conflict = next((file.conflict for file in files if file.conflict), None)
     is_whole = all(file.is_whole and file.made == tile.previous for file in files)
@@ -77,7 +85,7 @@ def inspect_output(tile: PlannedTile, product: Product) -> Finding:
 def _inspect_file(path: str, needless: frozenset[str], format: str, product: Product) -> _File:
     """`needless` are the settings that cannot change it."""
     if (status := store_for(path).stat(path)) is None:
-        return _File(None, False, 0, None)
+        return ABSENT
     if not status.readable:
         raise RequestError(f"{path} exists, and is not a file that can be read. Move it, or choose another folder.")
     existing, edited = _read_output(path, product)
@@ -85,6 +93,8 @@ def _inspect_file(path: str, needless: frozenset[str], format: str, product: Pro
     changed = (
         [name for name in changed_settings(made.settings, product, format) if name not in needless] if made else []
     )
+    is_outdated = not product.outdating_settings.isdisjoint(changed)
+    changed = [name for name in changed if name not in product.outdating_settings]
     if changed == ["buffered"] and product.settings.buffered:
         changed = []  # a note asks for this very run, so it only makes the output out of date
     if made is None and not existing.stump:
@@ -93,7 +103,7 @@ def _inspect_file(path: str, needless: frozenset[str], format: str, product: Pro
         conflict = f"{path} was made with other settings ({', '.join(changed)})"
     elif edited:
         conflict = f"{path} was edited after lidar-dask made it"
-    return _File(made, existing.whole, status.size, conflict)
+    return _File(made, existing.whole and not is_outdated, status.size, conflict)
 
 
 def names_in(folder: str, suffixes: tuple[str, ...], recursive: bool) -> list[str]:

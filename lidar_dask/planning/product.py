@@ -13,7 +13,7 @@ from ..formats.provenance import Existing, Provenance, read_existing
 from ..formats.source import read_outline
 from ..spec.recipe import Column, Recipe
 from ..spec.settings import Settings
-from ..tiles.output import CloudOutput, Output
+from ..tiles.output import AnyOutput
 from ..tiles.reader import InputTile
 from .tile import PlannedTile
 
@@ -43,6 +43,8 @@ class Product(ABC):
     command: ClassVar[str]  # that makes it
     suffixes: ClassVar[tuple[str, ...]]  # by which its outputs are found in a folder
     can_resume: ClassVar[bool] = True  # whether its outputs outlast the job
+    writes_one_file_of_several: ClassVar[bool] = False  # whether a tile gets only one of `files_of`, and not all
+    outdating_settings: ClassVar[frozenset[str]] = frozenset()  # an output with others is redone, and not in the way
 
     def __getstate__(self) -> dict[str, Any]:
         """Without its cached properties. They are large, and refer to features that are compared by identity."""
@@ -127,7 +129,7 @@ class Product(ABC):
     # Its work
 
     @abstractmethod
-    def output(self, tile: InputTile, format: str) -> Output | CloudOutput:
+    def output(self, tile: InputTile, format: str) -> AnyOutput:
         """On a worker: what makes one tile's output."""
 
     def finish(self, ending: Ending) -> Any:

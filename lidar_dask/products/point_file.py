@@ -36,7 +36,7 @@ class PointFile(Output):
     @property
     def row_bytes(self) -> int:
         if self.is_spliced:
-            return memory.SPLICING_BYTES_PER_COLUMN * len(self._schema.columns)
+            return memory.SPLICING_BYTES_PER_COLUMN * self._schema.column_words
         if self.record_codec.name == "host":
             return 0
         return memory.rewriting_bytes(self.tile.source, self._schema.record_length, self._format)

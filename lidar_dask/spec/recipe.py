@@ -56,6 +56,7 @@ class Recipe:
     buffered: bool
     ground: str
     product_steps: tuple[CloudStep, ...] = field(default=(), kw_only=True)  # those that a product runs itself
+    margin: float = field(default=0.0, kw_only=True)  # metres around a tile within which halo points get features too
 
     def __post_init__(self) -> None:
         if len(self.ks) > 1 and len(self.radius) > 1:
@@ -119,7 +120,7 @@ class Recipe:
     def searched(self) -> "Recipe | None":
         """The part that an engine's search computes, if any. The rest comes from its steps."""
         names = dict.fromkeys(c.feature.name for c in self.columns if not c.feature.needs & FROM_STEPS)
-        return replace(self, features=tuple(names), ground="classes", product_steps=()) if names else None
+        return replace(self, features=tuple(names), ground="classes", product_steps=(), margin=0.0) if names else None
 
     @property
     def step_columns(self) -> list[Column]:
@@ -215,7 +216,7 @@ class Recipe:
             Needs.DROP: table.DROP_RADIUS,
         }
         reaches = [reach for need, reach in searched.items() if need in self.needs]
-        return max([0.0, *reaches, *(step.reach(ANY_POINT) for step in self.steps)])
+        return self.margin + max([0.0, *reaches, *(step.reach(ANY_POINT) for step in self.steps)])
 
     @cached_property
     def reaches(self) -> dict[int, float]:
@@ -224,7 +225,7 @@ class Recipe:
         for tag, metres in (pair for step in self.steps for pair in step.reaches):
             far[tag] = max(metres, far.get(tag, 0.0))
         near = {ANY_POINT: self.reach} if self.reach else {}
-        return near | {tag: metres for tag, metres in far.items() if metres > self.reach}
+        return near | {tag: self.margin + metres for tag, metres in far.items() if self.margin + metres > self.reach}
 
     @property
     def ground_reach(self) -> float:

@@ -413,18 +413,31 @@ def given_options(options: Mapping[str, Any], config: str | os.PathLike[str] | N
     return from_file | _parse(options, "")
 
 
+def parsed_metres(name: str, value: Any, most: float) -> float:
+    """Checks an argument that is not an option."""
+    return _parsed(name, _metres(0, most), value, "")
+
+
+def parsed_size(name: str, value: Any) -> int | None:
+    return None if value is None else _parsed(name, _size, value, "")
+
+
+def _parsed(name: str, parse: Parser, value: Any, where: str) -> Any:
+    try:
+        return parse(value)
+    except RequestError:
+        raise
+    except ValueError as error:
+        raise RequestError(f"{where}{name} cannot be {without_secrets(repr(value))}: {error}.") from None
+
+
 def _parse(options: Mapping[str, Any], where: str) -> dict[str, Any]:
     parsed = {}
     for name, value in options.items():
         if name not in OPTIONS:
             raise RequestError(f"{where}there is no option {name!r}{suggestion(name, OPTIONS)}.")
         if value is not None:
-            try:
-                parsed[name] = OPTIONS[name]["parse"](value)
-            except RequestError:
-                raise
-            except ValueError as error:
-                raise RequestError(f"{where}{name} cannot be {without_secrets(repr(value))}: {error}.") from None
+            parsed[name] = _parsed(name, OPTIONS[name]["parse"], value, where)
     return parsed
 
 

@@ -27,6 +27,7 @@ def named_fields(header: Header, names: Sequence[str]) -> dict[str, Field]:
             offset = float(descriptor["offset"][0]) if options & HAS_OFFSET else 0.0
             start = BASE_LENGTHS[header.point_format] + dimension.start
             fields[dimension.name] = Field(start, stored, scale=scale, offset=offset)
+    fields = {name.lower(): field for name, field in fields.items()} | fields
     for name in names:
         if name not in fields:
             raise TileError(f"Its points have no field {name}{suggestion(name, fields)}. Leave the tile out.")

@@ -1,11 +1,13 @@
-"""What a product gives a tile's path: stages and a sink for its rows, or else the work on its whole cloud."""
+"""What a product gives a tile's path: stages and a sink for its rows, work on its whole cloud, or a function."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ..engines.base import Array, Points, Session
 from ..formats.provenance import Provenance
@@ -13,6 +15,7 @@ from ..machine.metrics import Meter
 from ..spec.grid import Frame
 from ..storage.atomic import PartialFile
 from .footprints import Footprint
+from .given import Tile
 from .reader import InputTile
 from .records import RecordReader
 from .stages import Sink, Stage
@@ -93,3 +96,51 @@ class CloudOutput(ABC):
         self, pieces: Iterable[Piece], output: str, provenance: Provenance, meter: Meter
     ) -> Iterator[tuple[str, bytes]]:
         """The path and the contents of each file, from all the pieces. The engine is free for other tiles by then."""
+
+
+class NewValues(NamedTuple):
+    """What a user's function gave a tile's own points, on the engine."""
+
+    types: dict[str, str]  # of the new dimensions, by name
+    values: Array  # their bytes, with a row for each point
+    classes: Array | None
+
+
+Answer = NewValues | pa.Table | None
+
+
+class Destinations(NamedTuple):
+    """The file that each kind of answer goes to."""
+
+    points: str
+    table: str
+    nothing: str  # it holds only the provenance, so that the job can resume
+
+
+class FunctionOutput(ABC):
+    """One tile's file, whose kind and columns are known only once a user's function has answered."""
+
+    is_bound_by_writing = False
+
+    def __init__(self, tile: InputTile, reach: float) -> None:
+        self.tile, self.reach = tile, reach
+
+    @abstractmethod
+    def call(self, session: Session, given: Tile, own: int) -> Answer:
+        """Called for each part of a huge file, on any worker, and never without own points."""
+
+    @abstractmethod
+    def destinations(self, output: str, name: str) -> Destinations: ...
+
+    @abstractmethod
+    def point_file(self, types: Mapping[str, str]) -> Output: ...
+
+    @abstractmethod
+    def table_file(self, tables: list[pa.Table], provenance: Provenance) -> bytes: ...
+
+    @abstractmethod
+    def remove_replaced(self, paths: list[str]) -> None:
+        """Removes what the function has written for this tile before, if that was of another kind."""
+
+
+AnyOutput = Output | CloudOutput | FunctionOutput

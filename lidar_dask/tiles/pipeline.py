@@ -2,26 +2,33 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from ..compute.executor import Executor
 from ..compute.memory import Workload, cutting_bytes, decoding_demand
 from ..compute.steps import run_steps
 from ..engines.base import Points, Session
 from ..formats.crs.decision import Placement
+from ..formats.provenance import Provenance
 from ..machine.metrics import Meter
+from ..spec.steps import CLASS_BYTES
 from ..storage import store_for
+from ..storage.atomic import PartialFile
 from .footprints import Footprint
+from .given import Giver, Tile
 from .halo import Halo
 from .location import Location, find_location
-from .output import Cloud, CloudOutput, Output, Piece
+from .output import Cloud, CloudOutput, FunctionOutput, NewValues, Output, Piece
 from .reader import InputTile
 from .records import RecordReader
-from .stages import Batch, ComputeFeatures, CountTags, CountUndefined, Sink, Stage
+from .stages import Batch, ComputeFeatures, CountTags, CountUndefined, Sink, Stage, TakeRows
 from .strips import Cut, Strip, cut_from_border, locate_and_cut
-from .task import TileResult, TileTask
+from .task import MappedResult, TileResult, TileTask
 
 CELLS_ON_THE_MAP = (
     "The ground filter and the windows of raster features count metres on the map, which this projection stretches. "
@@ -47,9 +54,9 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     output = task.output_of(tile, task.format)
     if isinstance(output, CloudOutput):
         return _enrich_whole(executor, meter, task, halo, output)
-    wide = halo.wide or executor.is_wide(halo.metric(Placement()))
-    count = len(tile) + len(halo)
-    workload = Workload(tile.recipe, count, wide, output.row_bytes, tile.source, codes_records=output.codes_records)
+    if isinstance(output, FunctionOutput):
+        return _map(executor, meter, task, halo, output)
+    workload = workload_of(executor, tile, halo, output)
 
     def index(session: Session, folder: str) -> FeatureSource:
         if not len(tile):
@@ -61,6 +68,12 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
         return FeatureSource(ComputeFeatures(session, search, points), footprint, len(halo), halo.has_copies)
 
     return write_output(executor, meter, task, output, workload, index)
+
+
+def workload_of(executor: Executor, tile: InputTile, halo: Halo, output: Output | None = None) -> Workload:
+    wide = halo.wide or executor.is_wide(halo.metric(Placement()))
+    workload = Workload(tile.recipe, len(tile) + len(halo), wide, source=tile.source)
+    return replace(workload, row_bytes=output.row_bytes, codes_records=output.codes_records) if output else workload
 
 
 def _with_halo(
@@ -89,6 +102,73 @@ def _enrich_whole(executor: Executor, meter: Meter, task: TileTask, halo: Halo, 
     )
 
 
+def _map(executor: Executor, meter: Meter, task: TileTask, halo: Halo, output: FunctionOutput) -> TileResult:
+    """The path of a tile through a user's function. New values stay on the engine until they are encoded."""
+    tile, path = output.tile, output.destinations(task.output, task.name).points
+    workload = workload_of(executor, tile, halo, output.point_file({}))
+
+    def compute(session: Session) -> TileResult | tuple[list[pa.Table], FeatureSource]:
+        given, whole, footprint = give_tile(executor, session, task, tile, halo, workload, output.reach)
+        answer, source = (
+            output.call(session, given, len(tile)),
+            FeatureSource(None, footprint, len(halo), halo.has_copies),
+        )
+        del given
+        if not isinstance(answer, NewValues):
+            return [] if answer is None else [answer], source
+        whole.values, whole.classes, points = answer.values, answer.classes, output.point_file(answer.types)
+        session.memory -= answer.values.nbytes
+        writing, source = workload_of(executor, tile, halo, points), source._replace(stage=TakeRows(whole))
+        return write_rows(executor, session, task, points, writing, file(), source, [])
+
+    with ExitStack() as flushing:  # which comes once the engine is free
+        file = cache(lambda: flushing.enter_context(store_for(path).create(path, task.job)))
+        found = (
+            executor.run(compute, meter, workload.demand()) if len(tile) else ([], FeatureSource(None, [], 0, False))
+        )
+    if isinstance(found, TileResult):
+        return mapped(task, output, path, found)
+    return write_tables(executor, meter, task, output, *found)
+
+
+def give_tile(
+    executor: Executor, session: Session, task: TileTask, tile: InputTile, halo: Halo, workload: Workload, reach: float
+) -> tuple[Tile, Batch, Footprint]:
+    """What a function is given, what a sink needs of the own points, and where they lie."""
+    points, footprint = _with_halo(session, executor.holder(session, workload), task, tile, halo)
+    given = Giver(executor, task.name, tile, halo, reach).give(session, workload, points, len(tile), footprint)
+    return given, for_sink(session, points, len(tile)), footprint
+
+
+def for_sink(session: Session, points: Points, own: int) -> Batch:
+    class_bytes = session.upload(points.fields[CLASS_BYTES][:own])
+    return Batch(slice(0, own), session.upload(points.tags[:own]), {CLASS_BYTES: class_bytes})
+
+
+def write_tables(
+    executor: Executor,
+    meter: Meter,
+    task: TileTask,
+    output: FunctionOutput,
+    tables: list[pa.Table],
+    source: FeatureSource,
+) -> TileResult:
+    """With no tables, it writes only the record that the tile is done."""
+    destinations = output.destinations(task.output, task.name)
+    path = destinations.table if tables else destinations.nothing
+
+    def files(provenance: Provenance) -> list[tuple[str, bytes]]:
+        return [(path, output.table_file(tables, provenance) if tables else provenance.text())]
+
+    return mapped(task, output, path, _write_whole(executor, meter, task, output.tile, files, source))
+
+
+def mapped(task: TileTask, output: FunctionOutput, path: str, result: TileResult) -> MappedResult:
+    """Ends the path of a tile whose function's answer is now at `path`."""
+    output.remove_replaced([other for other in output.destinations(task.output, task.name) if other != path])
+    return MappedResult(**vars(result), output=path)
+
+
 def write_files(
     executor: Executor,
     meter: Meter,
@@ -97,9 +177,22 @@ def write_files(
     pieces: Iterable[Piece],
     source: FeatureSource,
 ) -> TileResult:
-    tile, size = output.tile, 0
+    return _write_whole(
+        executor, meter, task, output.tile, lambda made: output.files(pieces, task.output, made, meter), source
+    )
+
+
+def _write_whole(
+    executor: Executor,
+    meter: Meter,
+    task: TileTask,
+    tile: InputTile,
+    files: Callable[[Provenance], Iterable[tuple[str, bytes]]],
+    source: FeatureSource,
+) -> TileResult:
+    size = 0
     provenance = task.provenance(tile, source.footprint, executor.engine.name, source.has_copies)
-    for path, data in output.files(pieces, task.output, provenance, meter):
+    for path, data in files(provenance):
         with meter.stage("write"), store_for(path).create(path, task.job) as file:
             size += file.write(0, [data])
     meter.notes += [*tile.notes, *tile.placement(source.footprint).notes]
@@ -116,34 +209,48 @@ def write_output(
     features_of: Callable[[Session, str], FeatureSource],
 ) -> TileResult:
     """`features_of` is also given a folder for temporary files."""
-    tile = output.tile
 
     def compute(session: Session) -> TileResult:
-        reader = RecordReader(session, tile, output.fields_read)
-        first, footprint, halo_points, has_copies, part_counts = features_of(session, file.folder)
-        stages = stages_after_features(session, output, footprint)
-        for stage, *counts in zip(stages, *part_counts, strict=True) if part_counts else ():
-            stage.counts = {key: sum(part[key] for part in counts) for key in stage.counts}
-        running = [first, *([] if part_counts else stages)] if first else []
-        provenance = task.provenance(tile, footprint, executor.engine.name, has_copies)
-        file.clear()  # of an attempt that ran out of memory
-        with output.sink(session, reader, file, provenance) as sink:
-            for rows in sink.batches(workload.release_sorting_memory(session)):
-                _run_batch(session, Batch(rows), running, sink)
-        placement = tile.placement(footprint)
-        meter.notes += [*tile.notes, *placement.notes, *output.notes()]
-        meter.notes += [CELLS_ON_THE_MAP] if placement.is_scaled and tile.recipe.uses_rasters else []
-        meter.notes += [note for stage in stages for note in stage.notes()]
-        codecs = tile.codec.name, output.encoder(executor.engine.name)
-        figures = {name: value for stage in stages for name, value in stage.figures().items()}
-        digest = None if task.location else tile.source.digest
-        return TileResult(halo_points, file.size(), *codecs, footprint, digest=digest, **figures)
+        source = features_of(session, file.folder)
+        stages = stages_after_features(session, output, source.footprint)
+        return write_rows(executor, session, task, output, workload, file, source, stages)
 
     with store_for(task.output).create(task.output, task.job) as file:
         result = executor.run(compute, meter, workload.demand())
         flushing = time.time()
     meter.spans.append(("write", flushing, time.time()))
     return result
+
+
+def write_rows(
+    executor: Executor,
+    session: Session,
+    task: TileTask,
+    output: Output,
+    workload: Workload,
+    file: PartialFile,
+    source: FeatureSource,
+    stages: list[Stage],
+) -> TileResult:
+    """Takes each batch from the source, through the stages, to the output's sink."""
+    tile, meter, (first, footprint, halo_points, has_copies, part_counts) = output.tile, session.meter, source
+    reader = RecordReader(session, tile, output.fields_read)
+    for stage, *counts in zip(stages, *part_counts, strict=True) if part_counts else ():
+        stage.counts = {key: sum(part[key] for part in counts) for key in stage.counts}
+    running = [first, *([] if part_counts else stages)] if first else []
+    provenance = task.provenance(tile, footprint, executor.engine.name, has_copies)
+    file.clear()  # of an attempt that ran out of memory
+    with output.sink(session, reader, file, provenance) as sink:
+        for rows in sink.batches(workload.release_sorting_memory(session)):
+            _run_batch(session, Batch(rows), running, sink)
+    placement = tile.placement(footprint)
+    meter.notes += [*tile.notes, *placement.notes, *output.notes()]
+    meter.notes += [CELLS_ON_THE_MAP] if placement.is_scaled and tile.recipe.uses_rasters else []
+    meter.notes += [note for stage in stages for note in stage.notes()]
+    codecs = tile.codec.name, output.encoder(executor.engine.name)
+    figures = {name: value for stage in stages for name, value in stage.figures().items()}
+    digest = None if task.location else tile.source.digest
+    return TileResult(halo_points, file.size(), *codecs, footprint, digest=digest, **figures)
 
 
 def stages_after_features(session: Session, output: Output, footprint: Footprint) -> list[Stage]:

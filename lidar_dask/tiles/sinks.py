@@ -40,7 +40,7 @@ class SplicingSink(Sink):
         self._chunks, self._starts = tile.source.chunks, tile.source.chunks.starts
 
     def batches(self, most_rows: int) -> list[slice]:
-        overhead = memory.encoder_model_rows(len(self._schema.columns))
+        overhead = memory.encoder_model_rows(self._schema.column_words)
         return [self._chunks.rows(part) for part in self._chunks.batches(most_rows, overhead=overhead)]
 
     def encode(self, batch: Batch) -> Callable[[], None]:

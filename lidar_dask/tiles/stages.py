@@ -99,6 +99,20 @@ class ComputeFeatures(Stage):
         batch.fields = {name: self._session.upload(values[batch.rows]) for name, values in self._fields.items()}
 
 
+class TakeRows(Stage):
+    """Takes the place of all the other stages, if the whole tile is one batch already."""
+
+    def __init__(self, whole: Batch) -> None:
+        super().__init__()
+        self._whole = whole
+
+    def apply(self, batch: Batch) -> None:
+        whole, rows = self._whole, batch.rows
+        batch.tags, batch.values = whole.tags[rows], whole.values[rows]
+        batch.fields = {name: values[rows] for name, values in whole.fields.items()}
+        batch.classes = None if whole.classes is None else whole.classes[rows]
+
+
 class CountUndefined(Stage):
     """Counts NaN in one column that needs a shape and one that needs the ground, to warn when they are many."""
 

@@ -7,7 +7,7 @@ from typing import Any
 from ..formats.provenance import COPIES_COUNTED, NO_COPIES, Missing, Neighbour, Provenance
 from .footprints import Footprint
 from .location import Location
-from .output import CloudOutput, Output
+from .output import AnyOutput
 from .reader import InputTile
 
 
@@ -28,7 +28,7 @@ class TileTask:
     output: str
     format: str
     settings: dict[str, Any]  # as recorded in the output
-    output_of: Callable[[InputTile, str], Output | CloudOutput]  # the product's; it is given the tile and the format
+    output_of: Callable[[InputTile, str], AnyOutput]  # the product's; it is given the tile and the format
     location: Location | None = None  # None if the tile has no neighbours, and so was not located beforehand
     neighbours: list[Neighbour] = field(default_factory=list)
     missing: list[Missing] = field(default_factory=list)  # tiles nearby that can give it no halo
@@ -76,3 +76,8 @@ class TileResult:
     overwritten_points: dict[str, int] | None = None  # by the class that they lost, if the job does not give that class
     confusion: list[list[int]] | None = None  # if it had labels: a row for each true class, a column for each predicted
     digest: str | None = None  # of the input, if it was not located beforehand
+
+
+@dataclass(frozen=True)
+class MappedResult(TileResult):
+    output: str = ""  # which of its files the function's answer has gone to

@@ -26,6 +26,9 @@ class Device:
         self.turns = threading.Semaphore(TILES_COMPUTING)
         # CuPy gives up the GIL several times in each operation. Many threads at that do little but wake each other.
         self.small_steps = threading.Lock()
+        # All users' code runs on one stream. PyTorch holds a workspace of up to 32 MB for each stream in each thread.
+        with cp.cuda.Device(number):
+            self.users_stream = cp.cuda.Stream(non_blocking=True)
         self.idle_streams: dict[int, queue.LifoQueue[StreamSet]] = {streams: queue.LifoQueue() for streams in (1, 2, 3)}
 
 

@@ -1,7 +1,7 @@
 """One call's work on the GPU: its own streams, its share of the memory, its timings."""
 
-from collections.abc import Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import cupy as cp
 import numpy as np
@@ -14,6 +14,7 @@ from ...spec.settings import Settings
 from ..base import CELL_TABLE_SIDE, POINT_BYTES, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
 from ..packed_forest import check_rows, packed
 from ..tin import Tin
+from . import pytorch
 from .device import Device
 from .kernels import WARP, Kernel
 from .memory import PLANNED_SHARE, Share
@@ -63,6 +64,17 @@ class GpuSession(Session):
 
     def many_small_steps(self) -> AbstractContextManager[bool]:
         return self._device.small_steps
+
+    @contextmanager
+    def shared(self, with_pytorch: bool) -> Iterator[None]:
+        pytorch.use_pool(with_pytorch)
+        self.wait()
+        stream = self._device.users_stream
+        try:
+            with stream, pytorch.on_stream(stream):
+                yield
+        finally:
+            self._device.events.wait_for(stream)
 
     def give_back(self, spare: int) -> None:
         self.memory -= self._share.give_back(spare)
