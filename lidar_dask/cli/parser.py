@@ -13,8 +13,8 @@ from ..text import printable, suggestion
 from .options import CLASSIFY_GROUP, GROUPS, RASTER_GROUP, WORKER_OPTIONS, add_options
 
 SUITES = (
-    *("arrays", "files", "variants", "memory", "classify", "raster", "huge", "remote", "scale", "simulation"),
-    *("map", "ground", "terrain", "sites"),
+    *("arrays", "files", "variants", "memory", "classify", "raster", "shapes", "huge", "remote", "scale"),
+    *("simulation", "map", "ground", "terrain", "sites"),
 )
 JOB_EPILOG = (
     "Run the same command again to resume. Exit status: 0 when every tile is done, 1 when some are not, "
@@ -138,6 +138,9 @@ def build_parser() -> Parser:
     )
     plot.add_argument(
         "--feature", metavar="NAME", help="any column (default: planarity, or the classes of tiles without features)"
+    )
+    plot.add_argument(
+        "--section", metavar="X0,Y0,X1,Y1", help="draw a vertical slice along this line, in the tiles' CRS"
     )
     plot.add_argument("-o", "--output", metavar="PNG", help="default: FILE_NAME.png, in the current folder")
 

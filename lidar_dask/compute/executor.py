@@ -19,6 +19,10 @@ from .steps import WithStepColumns, run_steps
 
 Result = TypeVar("Result")
 RETRIES = 4
+STEPS_ON_THE_HOST = (
+    "The tile does not fit in the GPU's memory at once, so its ground and rasters were computed on the CPU. That is "
+    "much slower, and changes no value. Raise `vram_limit`, or cut the tile with `part_size`."
+)
 
 
 class Executor:
@@ -31,7 +35,7 @@ class Executor:
             if kind == "cpu":
                 raise RequestError(f"search = cuml needs the GPU, and the CPU was chosen: {self.reason}.")
             cuml_search.load_cuml()
-        self.engine = _engine(kind, settings, gpu)
+        self.engine = _engine(kind, settings, self.recipe, gpu)
 
     def run(self, work: Callable[[Session], Result], meter: Meter, demand: Demand) -> Result:
         """Calls `work`, and again each time that it runs out of memory, planning with half as much of what it gets.
@@ -60,6 +64,8 @@ class Executor:
             return session
         from ..engines.cpu.engine import CpuSession  # numba is slow to import, and the GPU engine rarely needs it
 
+        if workload.recipe.feature_steps and STEPS_ON_THE_HOST not in session.meter.notes:
+            session.meter.notes.append(STEPS_ON_THE_HOST)
         return CpuSession(session.meter)
 
     def index(
@@ -120,7 +126,7 @@ def _index_whole(
     return session.search(points, metric, recipe, table)
 
 
-def _engine(kind: str, settings: Settings, gpu: int | None) -> Engine:
+def _engine(kind: str, settings: Settings, recipe: Recipe, gpu: int | None) -> Engine:
     if kind == "cpu":
         from ..engines.cpu.engine import CpuEngine
 
@@ -129,4 +135,4 @@ def _engine(kind: str, settings: Settings, gpu: int | None) -> Engine:
 
     if cause := why_no_gpu():
         raise RequestError(f"The GPU cannot be used: {cause}. See `lidar-dask doctor`, or give `device='cpu'`.")
-    return GpuEngine(settings, gpu)
+    return GpuEngine(settings, recipe, gpu)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from itertools import starmap, zip_longest
 from typing import Any, NamedTuple, TypedDict
 
@@ -75,7 +75,7 @@ class Provenance:
 
     def text(self, size: int = 0) -> bytes:
         """As JSON. `size` is the whole file's, padded so that room for the text can be kept before it is known."""
-        values = {name: value for name, value in asdict(self).items() if value or name not in OPTIONAL}
+        values = {name: value for name, value in vars(self).items() if value or name not in OPTIONAL}
         return f'{{"size":{size:{SIZE_WIDTH}d},{json.dumps(values, separators=(",", ":"))[1:]}'.encode()
 
     def records(self, size: int = 0) -> list[Record]:

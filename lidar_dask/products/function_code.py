@@ -25,7 +25,8 @@ from .function_digest import digest, is_installed
 Function = Callable[[Any], Any]
 CACHED_FUNCTION = type(cache(len))
 LOADED_JOBS = 2  # a worker lets go of the functions of earlier jobs, and so of their models
-OUT_OF_MEMORY = " Declare more with memory (--memory), or give it fewer points with `part_size`."
+WHERE_TO_LOOK = "The job's log has the traceback."
+OUT_OF_MEMORY = " Declare more `memory`, or give it fewer points with `part_size`."
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,9 @@ class Code:
             place = "".join(f" at {os.path.basename(frame.filename)}:{frame.lineno}" for frame in places)
             cause = str(error).partition("\n")[0].rstrip(".")
             is_full = isinstance(error, MemoryError) or "out of memory" in cause.lower().replace("_", " ")
-            message = f"{self.name} raised {type(error).__name__}{place}: {cause}.{OUT_OF_MEMORY * is_full}"
+            message = (
+                f"{self.name} raised {type(error).__name__}{place}: {cause}.{OUT_OF_MEMORY * is_full} {WHERE_TO_LOOK}"
+            )
             raise FunctionError(message, "".join(report.format())) from None
 
 

@@ -57,7 +57,7 @@ def _read(plan: Plan, product: Functions) -> Tile:
     ]
     tile = InputTile.read(executor, meter, first.path, location.digest)
     halo = Halo(tile, TrimmedStrips([cut.strips[0] for cut in strips], task.halo_footprint, recipe))
-    workload = pipeline.workload_of(executor, tile, halo)
+    workload = pipeline.workload_of(executor, task, tile, halo)
 
     def give(session: Session) -> Tile:
         return pipeline.give_tile(executor, session, task, tile, halo, workload, product.needed.reach)[0]

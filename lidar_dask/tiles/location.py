@@ -51,7 +51,7 @@ def find_location(session: Session, tile: InputTile, decode: Decode) -> Location
 def _bound_points(
     session: Session, tile: InputTile, decode: Decode, shifts: list[int]
 ) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The box of the points in each cell, and in each chunk."""
+    """The box of the points in each cell that has any, and in each chunk."""
     cells = session.xp.full((CELL_TABLE_SIDE**2, 4), INT32.max, np.int32)
     cells[:, 2:] = INT32.min
     boxes = []
@@ -59,7 +59,8 @@ def _bound_points(
         session.cell_boxes(points.xyz, shifts, cells)
         starts = tile.source.chunks.starts[part.start : part.stop + 1]
         boxes.append(session.chunk_boxes(points.xyz, starts - starts[0]))
-    return session.to_host(cells), boxes
+    cells = session.to_host(cells)
+    return cells[cells[:, 0] <= cells[:, 2]], boxes
 
 
 def _in_raster(boxes: np.ndarray, footprint: Footprint, frame: Frame) -> np.ndarray:

@@ -56,7 +56,7 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
         return _enrich_whole(executor, meter, task, halo, output)
     if isinstance(output, FunctionOutput):
         return _map(executor, meter, task, halo, output)
-    workload = workload_of(executor, tile, halo, output)
+    workload = workload_of(executor, task, tile, halo, output)
 
     def index(session: Session, folder: str) -> FeatureSource:
         if not len(tile):
@@ -70,9 +70,13 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     return write_output(executor, meter, task, output, workload, index)
 
 
-def workload_of(executor: Executor, tile: InputTile, halo: Halo, output: Output | None = None) -> Workload:
+def workload_of(
+    executor: Executor, task: TileTask, tile: InputTile, halo: Halo, output: Output | None = None
+) -> Workload:
     wide = halo.wide or executor.is_wide(halo.metric(Placement()))
-    workload = Workload(tile.recipe, len(tile) + len(halo), wide, source=tile.source)
+    workload = Workload(
+        tile.recipe, len(tile) + len(halo), wide, source=tile.source, metres=task.metres + 2 * tile.recipe.margin
+    )
     return replace(workload, row_bytes=output.row_bytes, codes_records=output.codes_records) if output else workload
 
 
@@ -87,7 +91,7 @@ def _with_halo(
 def _enrich_whole(executor: Executor, meter: Meter, task: TileTask, halo: Halo, output: CloudOutput) -> TileResult:
     """The path of a tile whose output is not made of its rows: run the steps, and hand the cloud to the product."""
     tile = output.tile
-    workload = Workload(tile.recipe, len(tile) + len(halo), halo.wide, source=tile.source)
+    workload = Workload(tile.recipe, len(tile) + len(halo), halo.wide, source=tile.source, metres=task.metres)
 
     def compute(session: Session) -> tuple[list[Piece], Footprint]:
         holder = executor.holder(session, workload)
@@ -105,7 +109,7 @@ def _enrich_whole(executor: Executor, meter: Meter, task: TileTask, halo: Halo, 
 def _map(executor: Executor, meter: Meter, task: TileTask, halo: Halo, output: FunctionOutput) -> TileResult:
     """The path of a tile through a user's function. New values stay on the engine until they are encoded."""
     tile, path = output.tile, output.destinations(task.output, task.name).points
-    workload = workload_of(executor, tile, halo, output.point_file({}))
+    workload = workload_of(executor, task, tile, halo, output.point_file({}))
 
     def compute(session: Session) -> TileResult | tuple[list[pa.Table], FeatureSource]:
         given, whole, footprint = give_tile(executor, session, task, tile, halo, workload, output.reach)
@@ -118,7 +122,7 @@ def _map(executor: Executor, meter: Meter, task: TileTask, halo: Halo, output: F
             return [] if answer is None else [answer], source
         whole.values, whole.classes, points = answer.values, answer.classes, output.point_file(answer.types)
         session.memory -= answer.values.nbytes
-        writing, source = workload_of(executor, tile, halo, points), source._replace(stage=TakeRows(whole))
+        writing, source = workload_of(executor, task, tile, halo, points), source._replace(stage=TakeRows(whole))
         return write_rows(executor, session, task, points, writing, file(), source, [])
 
     with ExitStack() as flushing:  # which comes once the engine is free
