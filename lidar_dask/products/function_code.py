@@ -84,7 +84,7 @@ class Code:
                     linecache.cache[file] = (0, None, lines, file)
             report = traceback.TracebackException.from_exception(error)
             report.stack[:] = [frame for frame in report.stack if frame.filename != __file__]
-            places = [frame for frame in report.stack if frame.filename in self.sources][-1:]
+            places = ([frame for frame in report.stack if frame.filename in self.sources] or report.stack)[-1:]
             place = "".join(f" at {os.path.basename(frame.filename)}:{frame.lineno}" for frame in places)
             cause = str(error).partition("\n")[0].rstrip(".")
             is_full = isinstance(error, MemoryError) or "out of memory" in cause.lower().replace("_", " ")
@@ -117,9 +117,10 @@ class _Packer(cloudpickle.Pickler):
         self.sources: dict[str, list[str]] = {}
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, CodeType) and value.co_filename not in self.sources:
+        if isinstance(value, CodeType):
             linecache.checkcache(value.co_filename)
             self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle may drop its file's name
         if isinstance(value, CACHED_FUNCTION) and not is_installed(sys.modules.get(value.__module__)):
             return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)

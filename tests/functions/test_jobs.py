@@ -116,7 +116,7 @@ def test_a_changed_function_runs_again_unless_its_version_is_the_same(mapped, tm
     assert [statuses(report)[0] for report in reports] == ["done", "kept", "done", "done", "done", "kept", "done"]
     assert "has changed, so it runs again on 1 tile" in str(reports[2])
     las = laspy.read(reports[-1].outputs[0])
-    assert np.allclose(las["scaled"], 3 * las.z)
+    assert np.allclose(las["scaled"], 3 * las.xyz[:, 2])
     with pytest.raises(RequestError, match=r"other settings \(function\)"):
         mapped(by_name)
     assert mapped(scaled_by([0])).ok and files_in(tmp_path / "out") == ["_t00.done"]
@@ -270,4 +270,4 @@ def test_the_command_runs_a_file_that_the_workers_cannot_import(tmp_path):
         assert "2 tiles done" in cli(*arguments, cwd=tmp_path).text
         assert "2 already up to date" in cli(*arguments, cwd=tmp_path).text
     las = laspy.read(tmp_path / "mapped" / "t01.laz")
-    assert np.allclose(las["score"], 2 * las.z + 100)
+    assert np.allclose(las["score"], 2 * las.xyz[:, 2] + 100)
