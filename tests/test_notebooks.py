@@ -47,3 +47,16 @@ def test_the_classifier_learns(tmp_path):
     for path in sorted((tmp_path / "lidar-dask-demo" / "tiles").iterdir())[3:]:  # half of the town is enough
         path.unlink()
     assert float(re.search(r"Mean IoU on the unseen tile: ([\d.]+)", execute(NOTEBOOKS[2], tmp_path))[1]) > 95
+
+
+@pytest.mark.slow
+def test_tree_tops_are_found_once(tmp_path):
+    shown = execute(NOTEBOOKS[3], tmp_path)
+    assert "6 tiles done" in shown and int(re.search(r"(\d+) trees, 0 of them found twice", shown)[1]) > 20
+
+
+@pytest.mark.slow
+def test_a_pytorch_model_finds_buildings(tmp_path):
+    pytest.importorskip("torch")
+    shown = execute(NOTEBOOKS[4], tmp_path)
+    assert "6 tiles done" in shown and float(re.search(r"unseen tile: ([\d.]+)%", shown)[1]) > 97

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import laspy
 import numpy as np
+import pandas as pd
 import pytest
 
-from lidar_dask import Model, Report, classify, classify_points, raster
+from lidar_dask import Model, Report, classify, classify_points, map_tiles, raster
 from lidar_dask.formats.header import read_header
 from lidar_dask.reporting.folder import FolderStatus
 from lidar_dask.storage.excerpts import load_excerpts
@@ -85,3 +86,19 @@ def test_stored_rasters_resume_and_are_what_is_made_today(client, device, tmp_pa
     assert_same_mosaics(folder / "maps", stored / "maps", products)
     assert raster(folder / "tiles", tmp_path / "anew", **options).wait().ok
     assert_same_mosaics(tmp_path / "anew", stored / "maps", products)
+
+
+def stored_function(tile):
+    z = tile.xyz[:, 2]
+    return {"t0.laz": {"level": (z * 10).astype("int16")}, "t1.laz": pd.DataFrame({"top": [z.max()]})}.get(tile.name)
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("map-*")), ids=lambda path: path.name)
+def test_a_functions_stored_outputs_resume_and_are_what_is_made_today(client, tmp_path, stored):
+    """One tile has new values, one a table, and one has neither."""
+    folder, options = shutil.copytree(stored, tmp_path / "survey"), {"reach": 5, "version": 1, "device": "cpu"}
+    for output, status in ((folder / "mapped", "kept"), (tmp_path / "anew", "done")):
+        report = map_tiles(stored_function, folder / "tiles", output, client=client, **options).wait()
+        assert [tile["status"] for tile in report.tiles] == [status] * 3
+        assert laspy.read(output / "t0.laz").points == laspy.read(stored / "mapped" / "t0.laz").points
+        assert pd.read_parquet(output / "t1.parquet").equals(pd.read_parquet(stored / "mapped" / "t1.parquet"))
