@@ -145,6 +145,10 @@ class Session(ABC):
         """Launches the kernels of a CUDA file whose constants belong to a higher layer. None if it runs no CUDA."""
         return None
 
+    def shared(self, with_pytorch: bool) -> AbstractContextManager[Any]:
+        """Surrounds a user's code, whose work is complete once the block ends. PyTorch shares the engine's memory."""
+        return nullcontext()
+
     def give_back(self, spare: int) -> None:
         """Lets other calls have up to this much of its `memory`, which then shrinks. It holds on to its fair share."""
         return None

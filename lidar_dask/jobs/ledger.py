@@ -15,6 +15,7 @@ from .outcome import Outcome
 from .sweep import Result
 
 TILES_WORTH_CACHING = 100  # with more, their locations are saved before the job goes on, in case it is killed
+FAILURES_THAT_STOP = 8  # of a user's function, unless it has worked on some tile
 NEIGHBOUR_FAILED = "A neighbour failed while its strips were cut. Mend it, and run the job again."
 
 
@@ -25,6 +26,7 @@ class Ledger:
         self.provisional: dict[int, TileTask] = {}  # the tasks that ran on that guess
         self._provisional_notes: dict[int, list[str]] = {}  # that each of them added to its tile's
         self._failed_context: dict[int, Outcome] = {}
+        self._function_failures = 0
 
     def record_unreadable_headers(self) -> None:
         for number, tile in enumerate(self._plan.tiles):
@@ -120,6 +122,17 @@ class Ledger:
             self.state.stop(outcome.error or "", outcome.traceback)
         else:
             self._settle(number, Status.FAILED, outcome)
+            if outcome.in_function:
+                self._stop_if_it_always_fails(outcome)
+
+    def _stop_if_it_always_fails(self, outcome: Outcome) -> None:
+        self._function_failures += 1
+        if self._function_failures != FAILURES_THAT_STOP:
+            return
+        has_worked = any(record.points and record.status == Status.DONE for record in self.state.tiles.values())
+        if not has_worked and not any(tile.points and tile.existing for tile in self._plan.tiles):
+            reason = f"the function failed on each of its first {FAILURES_THAT_STOP} tiles. {outcome.error}"
+            self.state.stop(reason, outcome.traceback)
 
     def _stops_job(self, number: int, outcome: Outcome) -> bool:
         """A worker that cannot see files which we can would fail tiles faster than the others can do them."""

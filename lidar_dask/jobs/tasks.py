@@ -13,7 +13,7 @@ from distributed import get_worker
 from ..cluster import compat, scheduler_plugin
 from ..cluster.workers import DEVICE_VARIABLE, wait_until_started
 from ..compute.executor import Executor
-from ..errors import FileNotVisibleError, OutputError, RequestError, TileError
+from ..errors import FileNotVisibleError, FunctionError, OutputError, RequestError, TileError
 from ..formats.provenance import Missing
 from ..machine.metrics import Meter
 from ..parts import division
@@ -165,6 +165,8 @@ def _attempt(product: Product, file: TileFile, work: Callable[..., Any], *argume
         try:
             with tile_file.reading(settings, file):
                 outcome.value, outcome.error = work(executor, outcome.meter, *arguments), None
+        except FunctionError as error:
+            outcome.error, outcome.traceback, outcome.in_function = str(error), error.traceback, True
         except (TileError, RequestError, OutputError) as error:
             outcome.error, outcome.stops_job = str(error), isinstance(error, OutputError)
             outcome.not_visible = isinstance(error, FileNotVisibleError)

@@ -1,7 +1,7 @@
 """One call's work on the GPU: its own streams, its share of the memory, its timings."""
 
-from collections.abc import Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 
 import cupy as cp
@@ -26,6 +26,7 @@ from ..base import (
 )
 from ..packed_forest import check_rows, packed
 from ..tin import Tin
+from . import pytorch
 from .device import Device
 from .kernels import WARP, Kernel
 from .memory import PLANNED_SHARE, Share
@@ -76,6 +77,17 @@ class GpuSession(Session):
     def kernels(self, file: str, constants: Constants) -> Launch:
         kernel = cache(partial(Kernel, file, **constants))
         return lambda name, threads, *arguments: kernel(name)(threads, *arguments)
+
+    @contextmanager
+    def shared(self, with_pytorch: bool) -> Iterator[None]:
+        pytorch.use_pool(with_pytorch)
+        self.wait()
+        stream = self._device.users_stream
+        try:
+            with stream, pytorch.on_stream(stream):
+                yield
+        finally:
+            self._device.events.wait_for(stream)
 
     def give_back(self, spare: int) -> None:
         self.memory -= self._share.give_back(spare)
