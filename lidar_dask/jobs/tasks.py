@@ -13,7 +13,7 @@ from distributed import get_worker
 from ..cluster import compat, scheduler_plugin
 from ..cluster.workers import DEVICE_VARIABLE, wait_until_started
 from ..compute.executor import Executor
-from ..errors import FileNotVisibleError, FunctionError, OutputError, RequestError, TileError
+from ..errors import FileNotVisibleError, OutputError, RequestError, TileError
 from ..formats.provenance import Missing
 from ..machine.metrics import Meter
 from ..parts import division
@@ -26,6 +26,7 @@ from ..storage import RETRY_PAUSES
 from ..tiles import pipeline
 from ..tiles.footprints import Footprint
 from ..tiles.location import Location
+from ..tiles.output import FunctionError
 from ..tiles.strips import TrimmedStrips
 from ..tiles.task import TileResult, TileTask
 from . import halo_exchange, tile_file

@@ -11,13 +11,12 @@ from ..compute.executor import Executor
 from ..compute.memory import Workload
 from ..compute.steps import run_steps
 from ..engines.base import Session
-from ..errors import FunctionError
 from ..machine import host
 from ..machine.metrics import Meter
 from ..storage import store_for
 from ..tiles.given import Giver
 from ..tiles.halo import Halo
-from ..tiles.output import Cloud, CloudOutput, FunctionOutput, NewValues, Output, Piece
+from ..tiles.output import Cloud, CloudOutput, FunctionError, FunctionOutput, NewValues, Output, Piece
 from ..tiles.pipeline import (
     FeatureSource,
     for_sink,

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from .. import text
 from ..engines.base import Session
-from ..errors import FunctionError, RequestError, TileError
+from ..errors import RequestError, TileError
 from ..formats.extra_bytes import Schema
 from ..formats.header import Header
 from ..formats.provenance import PARQUET_KEY, Existing, Provenance, parse_existing, read_existing
@@ -26,7 +26,7 @@ from ..spec.url import TILE_SUFFIXES
 from ..storage import store_for
 from ..tiles.fields import named_fields
 from ..tiles.given import Tile
-from ..tiles.output import Answer, Destinations, FunctionOutput, Output
+from ..tiles.output import Answer, Destinations, FunctionError, FunctionOutput, Output
 from ..tiles.reader import InputTile
 from .function_code import Code, Function
 from .function_results import answer_of

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..engines.base import Array, Points, Session
+from ..errors import TileError
 from ..formats.provenance import Provenance
 from ..machine.metrics import Meter
 from ..spec.grid import Frame
@@ -96,6 +97,14 @@ class CloudOutput(ABC):
         self, pieces: Iterable[Piece], output: str, provenance: Provenance, meter: Meter
     ) -> Iterator[tuple[str, bytes]]:
         """The path and the contents of each file, from all the pieces. The engine is free for other tiles by then."""
+
+
+class FunctionError(TileError):
+    """A user's function raised an error on a tile, or returned what cannot be written."""
+
+    def __init__(self, message: str, traceback: str | None = None) -> None:
+        super().__init__(message)
+        self.traceback = traceback
 
 
 class NewValues(NamedTuple):

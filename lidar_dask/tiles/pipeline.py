@@ -34,6 +34,10 @@ CELLS_ON_THE_MAP = (
     "The ground filter and the windows of raster features count metres on the map, which this projection stretches. "
     "For metres on the ground, reproject the tiles."
 )
+ROWS_IN_BUFFERS = (
+    "A point that two buffered tiles hold is each one's own, so rows made from it are in both tables. Drop the "
+    "duplicates when you read them."
+)
 
 
 class FeatureSource(NamedTuple):
@@ -160,6 +164,7 @@ def write_tables(
     """With no tables, it writes only the record that the tile is done."""
     destinations = output.destinations(task.output, task.name)
     path = destinations.table if tables else destinations.nothing
+    meter.notes += [ROWS_IN_BUFFERS] if tables and output.tile.recipe.buffered else []
 
     def files(provenance: Provenance) -> list[tuple[str, bytes]]:
         return [(path, output.table_file(tables, provenance) if tables else provenance.text())]

@@ -255,7 +255,7 @@ def test_a_digest_follows_the_code_and_not_the_process(tmp_path):
         return subprocess.run([sys.executable, "-B", tmp_path / "mine.py"], check=True, capture_output=True).stdout
 
     first = version(SCRIPT, 1)
-    assert first == version("# a comment\n\n" + SCRIPT, 1)
+    assert first == version("# a comment, and a name that it does not use\nxyz = 1\n" + SCRIPT, 1)
     assert len({first, version(SCRIPT, 2), version(SCRIPT.replace("[2] +", "[1] +"), 1)}) == 3
 
 
@@ -267,6 +267,7 @@ def test_the_command_runs_a_file_that_the_workers_cannot_import(tmp_path):
     (tmp_path / "code" / "beside.py").write_text("def offset():\n    return 100")
     with serving(tmp_path) as cluster:
         arguments = "map", "code/mine.py:score", "in", "--reach", "2", "--cluster", cluster.file
+        assert "2 to do" in cli(*arguments, "--dry-run", cwd=tmp_path).text
         assert "2 tiles done" in cli(*arguments, cwd=tmp_path).text
         assert "2 already up to date" in cli(*arguments, cwd=tmp_path).text
     las = laspy.read(tmp_path / "mapped" / "t01.laz")

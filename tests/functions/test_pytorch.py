@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from lidar_dask import map_tiles, start_cluster
+from lidar_dask.products.function_code import Code
 
 from ..clouds import write_las
 
@@ -59,6 +60,19 @@ def test_a_model_on_the_cpu(client, tmp_path):
     assert_scored(map_tiles(score, tiles, tmp_path / "out", reach=2, client=client, **options).wait())
 
 
+@pytest.mark.slow
+def test_a_models_weights_are_a_part_of_the_function():
+    torch = pytest.importorskip("torch")
+
+    def version(seed):
+        torch.manual_seed(seed)
+        model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU())
+        return Code.of(lambda tile: {"a": model(tile)}, None).version
+
+    assert version(0) == version(0) != version(1)
+
+
+@pytest.mark.slow
 def test_no_points_pass_through_the_host(client, gpu, tmp_path):
     """All that comes down is the compressed results, beside a few tables."""
     tiles = write_tiles(tmp_path / "in", 1, 20_000, 50)

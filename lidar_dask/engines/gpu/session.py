@@ -1,7 +1,8 @@
 """One call's work on the GPU: its own streams, its share of the memory, its timings."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, partial
 
 import cupy as cp
 import numpy as np
@@ -11,15 +12,25 @@ from ...models.forest import Forest
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ...spec.settings import Settings
-from ..base import CELL_TABLE_SIDE, POINT_BYTES, Array, Consumer, Extent, NeighbourTable, Points, Search, Session
+from ..base import (
+    CELL_TABLE_SIDE,
+    POINT_BYTES,
+    Array,
+    Consumer,
+    Extent,
+    Launch,
+    NeighbourTable,
+    Points,
+    Search,
+    Session,
+)
 from ..packed_forest import check_rows, packed
 from ..tin import Tin
-from . import pytorch
 from .device import Device
 from .kernels import WARP, Kernel
 from .memory import PLANNED_SHARE, Share
 from .search import GpuSearch
-from .sources import PREDICT_BLOCK, predict_constants
+from .sources import PREDICT_BLOCK, Constants, predict_constants
 from .timing import Stopwatch
 from .tin import GpuTin
 from .transfer import BLOCK_BYTES, StreamSet, Transfers
@@ -62,19 +73,9 @@ class GpuSession(Session):
     def turn(self) -> AbstractContextManager[bool]:
         return self._device.turns
 
-    def many_small_steps(self) -> AbstractContextManager[bool]:
-        return self._device.small_steps
-
-    @contextmanager
-    def shared(self, with_pytorch: bool) -> Iterator[None]:
-        pytorch.use_pool(with_pytorch)
-        self.wait()
-        stream = self._device.users_stream
-        try:
-            with stream, pytorch.on_stream(stream):
-                yield
-        finally:
-            self._device.events.wait_for(stream)
+    def kernels(self, file: str, constants: Constants) -> Launch:
+        kernel = cache(partial(Kernel, file, **constants))
+        return lambda name, threads, *arguments: kernel(name)(threads, *arguments)
 
     def give_back(self, spare: int) -> None:
         self.memory -= self._share.give_back(spare)
