@@ -22,8 +22,8 @@ def functions(bench: Bench) -> Iterator[str]:
     """A user's function, LAZ to LAZ (warm cluster, one run each; inputs and outputs on --disk, if given)"""
     cases: dict[str, tuple[Any, dict[str, Any]]] = {f"z as float32, reach {REACH} m": (height, {})}
     if peers.installed("torch"):
-        options = {"fields": "intensity", "features": FEATURES, "memory": "2GB"}
-        cases[f"a PyTorch network on 3 features, reach {REACH} m"] = score, options
+        needs = {"fields": "intensity", "features": FEATURES, "memory": "2GB"}
+        cases[f"a PyTorch network on 3 features, reach {REACH} m"] = score, needs
     with (
         start_cluster(device=bench.engine, dashboard_address="127.0.0.1:0") as client,
         block_of(bench, bench.tile.path, bench.block, bench.disk) as paths,

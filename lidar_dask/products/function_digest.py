@@ -71,11 +71,8 @@ def _parts(value: Any, modules: set[str]) -> list[Any]:
         return [wrapped, getattr(value, "__self__", None)]
     try:
         reduced = copyreg.dispatch_table.get(type(value), lambda each: each.__reduce_ex__(4))(value)
-    except (
-        TypeError,
-        pickle.PicklingError,
-    ):  # only cloudpickle knows how to pack it, so it is a part of Python's machinery
-        return []
+    except (TypeError, pickle.PicklingError):
+        return []  # only cloudpickle can pack it, so it is a part of Python's machinery
     return [reduced] if isinstance(reduced, str) else [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
 
 

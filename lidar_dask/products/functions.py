@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -143,8 +144,9 @@ class MappedTile(FunctionOutput):
         self._format, self._product = format, product
 
     def call(self, session: Session, given: Tile, own: int) -> Answer:
-        count = len(given)
-        return answer_of(session, self._product.code.call(session, given), self.tile.source.header, count, own)
+        # It gets a shallow copy. If it replaced an array, that would be freed while its work on it was still queued.
+        result = self._product.code.call(session, copy(given))
+        return answer_of(session, result, self.tile.source.header, len(given), own)
 
     def destinations(self, output: str, name: str) -> Destinations:
         return destinations(output, name)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -115,7 +115,7 @@ class NewValues(NamedTuple):
     classes: Array | None
 
 
-Answer = NewValues | pa.Table | None
+Answer: TypeAlias = NewValues | pa.Table | None
 
 
 class Destinations(NamedTuple):

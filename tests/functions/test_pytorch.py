@@ -116,16 +116,15 @@ def held(tile):
     )
 
 
-def left_in_use():
-    import rmm
-
-    from lidar_dask.engines.gpu.device import device
-
-    return rmm.mr.get_current_device_resource().get_allocated_bytes(), device(0).small_arrays.used_bytes()
-
-
 @pytest.mark.gpu
 def test_memory_is_flat_over_hundreds_of_tiles(gpu_cluster, tmp_path):
+    def left_in_use():
+        import rmm
+
+        from lidar_dask.engines.gpu.device import device
+
+        return rmm.mr.get_current_device_resource().get_allocated_bytes(), device(0).small_arrays.used_bytes()
+
     tiles = write_tiles(tmp_path / "in", 225, 2000, 20)
     options = {"reach": 5, "features": "planarity", "memory": "600MB", "device": "gpu", "client": gpu_cluster}
     report = map_tiles(held, tiles, tmp_path / "out", **options).wait()

@@ -81,6 +81,11 @@ def test_values_are_the_merged_clouds(client, device, tmp_path, cut):
     check_tiling(client, device, tmp_path, list(CUTS).index(cut), features, CUTS[cut])
 
 
+@pytest.mark.slow
+def test_a_cloud_that_does_not_fit_beside_the_function_is_computed_in_pieces(client, gpu, tmp_path):
+    check_tiling(client, gpu, tmp_path, 8, ["planarity"], {"vram_limit": "60MB"})
+
+
 @pytest.mark.parametrize("seed", [3, 4])
 def test_values_without_features_are_the_merged_clouds(client, tmp_path, seed):
     check_tiling(client, "cpu", tmp_path, seed, [], CUTS["huge"] | CUTS["buffered"] if seed % 2 else {}, count=700)
