@@ -10,16 +10,18 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from types import CodeType, ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from ..engines.base import Session
-from ..errors import FunctionError, RequestError
+from ..errors import RequestError
+from ..tiles.output import FunctionError
 from .function_digest import digest, is_installed
 
 Function = Callable[[Any], Any]
@@ -67,9 +69,9 @@ class Code:
                 alone.close()
             with self._errors_as_its_own():
                 if loaded.function is None:
-                    with session.shared(self.may_use_pytorch):  # loading may put a model on the GPU
+                    with _shared(session, self.may_use_pytorch):  # loading may put a model on the GPU
                         loaded.function = pickle.loads(self.pickled)
-                with session.meter.stage("features"), session.shared(False):
+                with session.meter.stage("features"), _shared(session, False):
                     result = loaded.function(tile)
             loaded.has_returned = True
         return result
@@ -92,6 +94,14 @@ class Code:
                 f"{self.name} raised {type(error).__name__}{place}: {cause}.{OUT_OF_MEMORY * is_full} {WHERE_TO_LOOK}"
             )
             raise FunctionError(message, "".join(report.format())) from None
+
+
+def _shared(session: Session, may_use_pytorch: bool) -> AbstractContextManager[None]:
+    if session.xp is np:
+        return nullcontext()
+    from ..engines.gpu.sharing import shared  # a CPU worker may have no CuPy
+
+    return shared(session, may_use_pytorch)
 
 
 @dataclass

@@ -4,7 +4,9 @@ A pickle's bytes are not: they hold file names, line numbers, addresses, and set
 """
 
 import copyreg
+import dis
 import os
+import pickle
 import site
 import sys
 import sysconfig
@@ -69,8 +71,8 @@ def _parts(value: Any, modules: set[str]) -> list[Any]:
         return [wrapped, getattr(value, "__self__", None)]
     try:
         reduced = copyreg.dispatch_table.get(type(value), lambda each: each.__reduce_ex__(4))(value)
-    except TypeError:  # only cloudpickle knows how to pack it, so it is a part of Python's machinery
-        return []
+    except (TypeError, pickle.PicklingError):
+        return []  # only cloudpickle can pack it, so it is a part of Python's machinery
     return [reduced] if isinstance(reduced, str) else [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
 
 
@@ -87,5 +89,7 @@ def _definition(value: Any, modules: set[str]) -> list[Any]:
 
 
 def _names(code: CodeType) -> list[str]:
+    """Of the globals that it reads."""
+    read = [step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
     inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names(each))
-    return [*code.co_names, *inner]
+    return [*read, *inner]

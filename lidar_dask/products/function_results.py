@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from ..compute.interchange import adopted, is_cupy
 from ..engines.base import Array, Session
-from ..errors import FunctionError
 from ..formats.header import Header
 from ..formats.records import standard_fields
 from ..spec.recipe import MAX_NAME_BYTES
-from ..tiles.output import Answer, NewValues
+from ..tiles.output import Answer, FunctionError, NewValues
 
 CLASSES = "classification"
 NAME = re.compile(rf"[A-Za-z][A-Za-z0-9_]{{0,{MAX_NAME_BYTES - 1}}}")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 
 from .. import text
 from ..engines.base import Session
-from ..errors import FunctionError, RequestError, TileError
+from ..errors import RequestError, TileError
 from ..formats.extra_bytes import Schema
 from ..formats.header import Header
 from ..formats.provenance import PARQUET_KEY, Existing, Provenance, parse_existing, read_existing
@@ -26,7 +27,7 @@ from ..spec.url import TILE_SUFFIXES
 from ..storage import store_for
 from ..tiles.fields import named_fields
 from ..tiles.given import Tile
-from ..tiles.output import Answer, Destinations, FunctionOutput, Output
+from ..tiles.output import Answer, Destinations, FunctionError, FunctionOutput, Output
 from ..tiles.reader import InputTile
 from .function_code import Code, Function
 from .function_results import answer_of
@@ -143,8 +144,9 @@ class MappedTile(FunctionOutput):
         self._format, self._product = format, product
 
     def call(self, session: Session, given: Tile, own: int) -> Answer:
-        count = len(given)
-        return answer_of(session, self._product.code.call(session, given), self.tile.source.header, count, own)
+        # It gets a shallow copy. If it replaced an array, that would be freed while its work on it was still queued.
+        result = self._product.code.call(session, copy(given))
+        return answer_of(session, result, self.tile.source.header, len(given), own)
 
     def destinations(self, output: str, name: str) -> Destinations:
         return destinations(output, name)

@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from ..engines.base import Array, Points, Session
+from ..errors import TileError
 from ..formats.provenance import Provenance
 from ..machine.metrics import Meter
 from ..spec.grid import Frame
@@ -98,6 +99,14 @@ class CloudOutput(ABC):
         """The path and the contents of each file, from all the pieces. The engine is free for other tiles by then."""
 
 
+class FunctionError(TileError):
+    """A user's function raised an error on a tile, or returned what cannot be written."""
+
+    def __init__(self, message: str, traceback: str | None = None) -> None:
+        super().__init__(message)
+        self.traceback = traceback
+
+
 class NewValues(NamedTuple):
     """What a user's function gave a tile's own points, on the engine."""
 
@@ -106,7 +115,7 @@ class NewValues(NamedTuple):
     classes: Array | None
 
 
-Answer = NewValues | pa.Table | None
+Answer: TypeAlias = NewValues | pa.Table | None
 
 
 class Destinations(NamedTuple):

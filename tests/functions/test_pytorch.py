@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from lidar_dask import map_tiles, start_cluster
+from lidar_dask.products.function_code import Code
 
 from ..clouds import write_las
 
@@ -59,6 +60,19 @@ def test_a_model_on_the_cpu(client, tmp_path):
     assert_scored(map_tiles(score, tiles, tmp_path / "out", reach=2, client=client, **options).wait())
 
 
+@pytest.mark.slow
+def test_a_models_weights_are_a_part_of_the_function():
+    torch = pytest.importorskip("torch")
+
+    def version(seed):
+        torch.manual_seed(seed)
+        model = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.ReLU())
+        return Code.of(lambda tile: {"a": model(tile)}, None).version
+
+    assert version(0) == version(0) != version(1)
+
+
+@pytest.mark.slow
 def test_no_points_pass_through_the_host(client, gpu, tmp_path):
     """All that comes down is the compressed results, beside a few tables."""
     tiles = write_tiles(tmp_path / "in", 1, 20_000, 50)
@@ -102,16 +116,15 @@ def held(tile):
     )
 
 
-def left_in_use():
-    import rmm
-
-    from lidar_dask.engines.gpu.device import device
-
-    return rmm.mr.get_current_device_resource().get_allocated_bytes(), device(0).small_arrays.used_bytes()
-
-
 @pytest.mark.gpu
 def test_memory_is_flat_over_hundreds_of_tiles(gpu_cluster, tmp_path):
+    def left_in_use():
+        import rmm
+
+        from lidar_dask.engines.gpu.device import device
+
+        return rmm.mr.get_current_device_resource().get_allocated_bytes(), device(0).small_arrays.used_bytes()
+
     tiles = write_tiles(tmp_path / "in", 225, 2000, 20)
     options = {"reach": 5, "features": "planarity", "memory": "600MB", "device": "gpu", "client": gpu_cluster}
     report = map_tiles(held, tiles, tmp_path / "out", **options).wait()

@@ -81,6 +81,11 @@ def test_values_are_the_merged_clouds(client, device, tmp_path, cut):
     check_tiling(client, device, tmp_path, list(CUTS).index(cut), features, CUTS[cut])
 
 
+@pytest.mark.slow
+def test_a_cloud_that_does_not_fit_beside_the_function_is_computed_in_pieces(client, gpu, tmp_path):
+    check_tiling(client, gpu, tmp_path, 8, ["planarity"], {"vram_limit": "60MB"})
+
+
 @pytest.mark.parametrize("seed", [3, 4])
 def test_values_without_features_are_the_merged_clouds(client, tmp_path, seed):
     check_tiling(client, "cpu", tmp_path, seed, [], CUTS["huge"] | CUTS["buffered"] if seed % 2 else {}, count=700)
@@ -91,13 +96,17 @@ def test_the_halo_has_right_features_from_rasters_and_the_tin(client, real_devic
     check_tiling(client, real_device, tmp_path, 5, ["height_above_tin", "roof_score"], {}, count=6000, size=200)
 
 
-@pytest.mark.parametrize("cut", ["tiles", "huge"])
-def test_a_table_has_each_row_once(client, tmp_path, cut):
-    xyz, intensity, _, _ = random_tiling(tmp_path / "in", 6, count=700)
+@pytest.mark.parametrize("cut", CUTS)
+def test_the_tables_are_the_merged_clouds(client, tmp_path, cut):
+    xyz, intensity, _, _ = random_tiling(tmp_path / "in", 6, 300 * (cut == "buffered"), count=700)
     options = {"reach": REACH, "fields": "intensity", "device": "cpu", **CUTS[cut]}
-    assert map_tiles(tops, tmp_path / "in", tmp_path / "out", client=client, **options).wait().ok
+    report = map_tiles(tops, tmp_path / "in", tmp_path / "out", client=client, **options).wait()
+    assert report.ok and ("Drop the duplicates" in str(report)) == (cut == "buffered")
+    table = pd.read_parquet(tmp_path / "out")
     expected = xyz[surroundings(xyz, intensity, {})["top"] == xyz[:, 2]]
-    assert sorted(pd.read_parquet(tmp_path / "out").to_numpy().tolist()) == sorted(expected.tolist())
+    if cut == "buffered":
+        table, expected = table.drop_duplicates(), np.unique(expected, axis=0)
+    assert sorted(table.to_numpy().tolist()) == sorted(expected.tolist())
 
 
 @pytest.mark.slow
