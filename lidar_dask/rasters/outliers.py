@@ -47,7 +47,8 @@ def without_outliers(xp: ModuleType, lowest: Array, high: Array) -> tuple[Array,
     surface = xp.fmax(finer(xp, xp.fmax(lid, over_cluster)), xp.where(is_lone, finer(xp, over_lone), NOTHING))
     low = xp.fmax(coarser(xp.where(lowest < surface - MARGIN, NOTHING, lowest), xp.fmin), lid)
 
-    is_stray = (_peers(xp, low, SAME_STOREY) <= STRAY_BLOCKS) | _in_a_shaft(xp, low)
+    has_company = (high > low) & (high < low + SAME_STOREY)  # within the block, as in a very small cloud
+    is_stray = (_peers(xp, low, SAME_STOREY) <= STRAY_BLOCKS) & ~has_company | _in_a_shaft(xp, low)
     low = xp.where(is_stray, NOTHING, low)
     return low, xp.fmax(surface, finer(xp, xp.where(is_stray, erode(xp, low, PEERS), NOTHING))) - MARGIN
 

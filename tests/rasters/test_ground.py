@@ -118,6 +118,10 @@ def test_the_gpu_gives_the_same_bits_on_a_wide_roof_and_a_crag(gpu):
     np.testing.assert_array_equal(results(xyz, xp=cupy), results(xyz))
 
 
+def test_a_cloud_within_one_cell_has_ground():
+    np.testing.assert_array_equal(results([[0.2, 0.2, 5], [0.7, 0.6, 6]]), [[1, 0, 0], [0, 0, 1]])
+
+
 def test_a_row_is_ground():
     np.testing.assert_array_equal(results([[x, 0, 8848] for x in range(30)]), [[1, 0, 0]] * 30)
 
