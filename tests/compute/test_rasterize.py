@@ -87,6 +87,17 @@ def test_tiles_have_no_seam_in_found_ground(run, real_device, tmp_path):
     assert_tiles_equal(compute_features(steps / 100 + ORIGIN, **options), paths, rows, tmp_path / "out")
 
 
+@pytest.mark.slow
+def test_every_engine_cuts_the_far_halo(run, device, tmp_path):
+    """Two pairs of tiles lie beyond the reach of each other's cells, and within that of their blocks."""
+    steps, classes = street(1500)
+    steps[750:, 0] += 25_000
+    paths, rows = cut(tmp_path / "in", steps, classes, steps[:, 0] // 2000)
+    options = {"features": "noise_side,height_above_surface,height_above_ground", "ground": "auto"}
+    assert run(paths, device=device, **options).ok
+    assert_tiles_equal(compute_features(steps / 100 + ORIGIN, device="cpu", **options), paths, rows, tmp_path / "out")
+
+
 def test_returns_must_be_given():
     with pytest.raises(RequestError, match=r"pass number_of_returns=las\.number_of_returns"):
         compute_features(np.zeros((5, 3)), features="multiple_returns_3m", device="cpu")
