@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -45,7 +44,6 @@ class Extent(NamedTuple):
 class Samples:
     """At most one point of each cell, as float32 rasters."""
 
-    xp: ModuleType
     x: Array  # millimetres from the cell's centre
     y: Array
     z: Array  # NaN in a cell that has none
@@ -55,7 +53,6 @@ class Samples:
 class Cells:
     """Points on a raster of cells, or of blocks."""
 
-    xp: ModuleType
     side: int  # CELL or BLOCK
     extent: Extent
     x: Array  # int32 millimetres from the raster's south-west corner
@@ -84,28 +81,28 @@ class Cells:
     @cached_property
     def highest(self) -> Array:
         """The raster of each cell's highest z, as int32."""
-        z = self.xp.full(self.size, NO_HIGHEST, np.int32)
+        z = np.full(self.size, NO_HIGHEST, np.int32)
         if len(self.z):
-            self.xp.maximum.at(z, self.index, self.z)
+            np.maximum.at(z, self.index, self.z)
         return z.reshape(self.shape)
 
     def least(self, values: Array, rows: Array | slice = slice(None)) -> Array:
         """The raster of the least of some points' int32 values. NO_LOWEST in a cell that has none."""
-        least = self.xp.full(self.size, NO_LOWEST, np.int32)
+        least = np.full(self.size, NO_LOWEST, np.int32)
         if len(values):
-            self.xp.minimum.at(least, self.index[rows], values)
+            np.minimum.at(least, self.index[rows], values)
         return least.reshape(self.shape)
 
     def samples(self, z: Array) -> Samples:
         """The point of each cell whose z is the raster's. Of several, the one with the least x, and then y."""
-        rows = self.xp.flatnonzero(self.z == self.at_points(z))
+        rows = np.flatnonzero(self.z == self.at_points(z))
         keys = self.least(self.x[rows] % self.side << OFFSET_BITS | self.y[rows] % self.side, rows)
         x, y = ((axis & 2**OFFSET_BITS - 1) - self.side // 2 for axis in (keys >> OFFSET_BITS, keys))
-        return Samples(self.xp, x.astype(np.float32), y.astype(np.float32), as_floats(self.xp, z))
+        return Samples(x.astype(np.float32), y.astype(np.float32), as_floats(z))
 
     def rows_at(self, z: Array) -> Array:
         """The row of one point in each cell whose z is the raster's."""
-        rows = self.xp.flatnonzero(self.z == self.at_points(z))
+        rows = np.flatnonzero(self.z == self.at_points(z))
         first = self.least(rows.astype(np.int32), rows).reshape(-1)
         return first[first != NO_LOWEST]
 
@@ -115,8 +112,8 @@ class Cells:
 
     def count(self, marked: Array | None = None) -> Array:
         """The raster of how many points each cell holds, or how many marked ones, as int32."""
-        counts = self.xp.zeros(self.size, np.int32)
-        self.xp.add.at(counts, self.index, np.int32(1) if marked is None else marked.astype(np.int32))
+        counts = np.zeros(self.size, np.int32)
+        np.add.at(counts, self.index, np.int32(1) if marked is None else marked.astype(np.int32))
         return counts.reshape(self.shape)
 
     def above(self, z: Array, east: Array, north: Array) -> Array:
@@ -136,6 +133,6 @@ class Cloud(NamedTuple):
     far: Cells  # the lowest point of each block
 
 
-def as_floats(xp: ModuleType, z: Array) -> Array:
+def as_floats(z: Array) -> Array:
     """A raster of int32 z as float32, with NaN in the empty cells."""
-    return xp.where(xp.abs(z) == NO_LOWEST, np.float32(np.nan), z.astype(np.float32))
+    return np.where(np.abs(z) == NO_LOWEST, np.float32(np.nan), z.astype(np.float32))

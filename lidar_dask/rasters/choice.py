@@ -44,46 +44,45 @@ def choose_cells(floor: Samples, highest: Array, allowed: Array) -> Array:
 
 def _small_objects(floor: Samples) -> Array:
     """Cars, bushes, fences and the edges of roofs."""
-    xp = floor.xp
-    covered = xp.isfinite(erode(xp, floor.z, OVERHANG))
-    objects, last = xp.zeros(floor.z.shape, np.bool_), floor.z
+    covered = np.isfinite(erode(floor.z, OVERHANG))
+    objects, last = np.zeros(floor.z.shape, np.bool_), floor.z
     for radius, drop in zip(RADII, DROPS, strict=True):
-        opened = opening(xp, floor.z, radius, covered)
+        opened = opening(floor.z, radius, covered)
         objects, last = objects | (last - opened > drop), opened
     return objects
 
 
 def _close_to_plane(floor: Samples, chosen: Array) -> Array:
     """Drops pits, undergrowth and low objects."""
-    xp, planes = floor.xp, fit_planes(floor, chosen, BROAD_WEIGHTS)
+    planes = fit_planes(floor, chosen, BROAD_WEIGHTS)
     height = planes.heights_of(floor)
-    chosen = chosen & (height >= -xp.maximum(PIT_SCATTERS * planes.scatter, np.float32(PIT)))
-    kept, known = (count_around(xp, cells, CLUTTER).astype(np.float32) for cells in (chosen, xp.isfinite(floor.z)))
-    openness = xp.maximum(2 * kept / xp.maximum(known, np.float32(1)) - 1, ZERO)
-    most = (IN_CLUTTER + (IN_THE_OPEN - IN_CLUTTER) * openness) * (1 + planes.slope(xp))
-    above_neighbours = height - erode(xp, xp.where(chosen, height, NOTHING), 1)
+    chosen = chosen & (height >= -np.maximum(PIT_SCATTERS * planes.scatter, np.float32(PIT)))
+    kept, known = (count_around(cells, CLUTTER).astype(np.float32) for cells in (chosen, np.isfinite(floor.z)))
+    openness = np.maximum(2 * kept / np.maximum(known, np.float32(1)) - 1, ZERO)
+    most = (IN_CLUTTER + (IN_THE_OPEN - IN_CLUTTER) * openness) * (1 + planes.slope())
+    above_neighbours = height - erode(np.where(chosen, height, NOTHING), 1)
     return chosen & (height < most) & (above_neighbours < ABOVE_NEIGHBOURS * most)
 
 
 def _continuing(floor: Samples, chosen: Array) -> Array:
     """Whether each floor continues a smooth plane of chosen cells, from any one side."""
-    xp, planes = floor.xp, fit_planes(floor, chosen, GROWTH_WEIGHTS)
-    smooth = xp.where(planes.scatter < GROWTH_SCATTER, planes.z, NOTHING)
-    z, east, north = (neighbours(xp, raster, GROWTH) for raster in (smooth, planes.east, planes.north))
+    planes = fit_planes(floor, chosen, GROWTH_WEIGHTS)
+    smooth = np.where(planes.scatter < GROWTH_SCATTER, planes.z, NOTHING)
+    z, east, north = (neighbours(raster, GROWTH) for raster in (smooth, planes.east, planes.north))
     x, y = ({step: axis - step * CELL for step in (-GROWTH, 0, GROWTH)} for axis in (floor.x, floor.y))
-    misfit = xp.full(chosen.shape, np.nan, np.float32)
+    misfit = np.full(chosen.shape, np.nan, np.float32)
     for at in ((row * GROWTH, column * GROWTH) for row, column in DIRECTIONS):
-        misfit = xp.fmin(misfit, xp.abs(floor.z - z(*at) - east(*at) * x[at[1]] - north(*at) * y[at[0]]))
+        misfit = np.fmin(misfit, np.abs(floor.z - z(*at) - east(*at) * x[at[1]] - north(*at) * y[at[0]]))
     return misfit < ON_PLANE
 
 
 def _smooth(floor: Samples, highest: Array) -> Array:
     """Whether each cell is plane with those around it, or they are all bare and rounded, as on a dyke."""
-    xp, known = floor.xp, floor.xp.isfinite(floor.z)
+    known = np.isfinite(floor.z)
     planes = fit_planes(floor, known, (1,))
-    slope = planes.slope(xp)
+    slope = planes.slope()
     is_bare = highest - floor.z < BARE + slope * CELL + BARE_SCATTERS * planes.scatter
     is_rounded = is_bare & (planes.scatter < ROUNDED_SCATTER) & (slope < ROUNDED_SLOPE)
-    is_plane = (planes.scatter < SMOOTH_SCATTER) & (count_around(xp, known, 1) >= SMOOTH_CELLS)
+    is_plane = (planes.scatter < SMOOTH_SCATTER) & (count_around(known, 1) >= SMOOTH_CELLS)
     is_crest = is_rounded & (planes.heights_of(floor) > -HOLLOW)
-    return is_plane | is_crest & (count_around(xp, is_rounded, 2) >= ROUNDED_CELLS)
+    return is_plane | is_crest & (count_around(is_rounded, 2) >= ROUNDED_CELLS)

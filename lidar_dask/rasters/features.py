@@ -26,10 +26,10 @@ class _Rasters:
     """What the features share. Each is made when the first one asks for it."""
 
     def __init__(self, cells: Cells, ground: Ground | None) -> None:
-        self.cells, self._ground, self.xp = cells, ground, cells.xp
+        self.cells, self._ground = cells, ground
 
     def _counts(self, marked: Array | None = None) -> Windows:
-        return Windows(self.xp, self.cells.count(marked), self.xp.add)
+        return Windows(self.cells.count(marked), np.add)
 
     @property
     def ground(self) -> Ground:
@@ -42,11 +42,11 @@ class _Rasters:
 
     @cached_property
     def lowest(self) -> Windows:
-        return Windows(self.xp, self.cells.lowest, self.xp.minimum)
+        return Windows(self.cells.lowest, np.minimum)
 
     @cached_property
     def highest(self) -> Windows:
-        return Windows(self.xp, self.cells.highest, self.xp.maximum)
+        return Windows(self.cells.highest, np.maximum)
 
     @cached_property
     def points(self) -> Windows:
@@ -62,12 +62,12 @@ class _Rasters:
 
     @cached_property
     def roof_points(self) -> Windows:
-        on_plane = self.xp.abs(self.above_roof) < ON_ROOF_MILLIMETRES
+        on_plane = np.abs(self.above_roof) < ON_ROOF_MILLIMETRES
         return self._counts(on_plane & ~self.ground.is_ground)
 
     def share(self, part: Array, whole: Array) -> Array:
         """For each point, from rasters of counts. It is 0 where there is nothing to count."""
-        return self.cells.at_points(part.astype(np.float32) / self.xp.maximum(whole, 1).astype(np.float32))
+        return self.cells.at_points(part.astype(np.float32) / np.maximum(whole, 1).astype(np.float32))
 
 
 def _metres(millimetres: Array) -> Array:
@@ -87,7 +87,7 @@ def _multiple_returns(rasters: _Rasters, side: int) -> Array:
 
 
 def _object_height(rasters: _Rasters) -> Array:
-    return rasters.xp.where(rasters.ground.is_ground, np.float32(0), rasters.ground.height)
+    return np.where(rasters.ground.is_ground, np.float32(0), rasters.ground.height)
 
 
 def _height_in_tolerances(rasters: _Rasters) -> Array:

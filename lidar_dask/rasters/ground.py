@@ -8,7 +8,6 @@ Heights are float32 millimetres, which hold every z on land exactly. docs/ground
 """
 
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
@@ -53,42 +52,42 @@ class Ground:
 
 
 def find_ground(cloud: Cloud) -> Ground:
-    cells, xp, outline = cloud.near, cloud.near.xp, find_outline(cloud)
+    cells, outline = cloud.near, find_outline(cloud)
     floor = find_floor(cells, outline.bottom)
-    top = as_floats(xp, cells.highest)
+    top = as_floats(cells.highest)
     rock = find_rock(floor, top, outline.may_be_rock)
-    near_rock = any_around(xp, rock, 1)
+    near_rock = any_around(rock, 1)
     is_deck = floor.z > outline.deck
     chosen = choose_cells(floor, top, (floor.z < outline.ceiling) & ~is_deck) | rock
     is_deck = is_deck & ~near_rock
     planes = fit_planes(floor, chosen, SURFACE_WEIGHTS)
 
-    has_plane = xp.isfinite(planes.z)
-    surface = xp.where(has_plane, planes.z, outline.beneath)
-    height = cells.above(surface, *(xp.where(has_plane, slope, ZERO) for slope in (planes.east, planes.north)))
-    density = mean_around(xp, cells.count(), (1,))
-    layer = xp.minimum(thickness(cells, height), THICKEST + THICKEST_GROWTH * xp.sqrt(density))
-    tolerance = xp.maximum(_tolerance(xp, planes, density, near_rock), layer)  # NaN without a plane
+    has_plane = np.isfinite(planes.z)
+    surface = np.where(has_plane, planes.z, outline.beneath)
+    height = cells.above(surface, *(np.where(has_plane, slope, ZERO) for slope in (planes.east, planes.north)))
+    density = mean_around(cells.count(), (1,))
+    layer = np.minimum(thickness(cells, height), THICKEST + THICKEST_GROWTH * np.sqrt(density))
+    tolerance = np.maximum(_tolerance(planes, density, near_rock), layer)  # NaN without a plane
 
     # Across a step the plane passes above the ground at its foot, and below the ground on its brink.
-    chosen_z = xp.where(chosen, floor.z, NOTHING)
-    lowest = xp.fmin(-tolerance - BELOW, erode(xp, chosen_z, 1) - surface)
-    brink = xp.where((planes.scatter > STEP) & ~is_deck, dilate(xp, chosen_z, 1), NOTHING)
-    highest = xp.where(is_deck, NOTHING, tolerance)
+    chosen_z = np.where(chosen, floor.z, NOTHING)
+    lowest = np.fmin(-tolerance - BELOW, erode(chosen_z, 1) - surface)
+    brink = np.where((planes.scatter > STEP) & ~is_deck, dilate(chosen_z, 1), NOTHING)
+    highest = np.where(is_deck, NOTHING, tolerance)
     is_ground = (height <= cells.at_points(highest)) & (height >= cells.at_points(lowest))
-    is_ground = is_ground | (xp.abs(cells.z.astype(np.float32) - cells.at_points(brink)) <= TOLERANCE)
+    is_ground = is_ground | (np.abs(cells.z.astype(np.float32) - cells.at_points(brink)) <= TOLERANCE)
 
-    deepest = xp.minimum(lowest - NOISE_DEPTH, -NOISE_SCATTERS * planes.scatter)
-    is_low = height < cells.at_points(xp.where(has_plane, deepest, np.float32(-UNDER_OBJECTS)))
+    deepest = np.minimum(lowest - NOISE_DEPTH, -NOISE_SCATTERS * planes.scatter)
+    is_low = height < cells.at_points(np.where(has_plane, deepest, np.float32(-UNDER_OBJECTS)))
     is_ground = is_ground & ~is_low
     is_high = high_noise(cells, outline.beneath, density) & ~(is_ground | is_low)
     noise_side = is_high.astype(np.int8) - is_low.astype(np.int8)
-    return Ground(is_ground, noise_side, height / MILLIMETRES, surface, xp.fmax(tolerance, np.float32(TOLERANCE)))
+    return Ground(is_ground, noise_side, height / MILLIMETRES, surface, np.fmax(tolerance, np.float32(TOLERANCE)))
 
 
-def _tolerance(xp: ModuleType, planes: Planes, density: Array, near_rock: Array) -> Array:
+def _tolerance(planes: Planes, density: Array, near_rock: Array) -> Array:
     """How far above its cell's plane a point of thin ground may be: more where the plane is less certain."""
-    spacing = CELL / xp.sqrt(xp.maximum(density, np.float32(LEAST_DENSITY)))
-    slope, scatter = planes.slope(xp), xp.minimum(planes.scatter, np.float32(MOST_SCATTER))
+    spacing = CELL / np.sqrt(np.maximum(density, np.float32(LEAST_DENSITY)))
+    slope, scatter = planes.slope(), np.minimum(planes.scatter, np.float32(MOST_SCATTER))
     usual = TOLERANCE + (SPACING_TOLERANCE + SLOPE_TOLERANCE * slope) * spacing + SCATTER_TOLERANCE * scatter
-    return xp.where(near_rock, xp.maximum(usual, slope * CELL + ROCK_SCATTERS * planes.scatter), usual)
+    return np.where(near_rock, np.maximum(usual, slope * CELL + ROCK_SCATTERS * planes.scatter), usual)

@@ -20,19 +20,18 @@ AXIS_BITS = 20  # hold a voxel's number along x, y or z
 
 def high_noise(cells: Cells, terrain: Array, density: Array) -> Array:
     """Whether each point is. Where the float32 raster `terrain` is NaN, every point is high enough."""
-    xp = cells.xp
-    is_noise = xp.zeros(len(cells.z), np.bool_)
+    is_noise = np.zeros(len(cells.z), np.bool_)
     height = cells.z.astype(np.float32) - cells.at_points(terrain)
-    rows = xp.flatnonzero(~(height < HIGH - 2 * VOXEL))  # those that can keep a high point company
+    rows = np.flatnonzero(~(height < HIGH - 2 * VOXEL))  # those that can keep a high point company
     if not len(rows):
         return is_noise
     x, y, z = ((axis[rows] // VOXEL).astype(np.int64) for axis in (cells.x, cells.y, cells.z))
     keys = _key(x, y, z)
-    ordered, company = xp.sort(keys), -1
+    ordered, company = np.sort(keys), -1
     for east, north in product((-1, 0, 1), repeat=2):
-        first, end = (xp.searchsorted(ordered, keys + _key(east, north, up)) for up in (-1, 2))
+        first, end = (np.searchsorted(ordered, keys + _key(east, north, up)) for up in (-1, 2))
         company = company + (end - first)
-    most = xp.minimum(1 + xp.sqrt(erode(xp, density, BESIDE).reshape(-1)[cells.index[rows]]), np.float32(MOST_COMPANY))
+    most = np.minimum(1 + np.sqrt(erode(density, BESIDE).reshape(-1)[cells.index[rows]]), np.float32(MOST_COMPANY))
     is_noise[rows] = ~(height[rows] < HIGH) & (company <= most.astype(np.int64))
     return is_noise
 

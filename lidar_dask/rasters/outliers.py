@@ -7,7 +7,7 @@ noise here. That is decided against the final surface, so a true point that is l
 Heights are float32 millimetres.
 """
 
-from types import ModuleType
+import numpy as np
 
 from ..engines.base import Array
 from .morphology import NOTHING, bends, coarser, count_around, count_in_square, count_of, dilate, erode, finer
@@ -32,58 +32,58 @@ UNDER_LID = 2000
 MARGIN = 1000  # what is no deeper below a surface is not an outlier
 
 
-def without_outliers(xp: ModuleType, lowest: Array, high: Array) -> tuple[Array, Array]:
+def without_outliers(lowest: Array, high: Array) -> tuple[Array, Array]:
     """Takes each cell's lowest z, and each block's highest.
 
     Returns each block's lowest z that is no outlier, and for each cell the z below which points are, or NaN.
     """
-    low, is_lone = coarser(lowest, xp.fmin), _peers(xp, lowest, SAME_DEPTH) <= LONE_CELLS
-    lid, bare = _opaque_lids(xp, low, high)
-    joined = xp.fmax(coarser(xp.where(is_lone, NOTHING, lowest), xp.fmin), lid)
-    over_lone, over_cluster = _firm_levels(xp, xp.where(xp.isnan(joined), low, joined), high)
+    low, is_lone = coarser(lowest, np.fmin), _peers(lowest, SAME_DEPTH) <= LONE_CELLS
+    lid, bare = _opaque_lids(low, high)
+    joined = np.fmax(coarser(np.where(is_lone, NOTHING, lowest), np.fmin), lid)
+    over_lone, over_cluster = _firm_levels(np.where(np.isnan(joined), low, joined), high)
     # A thicket can be smooth underneath. But it has no bare blocks, and what gets through it agrees on a level.
-    is_floor = (bare == 0) & (_peers(xp, low, SAME_FLOOR) >= FLOOR_BLOCKS)
-    over_lone = xp.where(is_floor, NOTHING, over_lone)
-    surface = xp.fmax(finer(xp, xp.fmax(lid, over_cluster)), xp.where(is_lone, finer(xp, over_lone), NOTHING))
-    low = xp.fmax(coarser(xp.where(lowest < surface - MARGIN, NOTHING, lowest), xp.fmin), lid)
+    is_floor = (bare == 0) & (_peers(low, SAME_FLOOR) >= FLOOR_BLOCKS)
+    over_lone = np.where(is_floor, NOTHING, over_lone)
+    surface = np.fmax(finer(np.fmax(lid, over_cluster)), np.where(is_lone, finer(over_lone), NOTHING))
+    low = np.fmax(coarser(np.where(lowest < surface - MARGIN, NOTHING, lowest), np.fmin), lid)
 
     has_company = (high > low) & (high < low + SAME_STOREY)  # within the block, as in a very small cloud
-    is_stray = (_peers(xp, low, SAME_STOREY) <= STRAY_BLOCKS) & ~has_company | _in_a_shaft(xp, low)
-    low = xp.where(is_stray, NOTHING, low)
-    return low, xp.fmax(surface, finer(xp, xp.where(is_stray, erode(xp, low, PEERS), NOTHING))) - MARGIN
+    is_stray = (_peers(low, SAME_STOREY) <= STRAY_BLOCKS) & ~has_company | _in_a_shaft(low)
+    low = np.where(is_stray, NOTHING, low)
+    return low, np.fmax(surface, finer(np.where(is_stray, erode(low, PEERS), NOTHING))) - MARGIN
 
 
-def _peers(xp: ModuleType, z: Array, within: int) -> Array:
-    return count_in_square(xp, z, PEERS, lambda others: xp.abs(others - z) < within)
+def _peers(z: Array, within: int) -> Array:
+    return count_in_square(z, PEERS, lambda others: np.abs(others - z) < within)
 
 
-def _opaque_lids(xp: ModuleType, low: Array, high: Array) -> tuple[Array, Array]:
+def _opaque_lids(low: Array, high: Array) -> tuple[Array, Array]:
     """The z of an open, smooth surface such as a field, in the blocks that have points far beneath it. And how many
     bare blocks each has around it."""
-    is_smooth = count_of([bend < LID_BEND for bend in bends(xp, high)]) >= LID_LINES
-    relief = (dilate(xp, high, 1) - erode(xp, high, 1)) / 2
-    underside = xp.where(is_smooth, high - relief, NOTHING)
-    bare = count_around(xp, underside - low < BARE, LID)
-    return xp.where((bare >= FEWEST_BARE) & (underside - low > UNDER_LID), underside, NOTHING), bare
+    is_smooth = count_of([bend < LID_BEND for bend in bends(high)]) >= LID_LINES
+    relief = (dilate(high, 1) - erode(high, 1)) / 2
+    underside = np.where(is_smooth, high - relief, NOTHING)
+    bare = count_around(underside - low < BARE, LID)
+    return np.where((bare >= FEWEST_BARE) & (underside - low > UNDER_LID), underside, NOTHING), bare
 
 
-def _firm_levels(xp: ModuleType, z: Array, high: Array) -> tuple[Array, Array]:
+def _firm_levels(z: Array, high: Array) -> tuple[Array, Array]:
     """The lowest z of the firm surface around each block; and the same where it covers a cluster of noise."""
-    is_small = _peers(xp, z, SAME_STOREY) <= CLUSTER_BLOCKS
-    is_firm = (count_of([bend < FIRM_BEND for bend in bends(xp, z)]) >= FIRM_LINES) & ~is_small
-    firm = xp.where(is_firm, z, NOTHING)
+    is_small = _peers(z, SAME_STOREY) <= CLUSTER_BLOCKS
+    is_firm = (count_of([bend < FIRM_BEND for bend in bends(z)]) >= FIRM_LINES) & ~is_small
+    firm = np.where(is_firm, z, NOTHING)
     near, wide = (
-        xp.where(count_around(xp, is_firm, radius) >= fewest, erode(xp, firm, radius), NOTHING)
+        np.where(count_around(is_firm, radius) >= fewest, erode(firm, radius), NOTHING)
         for radius, fewest in ((NEAR, NEAR_FIRM), (WIDE, WIDE_FIRM))
     )
     is_cluster = is_small & (z < wide - CLUSTER_DEPTH) & (high > wide - MARGIN)  # a true hole is open to the sky
-    return xp.fmax(near, wide), xp.where(is_cluster, wide, NOTHING)
+    return np.fmax(near, wide), np.where(is_cluster, wide, NOTHING)
 
 
-def _in_a_shaft(xp: ModuleType, low: Array) -> Array:
+def _in_a_shaft(low: Array) -> Array:
     """Whether each block is a storey below nearly all the squares around it, which are wide enough to hold ground."""
-    squares = coarser(low, xp.fmin)
+    squares = coarser(low, np.fmin)
     top = squares + SAME_STOREY
-    is_shaft = count_in_square(xp, squares, PEERS, lambda others: others < top) <= SHAFT_SQUARES
-    is_shaft = is_shaft & (count_around(xp, xp.isfinite(squares), PEERS) >= FEWEST_SQUARES)
-    return low < finer(xp, xp.where(is_shaft, top, NOTHING))
+    is_shaft = count_in_square(squares, PEERS, lambda others: others < top) <= SHAFT_SQUARES
+    is_shaft = is_shaft & (count_around(np.isfinite(squares), PEERS) >= FEWEST_SQUARES)
+    return low < finer(np.where(is_shaft, top, NOTHING))

@@ -33,24 +33,23 @@ class Outline:
 
 def find_outline(cloud: Cloud) -> Outline:
     near, middle, far = cloud
-    xp = near.xp
     cells, blocks = near.extent.within(middle.extent, CELL), near.extent.within(middle.extent, BLOCK)
     middle_blocks = middle.extent.within(far.extent, BLOCK)
-    lowest, highest, far_lowest = (as_floats(xp, z) for z in (middle.lowest, middle.highest, far.lowest))
-    lowest[cells], highest[cells] = as_floats(xp, near.lowest), as_floats(xp, near.highest)
-    far_lowest[middle_blocks] = coarser(lowest, xp.fmin)
+    lowest, highest, far_lowest = (as_floats(z) for z in (middle.lowest, middle.highest, far.lowest))
+    lowest[cells], highest[cells] = as_floats(near.lowest), as_floats(near.highest)
+    far_lowest[middle_blocks] = coarser(lowest, np.fmin)
 
-    roofs = find_wide_roofs(xp, far_lowest)
+    roofs = find_wide_roofs(far_lowest)
     is_roof, far_beneath = roofs.is_roof[middle_blocks], roofs.beneath[middle_blocks]
-    high = coarser(highest, xp.fmax)
-    low, bottom = without_outliers(xp, lowest, high)
-    terrain = find_terrain(xp, xp.where(is_roof, far_beneath, low))  # what is left of a wide roof is then narrow
+    high = coarser(highest, np.fmax)
+    low, bottom = without_outliers(lowest, high)
+    terrain = find_terrain(np.where(is_roof, far_beneath, low))  # what is left of a wide roof is then narrow
 
-    z = xp.where(is_roof, NOTHING, terrain.z)
-    is_amid = ~any_around(xp, xp.isnan(z), 1)
-    ceiling = xp.where(xp.isnan(z), erode(xp, z, 1), dilate(xp, z, 1))  # a block at a wall holds roof as well
-    ceiling = ceiling + xp.where(is_amid, np.float32(AMID_TERRAIN), np.float32(ABOVE_TERRAIN))
-    deck = xp.where(is_roof, low, terrain.deck) - UNDER_DECK
-    beneath = xp.where(is_roof | xp.isnan(terrain.beneath), far_beneath, terrain.beneath)
-    may_be_rock = near_crags(xp, low, high)
-    return Outline(bottom[cells], *(finer(xp, raster[blocks]) for raster in (ceiling, deck, beneath, may_be_rock)))
+    z = np.where(is_roof, NOTHING, terrain.z)
+    is_amid = ~any_around(np.isnan(z), 1)
+    ceiling = np.where(np.isnan(z), erode(z, 1), dilate(z, 1))  # a block at a wall holds roof as well
+    ceiling = ceiling + np.where(is_amid, np.float32(AMID_TERRAIN), np.float32(ABOVE_TERRAIN))
+    deck = np.where(is_roof, low, terrain.deck) - UNDER_DECK
+    beneath = np.where(is_roof | np.isnan(terrain.beneath), far_beneath, terrain.beneath)
+    may_be_rock = near_crags(low, high)
+    return Outline(bottom[cells], *(finer(raster[blocks]) for raster in (ceiling, deck, beneath, may_be_rock)))

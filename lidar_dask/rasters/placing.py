@@ -1,7 +1,5 @@
 """Lays points out on the nested rasters of a `Cloud`."""
 
-from types import ModuleType
-
 import numpy as np
 
 from ..engines.base import Array
@@ -13,10 +11,10 @@ HIGHEST_Z = 2**29  # millimetres either way; beyond it are only strays
 Box = tuple[np.ndarray, np.ndarray]  # the lowest and the highest coordinates of some points
 
 
-def on_raster(xp: ModuleType, xyz: Array, multiple: Array, side: int, extent: Extent) -> Cells:
+def on_raster(xyz: Array, multiple: Array, side: int, extent: Extent) -> Cells:
     """`xyz` are int64 millimetres in the CRS, and lie within the extent."""
     x, y = ((xyz[:, axis] - edge).astype(np.int32) for axis, edge in enumerate((extent.west, extent.south)))
-    return Cells(xp, side, extent, x, y, xp.clip(xyz[:, 2], -HIGHEST_Z, HIGHEST_Z).astype(np.int32), multiple)
+    return Cells(side, extent, x, y, np.clip(xyz[:, 2], -HIGHEST_Z, HIGHEST_Z).astype(np.int32), multiple)
 
 
 def nested_extents(own: Box, whole: Box, reaches: tuple[float, float, float]) -> list[Extent]:
@@ -26,27 +24,23 @@ def nested_extents(own: Box, whole: Box, reaches: tuple[float, float, float]) ->
     return [Extent.around(low, high) for low, high in zip(lows, highs, strict=True)]
 
 
-def place_cloud(
-    xp: ModuleType, xyz: Array, multiple: Array, queries: int, extents: list[Extent]
-) -> tuple[Cloud, Array]:
+def place_cloud(xyz: Array, multiple: Array, queries: int, extents: list[Extent]) -> tuple[Cloud, Array]:
     """The near points are the first `queries`, and then those of the rows that it also returns."""
     x, y = xyz[queries:, 0], xyz[queries:, 1]
     near, middle, far = ((x >= west) & (x < east) & (y >= south) & (y < north) for west, south, east, north in extents)
-    rows = [queries + xp.flatnonzero(inside) for inside in (near, middle & ~near, far & ~middle)]
+    rows = [queries + np.flatnonzero(inside) for inside in (near, middle & ~near, far & ~middle)]
     parts = [(xyz[chosen], multiple[chosen]) for chosen in rows]
     if len(rows[0]) == len(xyz) - queries:
         parts[0] = xyz, multiple
     else:
-        parts[0] = xp.concatenate([xyz[:queries], parts[0][0]]), xp.concatenate([multiple[:queries], parts[0][1]])
+        parts[0] = np.concatenate([xyz[:queries], parts[0][0]]), np.concatenate([multiple[:queries], parts[0][1]])
     layouts = zip(parts, (CELL, CELL, BLOCK), extents, strict=True)
-    return Cloud(*(on_raster(xp, *part, side, extent) for part, side, extent in layouts)), rows[0]
+    return Cloud(*(on_raster(*part, side, extent) for part, side, extent in layouts)), rows[0]
 
 
-def whole_cloud(
-    xyz: np.ndarray, multiple: np.ndarray | None = None, xp: ModuleType = np, margin: int = MARGIN
-) -> Cloud:
+def whole_cloud(xyz: np.ndarray, multiple: np.ndarray | None = None, margin: int = MARGIN) -> Cloud:
     """All of a cloud, given in metres on the host, as near points."""
     steps = np.rint(np.asarray(xyz) * MILLIMETRES).astype(np.int64)
     extent = Extent.around(steps.min(axis=0) - margin * MILLIMETRES, steps.max(axis=0) + margin * MILLIMETRES)
     multiple = np.zeros(len(steps), bool) if multiple is None else np.asarray(multiple)
-    return place_cloud(xp, xp.asarray(steps), xp.asarray(multiple), len(steps), [extent] * 3)[0]
+    return place_cloud(steps, multiple, len(steps), [extent] * 3)[0]

@@ -7,7 +7,6 @@ to the cell's centre undoes that exactly, so the floats that follow do not depen
 
 import operator
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
@@ -32,31 +31,31 @@ class Planes:
         """How far each cell's sample is above its plane."""
         return samples.z - self.z - self.east * samples.x - self.north * samples.y
 
-    def slope(self, xp: ModuleType) -> Array:
-        return xp.sqrt(self.east * self.east + self.north * self.north)
+    def slope(self) -> Array:
+        return np.sqrt(self.east * self.east + self.north * self.north)
 
 
 def fit_planes(samples: Samples, chosen: Array, weights: tuple[int, ...]) -> Planes:
     """`weights` are those of cells, and of blocks of 2 m and 4 m. With 1, 2 or 3, a plane reaches 1, 4 or 10 cells."""
-    xp, (rows, columns) = samples.xp, chosen.shape
-    origin = xp.zeros((3, rows, columns), np.int64)  # each cell's centre, and later the mean z around it
-    origin[0] = xp.arange(columns, dtype=np.int64)[None, :] * CELL
-    origin[1] = xp.arange(rows, dtype=np.int64)[:, None] * CELL
-    values = xp.full((4, rows, columns), 1, np.int64)  # x, y, z, and 1 to count them
-    values[:3] = xp.where(chosen, xp.stack([samples.x, samples.y, samples.z]), ZERO).astype(np.int64) + origin
+    rows, columns = chosen.shape
+    origin = np.zeros((3, rows, columns), np.int64)  # each cell's centre, and later the mean z around it
+    origin[0] = np.arange(columns, dtype=np.int64)[None, :] * CELL
+    origin[1] = np.arange(rows, dtype=np.int64)[:, None] * CELL
+    values = np.full((4, rows, columns), 1, np.int64)  # x, y, z, and 1 to count them
+    values[:3] = np.where(chosen, np.stack([samples.x, samples.y, samples.z]), ZERO).astype(np.int64) + origin
     values = (values * chosen).view(np.uint64)
 
-    sums = _weighted_sums(xp, values, weights)
+    sums = _weighted_sums(values, weights)
     sums, weight = sums[:3], sums[3]
-    origin[2] = sums[2].view(np.int64) // xp.maximum(weight.view(np.int64), 1)
+    origin[2] = sums[2].view(np.int64) // np.maximum(weight.view(np.int64), 1)
     level, origin = origin[2].astype(np.float32), origin.view(np.uint64)
-    centred, divisor = sums - weight * origin, xp.where(weight > 0, weight.astype(np.float32), NOTHING)
+    centred, divisor = sums - weight * origin, np.where(weight > 0, weight.astype(np.float32), NOTHING)
 
     def average(total: Array) -> Array:
         return total.view(np.int64).astype(np.float32) / divisor
 
     def covariances(one: slice, other: slice) -> Array:
-        total = _weighted_sums(xp, values[one] * values[other], weights)
+        total = _weighted_sums(values[one] * values[other], weights)
         return average(total - origin[one] * sums[other] - centred[one] * origin[other]) - means[one] * means[other]
 
     means = average(centred)
@@ -68,11 +67,11 @@ def fit_planes(samples: Samples, chosen: Array, weights: tuple[int, ...]) -> Pla
     determinant = xx * yy - xy * xy
     east, north = (xz * yy - yz * xy) / determinant, (yz * xx - xz * xy) / determinant
     unexplained = zz - east * xz - north * yz - damping * (east * east + north * north)
-    return Planes(level + (z - east * x - north * y), east, north, xp.sqrt(xp.abs(unexplained)))
+    return Planes(level + (z - east * x - north * y), east, north, np.sqrt(np.abs(unexplained)))
 
 
-def _weighted_sums(xp: ModuleType, values: Array, weights: tuple[int, ...]) -> Array:
-    near = blur(xp, values)
+def _weighted_sums(values: Array, weights: tuple[int, ...]) -> Array:
+    near = blur(values)
     if len(weights) == 1:
         return near if weights[0] == 1 else near * np.uint64(weights[0])
-    return near * np.uint64(weights[0]) + finer(xp, _weighted_sums(xp, coarser(near, operator.add), weights[1:]))
+    return near * np.uint64(weights[0]) + finer(_weighted_sums(coarser(near, operator.add), weights[1:]))

@@ -1,7 +1,8 @@
 """Rays along the rows, columns and diagonals of a raster of blocks, and the walls that they cross."""
 
 from dataclasses import dataclass
-from types import ModuleType
+
+import numpy as np
 
 from ..engines.base import Array
 from .morphology import ZERO, neighbours
@@ -26,31 +27,31 @@ class Rays:
     def least_wall(self) -> int:
         return round(WALL * (self.row + self.column) ** 0.5)
 
-    def mirrored(self, xp: ModuleType, raster: Array) -> Array:
-        return xp.stack([raster[::rows, ::columns] for rows, columns in self.mirrors])
+    def mirrored(self, raster: Array) -> Array:
+        return np.stack([raster[::rows, ::columns] for rows, columns in self.mirrors])
 
     def restored(self, stack: Array) -> list[Array]:
         """A raster for each direction."""
         return [stack[image, ::rows, ::columns] for image, (rows, columns) in enumerate(self.mirrors)]
 
-    def ahead(self, xp: ModuleType, stack: Array, steps: int) -> Array:
-        return neighbours(xp, stack, steps)(self.row * steps, self.column * steps)
+    def ahead(self, stack: Array, steps: int) -> Array:
+        return neighbours(stack, steps)(self.row * steps, self.column * steps)
 
-    def walls(self, xp: ModuleType, rise: Array) -> Array:
+    def walls(self, rise: Array) -> Array:
         """The `rise` of each step where it is a wall, and 0 where it continues a slope. NaN at a gap."""
-        rise_at = neighbours(xp, rise, 2)
+        rise_at = neighbours(rise, 2)
         before, after = (
             [rise_at(self.row * steps, self.column * steps) for steps in side] for side in ((-1, -2), (1, 2))
         )
-        up = xp.fmax(xp.fmax(xp.fmin(*before), xp.fmin(*after)), ZERO)  # the slope that two steps in a row keep up
-        down = xp.fmin(xp.fmin(xp.fmax(*before), xp.fmax(*after)), ZERO)
+        up = np.fmax(np.fmax(np.fmin(*before), np.fmin(*after)), ZERO)  # the slope that two steps in a row keep up
+        down = np.fmin(np.fmin(np.fmax(*before), np.fmax(*after)), ZERO)
         least = self.least_wall
-        return xp.where((rise <= SLOPE_CHANGE * up + least) & (rise >= SLOPE_CHANGE * down - least), ZERO, rise)
+        return np.where((rise <= SLOPE_CHANGE * up + least) & (rise >= SLOPE_CHANGE * down - least), ZERO, rise)
 
-    def start(self, xp: ModuleType, stack: Array, length: int, rim: float) -> Array:
+    def start(self, stack: Array, length: int, rim: float) -> Array:
         """The values of rays of one block, with room for them to grow to `length`."""
         images, rows, columns = stack.shape
-        wider = xp.full(
+        wider = np.full(
             (images, rows + self.row * (length - 1), columns + self.column * (length - 1)), rim, stack.dtype
         )
         wider[:, :rows, :columns] = stack

@@ -9,7 +9,6 @@ This needs several points in a cell, so sparse surveys have no rock. Heights are
 """
 
 from functools import reduce
-from types import ModuleType
 
 import numpy as np
 
@@ -35,58 +34,56 @@ TOP, FOOT, CRAG_HEIGHT = 3, 8, 30_000  # the radii within which a face has its t
 AROUND_CRAG = 16
 
 
-def near_crags(xp: ModuleType, low: Array, high: Array) -> Array:
+def near_crags(low: Array, high: Array) -> Array:
     """Whether each block is near a crag, from the blocks' lowest and highest z."""
-    foot = erode(xp, low, FOOT)
-    is_high = dilate(xp, low, TOP) - foot > CRAG_HEIGHT
+    foot = erode(low, FOOT)
+    is_high = dilate(low, TOP) - foot > CRAG_HEIGHT
     if not is_high.any():  # as in most tiles
         return is_high
-    z = neighbours(xp, low, 1)
+    z = neighbours(low, 1)
     east, north = (z(0, 1) - z(0, -1)) / 2, (z(1, 0) - z(-1, 0)) / 2
-    relief, bent = xp.abs(east) + xp.abs(north), bends(xp, low)
-    _, rocky = _solid_and_rocky(xp, high - low, relief, bent, 2)
-    length = xp.sqrt(xp.fmax(east * east + north * north, np.float32(1)))
-    east, north = (mean_around(xp, xp.where(rocky, slope / length, ZERO), FACE_WINDOW) for slope in (east, north))
-    hollow = xp.fmax((z(0, 1) - low) + (z(0, -1) - low), (z(1, 0) - low) + (z(-1, 0) - low)) > CREASE
-    creases = mean_around(xp, hollow & (low - foot > CREASE_HEIGHT), FACE_WINDOW)
-    one_way = (xp.sqrt(east * east + north * north) - CREASE_COST * creases) / _known(xp, relief, FACE_WINDOW)
-    return any_around(xp, rocky & is_high & (one_way > ONE_WAY), AROUND_CRAG)
+    relief, bent = np.abs(east) + np.abs(north), bends(low)
+    _, rocky = _solid_and_rocky(high - low, relief, bent, 2)
+    length = np.sqrt(np.fmax(east * east + north * north, np.float32(1)))
+    east, north = (mean_around(np.where(rocky, slope / length, ZERO), FACE_WINDOW) for slope in (east, north))
+    hollow = np.fmax((z(0, 1) - low) + (z(0, -1) - low), (z(1, 0) - low) + (z(-1, 0) - low)) > CREASE
+    creases = mean_around(hollow & (low - foot > CREASE_HEIGHT), FACE_WINDOW)
+    one_way = (np.sqrt(east * east + north * north) - CREASE_COST * creases) / _known(relief, FACE_WINDOW)
+    return any_around(rocky & is_high & (one_way > ONE_WAY), AROUND_CRAG)
 
 
 def find_rock(floor: Samples, highest: Array, allowed: Array) -> Array:
     """Whether each cell is rock. Only `allowed` ones can be."""
     if not allowed.any():
         return allowed
-    xp = floor.xp
     relief, bent = _relief_and_bends(floor)
-    solid, rocky = _solid_and_rocky(xp, highest - floor.z, relief, bent, 1)
+    solid, rocky = _solid_and_rocky(highest - floor.z, relief, bent, 1)
     solid = solid & allowed
-    rock = solid & rocky & (mean_around(xp, rocky, WINDOW) > SHARE * _known(xp, relief, WINDOW))
+    rock = solid & rocky & (mean_around(rocky, WINDOW) > SHARE * _known(relief, WINDOW))
     for _ in range(SPREAD):
-        rock = solid & any_around(xp, rock, 1)
+        rock = solid & any_around(rock, 1)
     return rock
 
 
-def _solid_and_rocky(xp: ModuleType, depth: Array, relief: Array, bent: list[Array], side: int) -> tuple[Array, Array]:
+def _solid_and_rocky(depth: Array, relief: Array, bent: list[Array], side: int) -> tuple[Array, Array]:
     """`side` is 1 for cells, and 2 for blocks."""
-    unbroken = xp.maximum(bent[0], bent[1]) < relief + side * BREAK
+    unbroken = np.maximum(bent[0], bent[1]) < relief + side * BREAK
     solid = unbroken & (depth < MOST_DEPTH * relief + side * RANGE_NOISE)
-    return solid, solid & (depth > LEAST_DEPTH * relief) & (relief > side * STEEP) & (reduce(xp.minimum, bent) > ROUGH)
+    return solid, solid & (depth > LEAST_DEPTH * relief) & (relief > side * STEEP) & (reduce(np.minimum, bent) > ROUGH)
 
 
-def _known(xp: ModuleType, relief: Array, window: tuple[int, ...]) -> Array:
+def _known(relief: Array, window: tuple[int, ...]) -> Array:
     """The share of the window that holds points. At least half, as at the edge of the data."""
-    return xp.maximum(mean_around(xp, xp.isfinite(relief), window), np.float32(0.5))
+    return np.maximum(mean_around(np.isfinite(relief), window), np.float32(0.5))
 
 
 def _relief_and_bends(floor: Samples) -> tuple[Array, list[Array]]:
     """The rise between a cell's corners, and the size of the samples' second difference along each line."""
-    xp = floor.xp
-    x, y, z = (neighbours(xp, axis, 1) for axis in (floor.x, floor.y, floor.z))
+    x, y, z = (neighbours(axis, 1) for axis in (floor.x, floor.y, floor.z))
     east = (z(0, 1) - z(0, -1)) / (x(0, 1) - x(0, -1) + 2 * CELL)
     north = (z(1, 0) - z(-1, 0)) / (y(1, 0) - y(-1, 0) + 2 * CELL)
     bent = []
     for row, column in LINES:
         dx, dy, dz = ((at(row, column) - at(0, 0)) + (at(-row, -column) - at(0, 0)) for at in (x, y, z))
-        bent.append(xp.abs(dz - east * dx - north * dy))  # the points are not evenly spaced
-    return (xp.abs(east) + xp.abs(north)) * CELL, bent
+        bent.append(np.abs(dz - east * dx - north * dy))  # the points are not evenly spaced
+    return (np.abs(east) + np.abs(north)) * CELL, bent

@@ -6,8 +6,6 @@ either, so the cells around a roof borrow its plane, and their points are measur
 Heights are float32 millimetres.
 """
 
-from types import ModuleType
-
 import numpy as np
 
 from ..engines.base import Array
@@ -26,30 +24,28 @@ Plane = tuple[Array, ...]  # rasters of z at the cell's centre, and of the slope
 
 def height_above_roof(cells: Cells, surface: Array, has_ground: Array) -> Array:
     """For each point, and NaN beyond ROOF_REACH. `has_ground` marks the cells where the ground filter took a point."""
-    xp = cells.xp
-    highest = xp.where(cells.highest == NO_HIGHEST, surface, cells.highest.astype(np.float32))
+    highest = np.where(cells.highest == NO_HIGHEST, surface, cells.highest.astype(np.float32))
     plane = _roof_planes(cells, surface, has_ground)
     for _ in range(ROOF_REACH):
-        plane = _spread(xp, plane, highest)
+        plane = _spread(plane, highest)
     return cells.above(*plane)
 
 
 def _roof_planes(cells: Cells, surface: Array, has_ground: Array) -> Plane:
-    xp = cells.xp
     raised = (cells.lowest != NO_LOWEST) & ~has_ground & (cells.lowest.astype(np.float32) - surface > RAISED)
     planes = fit_planes(cells.samples(cells.lowest), raised, (1,))
-    supported = Windows(xp, raised.astype(np.uint8), xp.add)[3] >= FEWEST_CELLS
-    return xp.where(raised & supported & (planes.scatter < MOST_SCATTER), planes.z, NOTHING), planes.east, planes.north
+    supported = Windows(raised.astype(np.uint8), np.add)[3] >= FEWEST_CELLS
+    return np.where(raised & supported & (planes.scatter < MOST_SCATTER), planes.z, NOTHING), planes.east, planes.north
 
 
-def _spread(xp: ModuleType, plane: Plane, highest: Array) -> Plane:
+def _spread(plane: Plane, highest: Array) -> Plane:
     """A cell without a plane takes the neighbour's that is closest to its highest point."""
-    z, east, north = (neighbours(xp, raster, 1) for raster in plane)
-    least = xp.where(xp.isnan(plane[0]), np.float32(np.inf), np.float32(0))  # nothing fits better than its own
+    z, east, north = (neighbours(raster, 1) for raster in plane)
+    least = np.where(np.isnan(plane[0]), np.float32(np.inf), np.float32(0))  # nothing fits better than its own
     for row, column in DIRECTIONS:
         slopes = east(row, column), north(row, column)
         offered = z(row, column) - slopes[0] * (column * CELL) - slopes[1] * (row * CELL)
-        misfit = xp.abs(offered - highest)
-        better, least = misfit < least, xp.fmin(misfit, least)
-        plane = tuple(xp.where(better, new, old) for new, old in zip((offered, *slopes), plane, strict=True))
+        misfit = np.abs(offered - highest)
+        better, least = misfit < least, np.fmin(misfit, least)
+        plane = tuple(np.where(better, new, old) for new, old in zip((offered, *slopes), plane, strict=True))
     return plane

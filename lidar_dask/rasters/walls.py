@@ -10,7 +10,6 @@ Heights are float32 millimetres.
 """
 
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
@@ -41,33 +40,33 @@ class Terrain:
     beneath: Array  # a rough terrain for all blocks: the last opening that each dropped to
 
 
-def find_terrain(xp: ModuleType, lowest: Array) -> Terrain:
-    covered = xp.isfinite(erode(xp, lowest, OVERHANG))
-    base = xp.where(covered, opening(xp, lowest, 1, covered), NOTHING)
+def find_terrain(lowest: Array) -> Terrain:
+    covered = np.isfinite(erode(lowest, OVERHANG))
+    base = np.where(covered, opening(lowest, 1, covered), NOTHING)
     beneath = last = base
     for radius, drop in zip(RADII, DROPS, strict=True):
-        opened = opening(xp, lowest, radius, covered)
-        beneath = xp.where(last - opened > drop, opened, beneath)
+        opened = opening(lowest, radius, covered)
+        beneath = np.where(last - opened > drop, opened, beneath)
         last = opened
     sure = beneath == base
-    joined, spans = _joined_and_spans(xp, base, sure)
-    is_smooth = count_of([bend < DECK_BEND for bend in bends(xp, lowest)]) >= DECK_SMOOTH
-    deck = (spans > 0) & any_around(xp, is_smooth & (spans >= DECK_LINES), DECK_END)
-    return Terrain(xp.where(sure | joined & ~deck, base, NOTHING), xp.where(deck, base, NOTHING), beneath)
+    joined, spans = _joined_and_spans(base, sure)
+    is_smooth = count_of([bend < DECK_BEND for bend in bends(lowest)]) >= DECK_SMOOTH
+    deck = (spans > 0) & any_around(is_smooth & (spans >= DECK_LINES), DECK_END)
+    return Terrain(np.where(sure | joined & ~deck, base, NOTHING), np.where(deck, base, NOTHING), beneath)
 
 
-def _joined_and_spans(xp: ModuleType, z: Array, sure: Array) -> tuple[Array, Array]:
+def _joined_and_spans(z: Array, sure: Array) -> tuple[Array, Array]:
     """Whether enough of each block's rays reach terrain without going down a wall.
 
     And along how many lines it has high walls on both sides.
     """
     reached, joined, walled = [], [], []
     for rays in EIGHT_DIRECTIONS:
-        here, is_sure = rays.mirrored(xp, z), rays.mirrored(xp, sure)
-        down = xp.where(is_sure, ZERO, -rays.walls(xp, rays.ahead(xp, here, 1) - here))
-        first = rays.start(xp, down, RAY, np.nan), rays.start(xp, is_sure, RAY, False)
-        descent, ended = _follow(xp, rays, first, RAY)
-        counts = (ended & xp.isfinite(descent)) | (here - rays.ahead(xp, here, RAY) - descent > HILLSIDE)
+        here, is_sure = rays.mirrored(z), rays.mirrored(sure)
+        down = np.where(is_sure, ZERO, -rays.walls(rays.ahead(here, 1) - here))
+        first = rays.start(down, RAY, np.nan), rays.start(is_sure, RAY, False)
+        descent, ended = _follow(rays, first, RAY)
+        counts = (ended & np.isfinite(descent)) | (here - rays.ahead(here, RAY) - descent > HILLSIDE)
         reached += rays.restored(counts)
         joined += rays.restored(counts & (descent < JOINED))
         walled += rays.restored(descent > DECK_HEIGHT)
@@ -75,12 +74,12 @@ def _joined_and_spans(xp: ModuleType, z: Array, sure: Array) -> tuple[Array, Arr
     return enough, count_of([one & opposite for one, opposite in zip(walled[::2], walled[1::2], strict=True)])
 
 
-def _follow(xp: ModuleType, rays: Rays, first: tuple[Array, Array], length: int) -> tuple[Array, Array]:
+def _follow(rays: Rays, first: tuple[Array, Array], length: int) -> tuple[Array, Array]:
     """The descent of each ray's walls until its first sure block, and whether it met one. `first` is for one block."""
     if length == 1:
         return first
     rest = length - 1 if length % 2 else length // 2  # a ray is one block and the rest, or two halves
-    tail = _follow(xp, rays, first, rest)
+    tail = _follow(rays, first, rest)
     head = first if length % 2 else tail
     (descent, more), (ended, ends) = (rays.halves(*pair, length - rest) for pair in zip(head, tail, strict=True))
-    return xp.where(ended, descent, descent + more), ended | ends
+    return np.where(ended, descent, descent + more), ended | ends

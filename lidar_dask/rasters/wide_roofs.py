@@ -9,7 +9,6 @@ Heights are float32 millimetres.
 """
 
 from dataclasses import dataclass
-from types import ModuleType
 
 import numpy as np
 
@@ -52,52 +51,52 @@ class WideRoofs:
     beneath: Array  # a rough terrain: under a roof, the foot of its walls; elsewhere the opening. NaN far from all
 
 
-def find_wide_roofs(xp: ModuleType, lowest: Array) -> WideRoofs:
-    top = _simplified(xp, lowest)
-    squares = coarser(coarser(top, xp.fmin), xp.fmin)
-    opened = finer(xp, opening(xp, squares, OPENING, xp.isfinite(squares)), 4)
-    share, height = _gains(xp, top)
-    share = xp.where(top - opened > LOWEST, share, ZERO)
-    is_level = (dilate(xp, top, CORE) - erode(xp, top, CORE) < LOWEST) | (height > CLOUD)
-    is_usual = mean_around(xp, share, WINDOW) > SHARE
-    half_way = xp.where(is_level & is_usual & (share > SHARE), top - height / 2, NOTHING)
-    is_roof = (lowest > xp.maximum(erode(xp, half_way, SPREAD), opened + LOWEST)) & (share > LEAST_SHARE)
-    return WideRoofs(is_roof, xp.where(is_roof, xp.maximum(top - height, opened), opened))
+def find_wide_roofs(lowest: Array) -> WideRoofs:
+    top = _simplified(lowest)
+    squares = coarser(coarser(top, np.fmin), np.fmin)
+    opened = finer(opening(squares, OPENING, np.isfinite(squares)), 4)
+    share, height = _gains(top)
+    share = np.where(top - opened > LOWEST, share, ZERO)
+    is_level = (dilate(top, CORE) - erode(top, CORE) < LOWEST) | (height > CLOUD)
+    is_usual = mean_around(share, WINDOW) > SHARE
+    half_way = np.where(is_level & is_usual & (share > SHARE), top - height / 2, NOTHING)
+    is_roof = (lowest > np.maximum(erode(half_way, SPREAD), opened + LOWEST)) & (share > LEAST_SHARE)
+    return WideRoofs(is_roof, np.where(is_roof, np.maximum(top - height, opened), opened))
 
 
-def _simplified(xp: ModuleType, lowest: Array) -> Array:
+def _simplified(lowest: Array) -> Array:
     """Without strays, small gaps, low noise or small objects."""
-    known = count_around(xp, xp.isfinite(lowest), 1) >= FEWEST_BLOCKS
-    closed = xp.where(known, erode(xp, dilate(xp, lowest, 1), 1), NOTHING)
-    return xp.where(known, opening(xp, closed, 2, known), NOTHING)
+    known = count_around(np.isfinite(lowest), 1) >= FEWEST_BLOCKS
+    closed = np.where(known, erode(dilate(lowest, 1), 1), NOTHING)
+    return np.where(known, opening(closed, 2, known), NOTHING)
 
 
-def _gains(xp: ModuleType, z: Array) -> tuple[Array, Array]:
+def _gains(z: Array) -> tuple[Array, Array]:
     """The share of each block's rays that gain LOWEST, and their walls' mean height.
 
     A ray counts by its length in the data.
     """
-    sums = xp.zeros((3, *z.shape), np.float32)
+    sums = np.zeros((3, *z.shape), np.float32)
     for rays in EIGHT_DIRECTIONS:
-        here = rays.mirrored(xp, z)
-        rise = rays.ahead(xp, here, 1) - here
-        wall = rays.walls(xp, rise)
-        gain = -wall - xp.abs(wall) * WALL_COST - xp.fmax(xp.abs(rise - wall) - LEVEL, ZERO) * SLOPE_COST
-        best, highest_wall, length = _follow(xp, rays, xp.where(xp.isnan(gain), ZERO, gain), xp.isfinite(here))
-        weight = xp.where((best > LOWEST) & (best < STAIRS * highest_wall), length, ZERO)
+        here = rays.mirrored(z)
+        rise = rays.ahead(here, 1) - here
+        wall = rays.walls(rise)
+        gain = -wall - np.abs(wall) * WALL_COST - np.fmax(np.abs(rise - wall) - LEVEL, ZERO) * SLOPE_COST
+        best, highest_wall, length = _follow(rays, np.where(np.isnan(gain), ZERO, gain), np.isfinite(here))
+        weight = np.where((best > LOWEST) & (best < STAIRS * highest_wall), length, ZERO)
         for terms in zip(*map(rays.restored, (length, weight, weight * best)), strict=True):
-            sums = sums + xp.stack(terms)
+            sums = sums + np.stack(terms)
     lengths, gaining, gains = sums[0], sums[1], sums[2]
     one = np.float32(1)
-    return gaining / xp.maximum(lengths, one), gains / xp.maximum(gaining, one) / WALL_GAIN
+    return gaining / np.maximum(lengths, one), gains / np.maximum(gaining, one) / WALL_GAIN
 
 
-def _follow(xp: ModuleType, rays: Rays, gain: Array, known: Array) -> tuple[Array, Array, Array]:
+def _follow(rays: Rays, gain: Array, known: Array) -> tuple[Array, Array, Array]:
     """The most that each ray has gained by any of its blocks and in one step, and how many of them hold points."""
-    best = total = step = rays.start(xp, gain, RAY, 0)
-    known = rays.start(xp, known.astype(np.uint8), RAY, 0)
+    best = total = step = rays.start(gain, RAY, 0)
+    known = rays.start(known.astype(np.uint8), RAY, 0)
     for length in (2**doubling for doubling in range(RAY.bit_length() - 1)):
         (so_far, further), (best_so_far, best_further) = (rays.halves(ray, ray, length) for ray in (total, best))
-        best, total = xp.maximum(best_so_far, so_far + best_further), so_far + further
-        step, known = xp.maximum(*rays.halves(step, step, length)), xp.add(*rays.halves(known, known, length))
+        best, total = np.maximum(best_so_far, so_far + best_further), so_far + further
+        step, known = np.maximum(*rays.halves(step, step, length)), np.add(*rays.halves(known, known, length))
     return best, step, known.astype(np.float32)

@@ -11,10 +11,12 @@ REVISION = 2
 CELL_METRES = 1.0  # a cell has to be whole wherever it is within reach
 PATCH_METRES = 1280  # a wider cloud is taken a patch at a time
 ROUNDING_METRES = 16  # by which a raster's side may grow, so that its edges are aligned
-# The memory of a patch, with the ground filter and every feature.
-CELL_BYTES = 380  # for each cell of the raster on which every point matters
-FAR_CELL_BYTES = 12  # for each square metre within the farthest reach
-POINT_BYTES = 90  # its coordinates in millimetres, its cell, and what is being computed from them
+# The memory of a patch on a GPU, with the ground filter and every feature. NumPy takes 340 a cell and 60 a point.
+CELL_BYTES = 150  # for each cell of the raster on which every point matters
+FAR_CELL_BYTES = 16  # for each square metre within the farthest reach
+POINT_BYTES = 45  # its millimetres, height and labels (18), and a copy if there are strays, or its slots if it is high
+TAGGING_BYTES = 40  # for each point, to tag the extremes: nothing, unless the cloud is cut into patches
+TAGGING_CELL_BYTES = 16  # the same, for each cell of a patch
 
 
 def raster_step(features: Sequence[Feature], ground_reach: float | None) -> CloudStep:

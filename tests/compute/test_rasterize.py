@@ -1,17 +1,21 @@
 """Raster features and found ground, as part of a recipe."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 from lidar_dask import RequestError, compute_features
 from lidar_dask.compute import rasterize
-from lidar_dask.rasters.features import raster_columns
+from lidar_dask.compute.executor import Executor
+from lidar_dask.engines.base import Demand, Points
+from lidar_dask.machine.metrics import Meter
+from lidar_dask.rasters.cells import CELL
 from lidar_dask.rasters.ground import find_ground
-from lidar_dask.rasters.placing import whole_cloud
+from lidar_dask.rasters.placing import nested_extents, whole_cloud
+from lidar_dask.spec.grid import Frame
 from lidar_dask.spec.raster_features import RASTER_FEATURES
-from lidar_dask.spec.raster_step import CELL_BYTES, FAR_CELL_BYTES, POINT_BYTES
+from lidar_dask.spec.raster_step import CELL_BYTES, FAR_CELL_BYTES, POINT_BYTES, TAGGING_BYTES, TAGGING_CELL_BYTES
+from lidar_dask.spec.settings import Settings
+from lidar_dask.spec.tags import ANY_POINT, BLOCK_LOWEST, EXTREME, GROUND, IGNORED, MULTIPLE
 
 from ..clouds import street
 from ..rasters.scenes import shallow_low_noise
@@ -19,6 +23,9 @@ from ..reference import assert_identical
 from ..tiles.test_seams import assert_tiles_equal, cut
 
 ORIGIN = np.array([700_000, 6_600_000, 0])
+FRAME = Frame((0.01, 0.01, 0.01), tuple(ORIGIN.tolist()))
+RECIPE = Settings.of({"features": [*RASTER_FEATURES, "height_above_ground"], "ground": "auto"}).recipe()
+(STEP,) = RECIPE.feature_steps
 MIXED = "above_lowest_9m,planarity,is_ground,normal_z,height_above_surface"
 
 
@@ -61,11 +68,12 @@ def test_ignored_noise_shapes_no_ground_and_no_noise(real_device):
 def test_strays_are_noise_and_cost_few_cells(real_device, monkeypatch):
     sizes = []
 
-    def counting(cloud):
-        sizes.append(cloud.near.size)
-        return find_ground(cloud)
+    def counting(*arguments):
+        extents = nested_extents(*arguments)
+        sizes.append(np.prod(extents[0].shape(CELL)))
+        return extents
 
-    monkeypatch.setattr(rasterize, "find_ground", counting)
+    monkeypatch.setattr(rasterize, "nested_extents", counting)
     strays = np.random.default_rng(0).integers(-25_000, 25_000, (100, 3)) * [1, 1, 0.01]
     xyz = np.vstack([street(2000)[0] / 100, strays]) + ORIGIN
     found = compute_features(xyz, features="noise_side,above_lowest_9m,is_ground", device=real_device)
@@ -103,13 +111,49 @@ def test_returns_must_be_given():
         compute_features(np.zeros((5, 3)), features="multiple_returns_3m", device="cpu")
 
 
-@pytest.mark.parametrize(("count", "side"), [(30_000, 300), (300_000, 30)])
-def test_the_memory_constants_cover_every_feature(count, side):
-    xyz = np.random.default_rng(0).uniform(0, side, (count, 3))
-    tracemalloc.start()
-    cloud = whole_cloud(xyz)
-    for column in raster_columns(cloud.near, list(RASTER_FEATURES), find_ground(cloud)):
-        assert len(column) == count
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert 0.5 < peak / (count * POINT_BYTES + cloud.near.size * (CELL_BYTES + FAR_CELL_BYTES)) < 1
+def rasterized(device, steps, tags, queries):
+    """Every column, the tags, and the peak memory beside those: after tagging, and at the end."""
+    meter = Meter()
+    with Executor(Settings.of({"device": device})).engine.session(meter, Demand(1 << 28, 1 << 28)) as session:
+        points = Points(steps.astype(np.int32), tags.astype(np.uint8)).each(session.upload)
+        rasterize.tag_extremes(session, points, FRAME)
+        tagging = meter.peak_bytes - points.nbytes
+        columns = rasterize.compute_rasters(session, points, FRAME, queries, RECIPE, STEP)
+        found = {name: session.to_host(values) for name, values in {**columns, "tags": points.tags}.items()}
+    return found, tagging, meter.peak_bytes - points.nbytes - 4 * queries * len(columns)
+
+
+@pytest.mark.parametrize("ignored", [0, 0.1])
+def test_the_gpu_writes_the_same_columns_and_tags(gpu, ignored):
+    random, steps = np.random.default_rng(0), street(6000, size=120)[0] // 10 * 10  # so that extremes have ties
+    steps = steps[np.argsort(steps[:, 0], kind="stable")]
+    tags = (random.random((len(steps), 2)) < (0.3, ignored)) @ (MULTIPLE, IGNORED)
+    expected, found = (rasterized(device, steps, tags, 2000)[0] for device in ("cpu", gpu))
+    assert all((expected["tags"][2000:] & bits == bits).any() for bits in (GROUND, EXTREME, BLOCK_LOWEST))
+    assert_identical(expected, found)
+
+
+@pytest.mark.parametrize(
+    ("count", "own_side", "side"),
+    [(100_000, 16, 16), (20_000, 200, 200), pytest.param(40_000, 30, 900, marks=pytest.mark.slow)],
+)
+def test_the_memory_constants_cover_the_gpu(gpu, count, own_side, side):
+    """The cloud is tall, so that most points are searched for high noise, and some faces for crags."""
+    steps = np.random.default_rng(0).uniform(-50, 50, (count, 3)) * (side, side, 300)
+    steps[: count // 2, :2] *= own_side / side
+    near, far = (min(own_side + 2 * STEP.reach(tag), side + 32) + 8 for tag in (ANY_POINT, BLOCK_LOWEST))
+    peak = rasterized(gpu, steps, np.zeros(count), count // 2)[2]
+    assert 0.5 < peak / (count * POINT_BYTES + near**2 * CELL_BYTES + far**2 * FAR_CELL_BYTES) < 1
+
+
+def test_the_memory_constants_cover_a_stray_on_the_gpu(gpu):
+    """The rest of the cloud is then copied into a patch."""
+    steps = np.vstack([np.random.default_rng(0).uniform(0, 1000, (100_000, 3)), [[10**6, 0, 0]]])
+    _, tagging, peak = rasterized(gpu, steps, np.zeros(len(steps)), len(steps))
+    assert 0.5 < tagging / (len(steps) * TAGGING_BYTES + 16**2 * TAGGING_CELL_BYTES) < 1
+    assert 0.5 < peak / (len(steps) * POINT_BYTES + 48**2 * (CELL_BYTES + FAR_CELL_BYTES)) < 1
+
+
+def test_a_cloud_that_is_all_ignored_has_no_values(device):
+    found = rasterized(device, street(50)[0], np.full(len(street(50)[0]), IGNORED), 10)[0]
+    assert (found.pop("tags") == IGNORED).all() and np.isnan(list(found.values())).all()

@@ -34,10 +34,10 @@ def hamlet():
 XYZ, TREE, ROOF, NOISE_SIDE = hamlet()
 
 
-def computed(xyz, multiple, margin=MARGIN, xp=np):
-    cloud = whole_cloud(xyz, multiple, xp, margin)
+def computed(xyz, multiple, margin=MARGIN):
+    cloud = whole_cloud(xyz, multiple, margin)
     columns = raster_columns(cloud.near, list(RASTER_FEATURES), find_ground(cloud))
-    return {name: own if xp is np else own.get() for name, own in zip(RASTER_FEATURES, columns, strict=True)}
+    return dict(zip(RASTER_FEATURES, columns, strict=True))
 
 
 @pytest.fixture(scope="module")
@@ -97,12 +97,6 @@ def test_a_tile_needs_only_its_halo(found, near):
         cut = computed(XYZ[kept], TREE[kept])
         for name in (name for name in names if FEATURES[name].far == far):
             np.testing.assert_array_equal(cut[name][beyond[kept] <= 0], found[name][beyond <= 0], name)
-
-
-def test_the_gpu_gives_the_same_bits(gpu, found):
-    import cupy
-
-    np.testing.assert_equal(computed(XYZ, TREE, xp=cupy), found)
 
 
 def test_a_lone_point():

@@ -19,8 +19,10 @@ from lidar_dask.rasters.outline import find_outline
 from lidar_dask.rasters.placing import nested_extents, place_cloud
 from lidar_dask.spec.raster_features import RASTER_FEATURES
 from lidar_dask.spec.settings import Settings
+from lidar_dask.spec.tags import MULTIPLE
 
 from .scenes import wide_roof
+from .test_features import XYZ as HAMLET
 from .test_ground import landscape
 
 SEEDS = range(3)
@@ -60,7 +62,7 @@ def relief(seed, shape, hills=3000, boxes=12, widest=14):
 
 def floor_of(z, seed):
     x, y = np.random.default_rng(seed).integers(-CELL // 2, CELL // 2, (2, *z.shape)).astype(np.float32)
-    return Samples(np, x, y, z), np.stack([x, y, z])
+    return Samples(x, y, z), np.stack([x, y, z])
 
 
 def as_ints(z):
@@ -74,9 +76,9 @@ def test_octagons_and_means(kernels, shape):
     on_gpu, values_on_gpu = upload(kernels, z, values)
     for radius in range(1, max(walls.RADII) + 1):
         for name, step in (("erode_raster", morphology.erode), ("dilate_raster", morphology.dilate)):
-            assert_same(kernels, kernels.over(shape, name, on_gpu, radius, None, FLOATS), step(np, z, radius))
+            assert_same(kernels, kernels.over(shape, name, on_gpu, radius, None, FLOATS), step(z, radius))
     for steps in (rock.WINDOW, rock.FACE_WINDOW):
-        assert_same(kernels, kernels.mean_around(values_on_gpu, steps), morphology.mean_around(np, values, steps))
+        assert_same(kernels, kernels.mean_around(values_on_gpu, steps), morphology.mean_around(values, steps))
 
 
 @pytest.mark.parametrize("weights", [(1,), choice.GROWTH_WEIGHTS, choice.BROAD_WEIGHTS, ground.SURFACE_WEIGHTS])
@@ -107,7 +109,7 @@ def test_outliers(kernels, seed):
     highest = lowest + (np.indices(lowest.shape)[1] > 60) * random.integers(0, 9000, lowest.shape).astype(np.float32)
     lowest -= (random.random(lowest.shape) < 0.05) * np.float32(4000)
     high = morphology.coarser(highest, np.fmax)
-    expected = outliers.without_outliers(np, lowest, high)
+    expected = outliers.without_outliers(lowest, high)
     assert 0.01 < (lowest < expected[1]).mean() < 0.2
     for pair in zip(fused_outline.without_outliers(kernels, *upload(kernels, lowest, high)), expected, strict=True):
         assert_same(kernels, *pair)
@@ -117,7 +119,7 @@ def test_outliers(kernels, seed):
 def test_terrain(kernels, seed):
     lowest = relief(seed, (61, 67), hills=2000 + 9000 * seed, boxes=20)
     lowest[20:27, 5:50] = 25_000  # a bridge
-    expected = walls.find_terrain(np, lowest)
+    expected = walls.find_terrain(lowest)
     assert np.isfinite(expected.deck).any() and 0.3 < np.isfinite(expected.z).mean() < 0.95
     assert_same(kernels, fused_outline.find_terrain(kernels, *upload(kernels, lowest)), expected)
 
@@ -126,7 +128,7 @@ def test_terrain(kernels, seed):
 def test_wide_roofs(kernels, seed):
     lowest = relief(seed, (92, 180), hills=1500)
     lowest[20:65, 30 + 40 * seed : 85 + 40 * seed] += (9000, 20_000, 70_000)[seed]
-    expected = wide_roofs.find_wide_roofs(np, lowest)
+    expected = wide_roofs.find_wide_roofs(lowest)
     assert 0.05 < expected.is_roof.mean() < 0.3
     assert_same(kernels, fused_outline.find_wide_roofs(kernels, *upload(kernels, lowest)), expected)
 
@@ -136,7 +138,7 @@ def test_crags_and_rock(kernels, seed):
     random, (y, x) = np.random.default_rng(seed), np.indices((57, 131))
     low = relief(seed, x.shape) + (750 * np.clip(4 * x + y, 120, 220) + random.integers(0, 900, x.shape)).astype("f4")
     high = low + random.integers(1000, 4000, x.shape).astype(np.float32)
-    allowed = rock.near_crags(np, low, high)
+    allowed = rock.near_crags(low, high)
     assert 0.1 < allowed.mean() < 0.9
     assert_same(kernels, fused_outline.near_crags(kernels, *upload(kernels, low, high)), allowed)
     floor, stack = floor_of((low / 2).round(), seed)
@@ -152,8 +154,9 @@ def compare_whole(kernels, metres, is_query, reaches, dropped_bits=0):
     xyz, queries = np.rint(metres[np.argsort(~is_query, kind="stable")] * 1000).astype(np.int64), int(is_query.sum())
     multiple = np.random.default_rng(0).random(len(xyz)) < 0.3
     extents = nested_extents(*((part.min(axis=0), part.max(axis=0)) for part in (xyz[:queries], xyz)), reaches)
-    cloud, halo = place_cloud(np, xyz, multiple, queries, extents)
-    on_gpu = fused.place_cloud(kernels, *upload(kernels, xyz, multiple), extents)
+    cloud, halo = place_cloud(xyz, multiple, queries, extents)
+    points = fused.GridPoints(*upload(kernels, xyz, multiple * np.uint8(MULTIPLE)), np.ones(3), np.zeros(3))
+    on_gpu = fused.place_cloud(kernels, points, extents)
     assert_same(kernels, fused_outline.find_outline(on_gpu)[0], find_outline(cloud))
 
     expected, found, near = ground.find_ground(cloud), fused.find_ground(on_gpu), np.r_[:queries, halo]
@@ -176,6 +179,10 @@ def test_a_whole_survey(kernels):
     xyz = landscape(90, 60, 40_000)
     found = compare_whole(kernels, xyz, np.ones(len(xyz), bool), (16, 16, 16))
     assert 0.2 < found.is_ground.mean() < 0.8 and set(found.noise_side) == {-1, 0, 1}
+
+
+def test_a_hamlet(kernels):
+    compare_whole(kernels, HAMLET, np.ones(len(HAMLET), bool), (16, 16, 16))
 
 
 @pytest.mark.slow

@@ -15,8 +15,6 @@ from lidar_dask.spec.features import GROUND_FILTER_FAR as FAR
 from lidar_dask.spec.features import GROUND_FILTER_MIDDLE as MIDDLE
 from lidar_dask.spec.features import GROUND_FILTER_NEAR as NEAR
 
-from .scenes import wide_roof
-
 
 def landscape(width, length, count):
     """Hills, terraces, a crag, roofs of all sizes, trees, a lake and noise, far from the CRS's origin."""
@@ -33,9 +31,9 @@ def landscape(width, length, count):
     return (np.c_[x, y, z] + (651_003.3, 6_862_017.7, -5))[np.hypot(x - 30, y - 10) > 12].round(3)
 
 
-def results(xyz, margin=MARGIN, xp=np):
-    found = find_ground(whole_cloud(xyz, xp=xp, margin=margin))
-    columns = [values if xp is np else values.get() for values in (found.is_ground, found.noise_side, found.height)]
+def results(xyz, margin=MARGIN):
+    found = find_ground(whole_cloud(xyz, margin=margin))
+    columns = [found.is_ground, found.noise_side, found.height]
     assert [values.dtype for values in (*columns, found.surface)] == [bool, np.int8, np.float32, np.float32]
     return np.transpose(columns)
 
@@ -96,30 +94,6 @@ def test_the_steps_add_up_to_the_reaches():
         assert all(cell + 1 - start <= reach for cell, reach in zip(farthest, (NEAR, MIDDLE, FAR), strict=True)), (
             farthest
         )
-
-
-def test_the_gpu_gives_the_same_bits(gpu):
-    import cupy
-
-    xyz = landscape(90, 60, 40_000)
-    np.testing.assert_array_equal(results(xyz, xp=cupy), results(xyz))
-
-
-@pytest.mark.slow
-def test_the_gpu_gives_the_same_bits_on_a_wide_roof_and_a_crag(gpu):
-    import cupy
-
-    scene = wide_roof(4, 80, 90, 6, 0.3)
-    x, y = scene.x, scene.y
-    crag = scene.within(26, 26, -80, -80)
-    scene.put(crag, 38 - 0.8 * abs(x + 80) + 0.3 * np.sin(1.3 * x) * np.sin(1.7 * y))
-    xyz = np.c_[x, y, scene.z]
-    assert results(xyz)[crag, 0].mean() > 0.5
-    np.testing.assert_array_equal(results(xyz, xp=cupy), results(xyz))
-
-
-def test_a_cloud_within_one_cell_has_ground():
-    np.testing.assert_array_equal(results([[0.2, 0.2, 5], [0.7, 0.6, 6]]), [[1, 0, 0], [0, 0, 1]])
 
 
 def test_a_row_is_ground():

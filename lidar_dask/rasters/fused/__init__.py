@@ -6,6 +6,15 @@ The results are the same to the bit. A change of method is made in both, and `te
 from .features import write_columns
 from .ground import find_ground
 from .launching import Kernels
-from .placing import place_cloud, tag_extremes
+from .placing import GridPoints, bound_points, place_cloud, tag_extremes, tag_ground
 
-__all__ = ["Kernels", "find_ground", "place_cloud", "tag_extremes", "write_columns"]
+__all__ = [
+    "GridPoints",
+    "Kernels",
+    "bound_points",
+    "find_ground",
+    "place_cloud",
+    "tag_extremes",
+    "tag_ground",
+    "write_columns",
+]

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...engines.base import Array
 from ...spec.raster_features import GROUND_WINDOWS, HEIGHT_WINDOWS, RETURN_WINDOWS, ROOF_REACH, ROOF_WINDOWS
+from ...spec.tags import MULTIPLE
 from ..ground import Ground
 from .constants import Window
 from .ground import PLANES
@@ -52,7 +53,7 @@ class _Rasters:
         self.lowest = _Windows(cloud, cloud.lowest, Window.MINIMUM)
         self.highest = _Windows(cloud, cloud.highest, Window.MAXIMUM)
 
-    def _counts(self, kernel: str, *arguments: Array) -> _Windows:
+    def _counts(self, kernel: str, *arguments: Array | int) -> _Windows:
         return _Windows(self._cloud, self._cloud.scatter(kernel, *arguments, COUNTS))
 
     @property
@@ -62,11 +63,11 @@ class _Rasters:
 
     @cached_property
     def multiple(self) -> _Windows:
-        return self._counts("count_marked", self._cloud.multiple)
+        return self._counts("count_marked", self._cloud.tags, MULTIPLE)
 
     @cached_property
     def ground_points(self) -> _Windows:
-        return self._counts("count_marked", self.ground.is_ground)
+        return self._counts("count_marked", self.ground.is_ground, True)
 
     @cached_property
     def roof_points(self) -> _Windows:

@@ -3,6 +3,8 @@
 `Samples` and `Planes` are each one array here, with a layer for each of their fields.
 """
 
+import math
+
 import numpy as np
 
 from ...engines.base import Array
@@ -16,7 +18,7 @@ from .placing import lowest_samples
 
 PLANES, MOMENTS, LIMITS = New(np.float32, 4), New(np.uint64, 10), New(np.float32, 4)
 HISTOGRAM = New(np.int32, BINS, fill=0)
-SLOTS_PER_POINT = 2  # in the hash table of voxels
+SLOTS_PER_POINT = 1.25  # in the hash table of voxels, which is fullest if each point has one to itself
 
 
 def find_ground(cloud: FusedCloud) -> Ground:
@@ -38,7 +40,7 @@ def find_ground(cloud: FusedCloud) -> Ground:
     limits, surface, tolerance, density = cloud.over_cells("set_limits", *rasters, LIMITS, FLOATS, FLOATS, FLOATS)
     is_ground, noise_side = cloud.over_points("label_points", limits, height, MARKS, New(np.int8))
 
-    if slots := SLOTS_PER_POINT * kernels.read_count(high_points):
+    if slots := math.ceil(SLOTS_PER_POINT * kernels.read_count(high_points)):
         table = slots, kernels.array((slots,), New(np.uint64, fill=0)), kernels.array((slots,), COUNTS)
         cloud.over_points("count_voxels", outline.beneath, *table)
         cloud.over_points("mark_high_noise", outline.beneath, density, *table, is_ground, noise_side)

@@ -65,12 +65,12 @@ class Kernels:
 
 @dataclass(frozen=True)
 class FusedCloud:
-    """Points on three nested rasters. All keep their rows, and those that are not near have a negative x."""
+    """Points on three nested rasters. All keep their rows. One that is ignored, or not near, has a negative x."""
 
     kernels: Kernels
     extents: list[Extent]  # near, middle and far
     xyz: Array  # layers of int32 millimetres. x and y are from the near raster's south-west corner
-    multiple: Array  # whether each point's pulse had several returns
+    tags: Array
     lowest: Array  # int32 rasters of the near cells
     highest: Array
     counts: Array

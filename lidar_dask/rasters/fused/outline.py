@@ -58,7 +58,7 @@ def without_outliers(kernels: Kernels, lowest: Array, high: Array) -> tuple[Arra
     is_small, firm = over(blocks, "find_firm_blocks", level, MARKS, FLOATS)
     rasters = lowest, high, is_lone, lid, level, is_floor, is_small, firm
     low = over(blocks, "drop_below_surfaces", *rasters, surface, FLOATS)
-    is_stray, low = over(blocks, "drop_strays", low, MARKS, FLOATS)
+    is_stray, low = over(blocks, "drop_strays", low, high, MARKS, FLOATS)
     return low, over(cells, "find_bottoms", surface, is_stray, low, FLOATS)
 
 

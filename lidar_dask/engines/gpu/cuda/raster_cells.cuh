@@ -4,7 +4,7 @@
 #include "warp.cuh"
 
 #define SHAPE int rows, int columns
-#define POINTS SHAPE, i64 count, const int* xyz  // layers of x, y and z. x is NOT_NEAR for a point off the raster
+#define POINTS SHAPE, i64 count, const int* xyz  // layers of x, y and z. x is NOT_NEAR if it is ignored or far
 
 constexpr int NOT_NEAR = -1;
 
@@ -109,7 +109,8 @@ extern "C" __global__ void unpack_samples(SHAPE, const u64* keys, float* samples
     samples[cell.index(SAMPLE_Z)] = only_if(key != NO_KEY, z_of(key));
 }
 
-extern "C" __global__ void count_marked(POINTS, const bool* marked, int* counts) {
+// Counts the points whose byte has any of the bits.
+extern "C" __global__ void count_marked(POINTS, const u8* marks, int bits, int* counts) {
     Point point = thread_point(rows, columns, count, xyz);
-    if (point.is_near() && marked[point.number]) atomicAdd(counts + point.cell.index(), 1);
+    if (point.is_near() && marks[point.number] & bits) atomicAdd(counts + point.cell.index(), 1);
 }

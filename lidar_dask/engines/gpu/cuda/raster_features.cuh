@@ -14,11 +14,11 @@ extern "C" __global__ void widen_windows(SHAPE, const int* windows, int step, in
     wider[cell.index()] = how == WINDOW_SUM ? sum : how == WINDOW_MINIMUM ? least : most;
 }
 
-// The first `queries` points have values. `places` are their rows in the column, if those differ.
+// The first `queries` points have values, unless they are ignored. `places` are their rows in the column, or null.
 #define COLUMN POINTS, i64 queries, const int* places, int dropped_bits, float* column
 #define WRITE_COLUMN(value)                                     \
     Point point = thread_point(rows, columns, count, xyz);      \
-    if (point.number < queries)                                 \
+    if (point.number < queries && point.is_near())              \
     column[places ? places[point.number] : point.number] = rounded_value(value, dropped_bits)
 
 // With one NaN, and no negative zero.

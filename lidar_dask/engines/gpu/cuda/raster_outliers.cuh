@@ -80,10 +80,12 @@ INLINE bool is_in_a_shaft(Cell block, const float* lows) {
            count_around(square, OUTLIERS_PEERS, has_points) >= OUTLIERS_FEWEST_SQUARES;
 }
 
-extern "C" __global__ void drop_strays(SHAPE, const float* lows, bool* strays, float* others) {
+extern "C" __global__ void drop_strays(SHAPE, const float* lows, const float* high, bool* strays, float* others) {
     Cell block = thread_cell(rows, columns);
     if (!block.exists()) return;
-    bool is_stray = peers(block, lows, OUTLIERS_SAME_STOREY) <= OUTLIERS_STRAY_BLOCKS || is_in_a_shaft(block, lows);
+    bool has_company = block.of(high) > block.of(lows) && block.of(high) < block.of(lows) + OUTLIERS_SAME_STOREY;
+    bool has_few_peers = peers(block, lows, OUTLIERS_SAME_STOREY) <= OUTLIERS_STRAY_BLOCKS;
+    bool is_stray = (has_few_peers && !has_company) || is_in_a_shaft(block, lows);
     strays[block.index()] = is_stray, others[block.index()] = only_if(!is_stray, block.of(lows));
 }
 
