@@ -1,6 +1,6 @@
 """The ground filter. It finds a surface, and takes the points close to that for ground and those far off for noise.
 
-It works from coarse to fine. Blocks of 2 m give an outline of the terrain (`outline.py`). Each cell of 1 m offers one
+It works from coarse to fine. Blocks of 2 m give an outline of the terrain (`outline/`). Each cell of 1 m offers one
 point, its floor (`layers.py`), and those of some cells are chosen (`choice.py`, `rock.py`). Planes through these are
 the surface. Every step looks a fixed distance, and those add up to the filter's three reaches: no seams.
 
@@ -18,7 +18,7 @@ from .choice import choose_cells
 from .layers import find_floor, thickness
 from .morphology import NOTHING, ZERO, any_around, dilate, erode, mean_around
 from .noise import high_noise
-from .outline import find_outline
+from .outline.blocks import find_outline
 from .planes import Planes, fit_planes
 from .rock import find_rock
 

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from lidar_dask.bench import ground as bench
-from lidar_dask.rasters import choice, ground, outliers, rock, walls, wide_roofs
+from lidar_dask.rasters import choice, ground, rock
 from lidar_dask.rasters.cells import BLOCK, CELL
 from lidar_dask.rasters.ground import find_ground
+from lidar_dask.rasters.outline import outliers, walls, wide_roofs
 from lidar_dask.rasters.placing import MARGIN, whole_cloud
 from lidar_dask.rasters.planes import DAMPING, FAR_DAMPING, fit_planes
 from lidar_dask.spec.features import GROUND_FILTER_FAR as FAR

@@ -14,9 +14,9 @@ from types import ModuleType
 
 import numpy as np
 
-from ..engines.base import Array
-from .cells import BLOCK
-from .morphology import NOTHING, ZERO, any_around, bends, count_of, erode, opening
+from ...engines.base import Array
+from ..cells import BLOCK
+from ..morphology import NOTHING, ZERO, any_around, bends, count_of, erode, opening
 from .rays import EIGHT_DIRECTIONS, Rays
 
 RADII = (2, 3, 4, 6, 8, 11, 14, 17)  # of the openings, in blocks. Wider roofs are left to `wide_roofs.py`

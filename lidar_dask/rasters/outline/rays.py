@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from types import ModuleType
 
-from ..engines.base import Array
-from .morphology import ZERO, neighbours
+from ...engines.base import Array
+from ..morphology import ZERO, neighbours
 
 WALL = 800  # millimetres. A step between blocks is a wall if it exceeds the slope on either side by this much
 SLOPE_CHANGE = 1.5  # allows for a slope that steepens

@@ -9,8 +9,8 @@ Heights are float32 millimetres.
 
 from types import ModuleType
 
-from ..engines.base import Array
-from .morphology import NOTHING, bends, coarser, count_around, count_in_square, count_of, dilate, erode, finer
+from ...engines.base import Array
+from ..morphology import NOTHING, bends, coarser, count_around, count_in_square, count_of, dilate, erode, finer
 
 PEERS = 2  # the radius within which a cell, a block or a square of 4 m looks for others at its level
 SAME_DEPTH, LONE_CELLS = 400, 3  # a cell is lone if no more are this close to it in z, itself included

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engines.base import Array
-from .cells import BLOCK, CELL, Cloud, as_floats
-from .morphology import NOTHING, any_around, coarser, dilate, erode, finer
+from ...engines.base import Array
+from ..cells import BLOCK, CELL, Cloud, as_floats
+from ..morphology import NOTHING, any_around, coarser, dilate, erode, finer
+from ..rock import near_crags
 from .outliers import without_outliers
-from .rock import near_crags
 from .walls import find_terrain
 from .wide_roofs import find_wide_roofs
 

@@ -13,8 +13,8 @@ from types import ModuleType
 
 import numpy as np
 
-from ..engines.base import Array
-from .morphology import (
+from ...engines.base import Array
+from ..morphology import (
     NOTHING,
     ZERO,
     coarser,
