@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..engines.base import Array
-from .morphology import (
+from ...engines.base import Array
+from ..morphology import (
     NOTHING,
     ZERO,
     coarser,
