@@ -1,1 +1,1 @@
-"""The ground filter, and the features that come from rasters. Written once, for NumPy and CuPy alike."""
+"""The ground filter, and the features that come from rasters. In NumPy, and for a GPU in `fused`."""

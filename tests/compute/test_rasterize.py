@@ -133,10 +133,8 @@ def test_the_gpu_writes_the_same_columns_and_tags(gpu, ignored):
     assert_identical(expected, found)
 
 
-@pytest.mark.parametrize(
-    ("count", "own_side", "side"),
-    [(100_000, 16, 16), (20_000, 200, 200), pytest.param(40_000, 30, 900, marks=pytest.mark.slow)],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "own_side", "side"), [(100_000, 16, 16), (20_000, 200, 200), (40_000, 30, 900)])
 def test_the_memory_constants_cover_the_gpu(gpu, count, own_side, side):
     """The cloud is tall, so that most points are searched for high noise, and some faces for crags."""
     steps = np.random.default_rng(0).uniform(-50, 50, (count, 3)) * (side, side, 300)
@@ -146,6 +144,7 @@ def test_the_memory_constants_cover_the_gpu(gpu, count, own_side, side):
     assert 0.5 < peak / (count * POINT_BYTES + near**2 * CELL_BYTES + far**2 * FAR_CELL_BYTES) < 1
 
 
+@pytest.mark.slow
 def test_the_memory_constants_cover_a_stray_on_the_gpu(gpu):
     """The rest of the cloud is then copied into a patch."""
     steps = np.vstack([np.random.default_rng(0).uniform(0, 1000, (100_000, 3)), [[10**6, 0, 0]]])

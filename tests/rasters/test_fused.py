@@ -9,13 +9,14 @@ from lidar_dask.compute.columns import rounded
 from lidar_dask.compute.executor import Executor
 from lidar_dask.engines.base import Demand
 from lidar_dask.machine.metrics import Meter
-from lidar_dask.rasters import choice, fused, ground, morphology, outliers, planes, rock, walls, wide_roofs
+from lidar_dask.rasters import choice, fused, ground, morphology, planes, rock
 from lidar_dask.rasters.cells import CELL, Samples
 from lidar_dask.rasters.features import raster_columns
 from lidar_dask.rasters.fused import ground as fused_ground
 from lidar_dask.rasters.fused import outline as fused_outline
 from lidar_dask.rasters.fused.launching import FLOATS
-from lidar_dask.rasters.outline import find_outline
+from lidar_dask.rasters.outline import outliers, walls, wide_roofs
+from lidar_dask.rasters.outline.blocks import find_outline
 from lidar_dask.rasters.placing import nested_extents, place_cloud
 from lidar_dask.spec.raster_features import RASTER_FEATURES
 from lidar_dask.spec.settings import Settings

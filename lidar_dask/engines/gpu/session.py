@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache, partial
+from functools import cache
 
 import cupy as cp
 import numpy as np
@@ -74,7 +74,7 @@ class GpuSession(Session):
         return self._device.turns
 
     def kernels(self, file: str, constants: Constants) -> Launch:
-        kernel = cache(partial(Kernel, file, **constants))
+        kernel = cache(lambda name: Kernel(file, name, **constants))
         return lambda name, threads, *arguments: kernel(name)(threads, *arguments)
 
     def give_back(self, spare: int) -> None:

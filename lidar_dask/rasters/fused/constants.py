@@ -6,29 +6,14 @@ from types import ModuleType
 import numpy as np
 
 from ...spec import tags
-from .. import (
-    cells,
-    choice,
-    features,
-    ground,
-    layers,
-    noise,
-    outliers,
-    outline,
-    placing,
-    planes,
-    rays,
-    rock,
-    roofs,
-    walls,
-    wide_roofs,
-)
+from .. import cells, choice, features, ground, layers, noise, placing, planes, rock, roofs
 from ..morphology import DIRECTIONS, octagon_diagonal
+from ..outline import blocks, outliers, rays, walls, wide_roofs
 
 _WIDEST_OCTAGON = 64  # far more than any radius in use, since a kernel reads every cell of one
 _MODULES = (
-    *(cells, choice, features, ground, layers, noise, outliers, outline),
-    *(placing, planes, rays, rock, roofs, tags, walls, wide_roofs),
+    *(cells, choice, features, ground, layers, noise, placing, planes, rock, roofs, tags),
+    *(blocks, outliers, rays, walls, wide_roofs),
 )
 _RAYS = [
     (group.row * rows, group.column * columns, group.least_wall)

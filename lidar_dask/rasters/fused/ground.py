@@ -1,4 +1,4 @@
-"""The ground filter. Each function gives what the one of its name in the folder above does.
+"""The ground filter. Each function gives what the one of its name in NumPy does.
 
 `Samples` and `Planes` are each one array here, with a layer for each of their fields.
 """

@@ -1,12 +1,13 @@
-"""The ground filter's view from afar. Each function gives what the one of its name in the folder above does."""
+"""The ground filter's view from afar. Each function gives what the one of its name in NumPy does."""
 
 import numpy as np
 
 from ...engines.base import Array
-from .. import rock, walls, wide_roofs
+from .. import rock
 from ..cells import BLOCK, CELL, Extent
-from ..outline import Outline
-from ..rays import EIGHT_DIRECTIONS
+from ..outline import walls, wide_roofs
+from ..outline.blocks import Outline
+from ..outline.rays import EIGHT_DIRECTIONS
 from .launching import COUNTS, FLOATS, MARKS, FusedCloud, Kernels, New
 
 RAYS = New(np.float32, sum(len(rays.mirrors) for rays in EIGHT_DIRECTIONS))

@@ -47,9 +47,10 @@ def find_outline(cloud: Cloud) -> Outline:
 
     z = np.where(is_roof, NOTHING, terrain.z)
     is_amid = ~any_around(np.isnan(z), 1)
-    ceiling = np.where(np.isnan(z), erode(z, 1), dilate(z, 1))  # a block at a wall holds roof as well
-    ceiling = ceiling + np.where(is_amid, np.float32(AMID_TERRAIN), np.float32(ABOVE_TERRAIN))
-    deck = np.where(is_roof, low, terrain.deck) - UNDER_DECK
+    around: Array = np.where(np.isnan(z), erode(z, 1), dilate(z, 1))  # a block at a wall holds roof as well
+    ceiling = around + np.where(is_amid, np.float32(AMID_TERRAIN), np.float32(ABOVE_TERRAIN))
+    deck_z: Array = np.where(is_roof, low, terrain.deck)
+    deck = deck_z - UNDER_DECK
     beneath = np.where(is_roof | np.isnan(terrain.beneath), far_beneath, terrain.beneath)
     may_be_rock = near_crags(low, high)
     return Outline(bottom[cells], *(finer(raster[blocks]) for raster in (ceiling, deck, beneath, may_be_rock)))

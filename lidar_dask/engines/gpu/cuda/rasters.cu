@@ -7,7 +7,7 @@
 // and nothing is contracted. Only the sign of a zero and the payload of a NaN may differ, and columns have neither.
 
 #include "raster_placing.cuh"
-#include "raster_outline.cuh"
+#include "raster_blocks.cuh"
 #include "raster_outliers.cuh"
 #include "raster_wide_roofs.cuh"
 #include "raster_walls.cuh"

@@ -56,8 +56,8 @@ extern "C" __global__ void outline_cells(SHAPE, OTHER_RASTER, const float* middl
     bool is_amid = !count_around(block, 1, [&](Cell other) { return other.exists() && is_nan(other.of(terrain)); });
     float around = is_nan(block.of(terrain)) ? erode(block, terrain, 1) : dilate(block, terrain, 1);
     bottom[cell.index()] = middle.of(middle_bottom);
-    ceiling[cell.index()] = around + (is_amid ? OUTLINE_AMID_TERRAIN : OUTLINE_ABOVE_TERRAIN);
-    deck[cell.index()] = block.of(middle_deck) - OUTLINE_UNDER_DECK;
+    ceiling[cell.index()] = around + (is_amid ? BLOCKS_AMID_TERRAIN : BLOCKS_ABOVE_TERRAIN);
+    deck[cell.index()] = block.of(middle_deck) - BLOCKS_UNDER_DECK;
     beneath[cell.index()] = block.of(middle_beneath);
     may_be_rock[cell.index()] = near_crags && block.of(near_crags);
 }
