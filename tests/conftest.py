@@ -17,6 +17,7 @@ if not HAS_GPU:
     sys.path.insert(0, str(Path(__file__).parent / "emulator"))
     sys.modules["rmm"] = None  # the real one, if installed, would look for the emulated GPU
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+EMULATED = pytest.param("emulated", marks=pytest.mark.slow)
 
 
 def pytest_runtest_setup(item):
@@ -36,12 +37,12 @@ def _device(request, monkeypatch):
     return "gpu"
 
 
-@pytest.fixture(params=["cpu", "emulated", GPU])
+@pytest.fixture(params=["cpu", EMULATED, GPU])
 def device(request, monkeypatch):
     return _device(request, monkeypatch)
 
 
-@pytest.fixture(params=["emulated", GPU])
+@pytest.fixture(params=[EMULATED, GPU])
 def gpu(request, monkeypatch):
     return _device(request, monkeypatch)
 

@@ -30,6 +30,7 @@ def test_only_the_public_interface_is_used(path):
     assert "lidar_dask." not in text and '"outputs": [\n' not in text
 
 
+@pytest.mark.slow
 def test_a_job_on_a_live_cluster(tmp_path, monkeypatch):
     with serving(tmp_path, "--vram-limit", "2GB") as cluster:
         monkeypatch.setenv("LIDAR_DASK_CLUSTER", str(cluster.file))
@@ -38,10 +39,12 @@ def test_a_job_on_a_live_cluster(tmp_path, monkeypatch):
         assert "done, 6/6 tiles" in cli("status", "--cluster", cluster.file).text
 
 
+@pytest.mark.slow
 def test_choosing_k(tmp_path):
     assert "planarity_k50" in execute(NOTEBOOKS[1], tmp_path)
 
 
+@pytest.mark.slow
 def test_the_classifier_learns(tmp_path):
     cli("demo", "--tiles-only", cwd=tmp_path)
     for path in sorted((tmp_path / "lidar-dask-demo" / "tiles").iterdir())[3:]:  # half of the town is enough

@@ -12,8 +12,9 @@ from ..cluster.sizing import GPU_PACKAGES
 from ..errors import RequestError
 from ..machine import devices, host
 from ..spec.settings import Settings
-from . import arrays, classes, files, ground, huge, maps, remote, scale, shapes, simulation, sites, terrain
+from . import arrays, classes, files, functions, huge, maps, remote, scale, shapes, simulation
 from .common import Bench, files_of
+from .scoring import ground, sites, terrain
 from .tiles import build_tile
 
 TIMING_SUITES = {  # they take the benchmark tile
@@ -24,6 +25,7 @@ TIMING_SUITES = {  # they take the benchmark tile
     "variants": files.variants,
     "classify": classes.classifying,
     "raster": maps.rasters,
+    "map": functions.functions,
     "shapes": shapes.shapes,
     "huge": huge.huge,
     "remote": remote.remote,

@@ -9,6 +9,7 @@ from ..engines.base import Demand, Engine, NeighbourTable, Points, Search, Sessi
 from ..errors import RequestError
 from ..machine import devices, host
 from ..machine.metrics import Meter
+from ..rasters import fused
 from ..spec.grid import NARROW_REACH, Frame, Metric
 from ..spec.recipe import Recipe
 from ..spec.settings import Settings
@@ -135,4 +136,4 @@ def _engine(kind: str, settings: Settings, recipe: Recipe, gpu: int | None) -> E
 
     if cause := why_no_gpu():
         raise RequestError(f"The GPU cannot be used: {cause}. See `lidar-dask doctor`, or give `device='cpu'`.")
-    return GpuEngine(settings, recipe, gpu)
+    return GpuEngine(settings, recipe, gpu, fused.kernels_for(recipe))

@@ -166,7 +166,7 @@ def streamed_rows(source: Source, part_points: int, on_gpu: bool) -> int:
 
 def cutting_bytes(recipe: Recipe) -> int:
     """What the engine needs for each decoded point, to cut strips: a copy, and its place in a raster, or nothing."""
-    tagging = max(raster_step.POINT_BYTES * recipe.halo_has_extremes, tin_step.SHORE_BYTES * recipe.halo_has_shores)
+    tagging = max(raster_step.TAGGING_BYTES * recipe.halo_has_extremes, tin_step.SHORE_BYTES * recipe.halo_has_shores)
     return POINT_BYTES + tagging if tagging else 0
 
 

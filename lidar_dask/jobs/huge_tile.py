@@ -24,10 +24,10 @@ class HugeTile:
         task: TileTask,
         sources: tasks.StripSources,
         file: TileFile,
-        others_are_idle: bool,
+        workers_a_tile: float,
     ) -> None:
         self._plan, self._number, self._task, self._sources, self._file = plan, number, task, sources, file
-        self._waiting = deque([self._as_task(Step.DIVIDE, tasks.divide, task, others_are_idle)])
+        self._waiting = deque([self._as_task(Step.DIVIDE, tasks.divide, task, workers_a_tile)])
         self._running = 0
         self._earlier: list[Outcome] = []  # of dividing it, and then of its parts
         self._paths: list[str] = []

@@ -184,8 +184,8 @@ class Sweep:
     def _next_of_huge_tiles(self, workers: int) -> Task | None:
         while self._queues[Step.DIVIDE] and len(self._huge) < HUGE_TILES_AT_ONCE:
             number = self._queues[Step.DIVIDE].popleft()
-            others_are_idle = self._left[Step.ENRICH] < workers
-            self._huge[number] = HugeTile(self._plan, *self._arguments(number), others_are_idle)
+            workers_a_tile = workers / max(1, self._left[Step.ENRICH])
+            self._huge[number] = HugeTile(self._plan, *self._arguments(number), workers_a_tile)
         return next(filter(None, (tile.next_task() for tile in self._huge.values())), None)
 
     def _arguments(self, number: int) -> tuple[int, TileTask, tasks.StripSources, TileFile]:

@@ -68,8 +68,8 @@ def enrich(product: Product, number: int, task: TileTask, sources: StripSources,
     return replace(outcome, neighbours=_failures_and_costs(cuts))
 
 
-def divide(product: Product, file: TileFile, task: TileTask, others_are_idle: bool) -> Outcome:
-    return _attempt(product, file, division.divide, task, others_are_idle)
+def divide(product: Product, file: TileFile, task: TileTask, workers_a_tile: float) -> Outcome:
+    return _attempt(product, file, division.divide, task, workers_a_tile)
 
 
 def compute_part(

@@ -15,6 +15,7 @@ from ..tiles.task import TileTask
 
 SAMPLES_PER_PART = 2000
 WITH_HALO = 1.1  # times a huge file's own points
+GPUS_THAT_GAIN = 4  # parts take about twice the work of a whole file
 HOST_SHARE = 8  # a file that stays whole takes at most one part in this many of the host's memory; a few run at once
 
 
@@ -25,12 +26,12 @@ class Division(NamedTuple):
     chunks: np.ndarray  # the box of each chunk's points
 
 
-def divide(executor: Executor, meter: Meter, task: TileTask, others_are_idle: bool) -> Division | None:
+def divide(executor: Executor, meter: Meter, task: TileTask, workers_a_tile: float) -> Division | None:
     """None if the file is better left whole."""
     assert task.location is not None
     path, location, part_points = task.path, task.location, executor.settings.part_points
     with InputTile.opened(executor, meter, path, location.digest, location.stamp) as tile:
-        if not _gains_from_parts(executor, meter, task, tile, others_are_idle):
+        if not _gains_from_parts(executor, meter, task, tile, workers_a_tile):
             return None
 
         def survey(session: Session) -> tuple[np.ndarray, np.ndarray]:
@@ -46,10 +47,11 @@ def divide(executor: Executor, meter: Meter, task: TileTask, others_are_idle: bo
         return Division(_split(hull(chunks), samples, count, np.abs(tile.frame.step[:2])), chunks)
 
 
-def _gains_from_parts(executor: Executor, meter: Meter, task: TileTask, tile: InputTile, others_are_idle: bool) -> bool:
+def _gains_from_parts(executor: Executor, meter: Meter, task: TileTask, tile: InputTile, workers_a_tile: float) -> bool:
     """Parts cost two more passes through the file, and their results pass through the disk."""
     output, on_gpu = task.output_of(tile, task.format), executor.engine.name == "gpu"
-    if executor.settings.part_size or (others_are_idle and not (on_gpu and output.is_bound_by_writing)):
+    is_faster = (workers_a_tile >= GPUS_THAT_GAIN and not output.is_bound_by_writing) if on_gpu else workers_a_tile > 1
+    if executor.settings.part_size or is_faster:
         return True
     workload = Workload(tile.recipe, int(len(tile) * WITH_HALO), False, source=tile.source)
     needed = workload.demand().least

@@ -11,7 +11,7 @@ from .. import text
 from ..formats.crs import Relation
 from ..formats.provenance import COPIES_COUNTED, Missing
 from ..tiles.copies import SHARED
-from ..tiles.footprints import sweep
+from ..tiles.footprints import are_near, sweep
 from ..tiles.task import Fallback, TileTask
 from .adjacency import Adjacency, find_adjacency
 from .corrections import corrections_for, what_is_wrong
@@ -100,7 +100,10 @@ class _Planner:
         location = survey.locations.get(number)
         known = tile.previous or (self._under_other_names.get(location.digest) if location else None)
         barred = {other for other in near if near[other] in (Relation.OTHER_DATUM, Relation.OTHER_UNITS)}
-        history = history_of(survey, number, known if self._seams else None, neighbours, barred)
+        recipe, wanted = self._plan.product.recipe, neighbours
+        if known and known.revisions != recipe.revisions:  # a step that now reaches further is no reason to redo it
+            wanted = [n for n in neighbours if are_near(survey.footprints[number], survey.footprints[n], recipe.reach)]
+        history = history_of(survey, number, known if self._seams else None, wanted, barred)
         self._note_frames(number, neighbours)
         if not self._has_right_values(number):
             self._add_task(number, neighbours, gaps + _left_out(history.absent + history.still_missing), None)

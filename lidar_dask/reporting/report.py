@@ -67,6 +67,7 @@ class Report:
     def outputs(self) -> list[Any]:
         """Each is a `Path`, or in a bucket a URL."""
         paths = [tile["output"] for tile in self._having("done", "kept")]
+        paths = [path for path in paths if not path.endswith(".done")]  # these mark that a function returned None
         return [path if is_url(path) else Path(path) for path in paths]
 
     @property

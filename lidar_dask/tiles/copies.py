@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import combinations, product
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -90,9 +90,17 @@ def _overlaps(
     if bands:
         own = select_own([band.box.tolist() for _, band in bands])
         yield from ((own, strip, band) for strip, band in bands)
-    for first, second in combinations(strips, 2):
+    for first, second in _touching_pairs(strips):
         if (band := _sample_band(second, first.box)) is not None:
             yield first, second, band
+
+
+def _touching_pairs(strips: Sequence[Strip]) -> list[tuple[Strip, Strip]]:
+    """A small tile has dozens of strips, and most pairs of them lie far apart."""
+    boxes = np.array([strip.box for strip in strips]).reshape(-1, 4)
+    step = max((abs(strip.frame.step[0]) for strip in strips), default=0)
+    reaches = (boxes[:, None, :2] <= boxes[None, :, 2:] + step).all(axis=2)
+    return [(strips[first], strips[second]) for first, second in np.argwhere(np.triu(reaches & reaches.T, 1))]
 
 
 def _lie_on_a_line(steps: np.ndarray) -> bool:

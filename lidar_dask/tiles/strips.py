@@ -134,7 +134,7 @@ class _Cutter:
         self._session, self._frame, self._recipe = session, tile.frame, tile.recipe
         self._boxes = {
             group: reach_boxes(tile, [box for number in group for box in neighbours[number]])
-            for group in _sharing_groups(own, neighbours, tile.recipe.halo_reach)
+            for group in _sharing_groups(own, neighbours, tile.recipe.ground_reach)
         }
         self.reach = np.vstack([np.empty((0, 5), np.int64), *self._boxes.values()])[:, :4]
         self._found: dict[tuple[int, ...], list[Points]] = defaultdict(list)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lidar_dask.bench import ground as bench
+from lidar_dask.bench.scoring import ground as bench
 from lidar_dask.cli import main
 from lidar_dask.errors import RequestError
 

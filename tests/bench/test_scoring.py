@@ -6,7 +6,8 @@ import laspy
 import numpy as np
 import pytest
 
-from lidar_dask.bench import SCORING_SUITES, TIMING_SUITES, sites, terrain
+from lidar_dask.bench import SCORING_SUITES, TIMING_SUITES
+from lidar_dask.bench.scoring import sites, terrain
 from lidar_dask.cli import main
 from lidar_dask.cli.parser import SUITES
 
@@ -21,6 +22,7 @@ def test_every_suite_is_offered():
     assert {*SUITES, "ablation"} == {*TIMING_SUITES, *SCORING_SUITES}
 
 
+@pytest.mark.slow
 def test_each_site_is_scored_by_a_model_of_the_others(client, tmp_path, monkeypatch):
     (tmp_path / "north").mkdir()
     north, south = write_site(tmp_path / "north/tile.laz", 0), write_site(tmp_path / "south.laz", 1)

@@ -21,6 +21,7 @@ from ..lasfiles import patch
 from ..processes import COMMAND, cli, row_of_tiles
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     result = cli("demo", cwd=tmp_path)
     assert (
@@ -41,6 +42,7 @@ def test_the_demo(tmp_path):
         assert matplotlib.image.imread(tmp_path / "lidar-dask-demo" / picture).std() > 0.1
 
 
+@pytest.mark.slow
 def test_a_progress_bar_on_a_terminal(tmp_path):
     row_of_tiles(tmp_path / "in", 3, 60_000)
     ours, theirs = pty.openpty()
@@ -125,6 +127,7 @@ def test_features(capsys):
     assert all(name in text for name in FEATURES) and "(λ2 - λ3) / λ1" in text
 
 
+@pytest.mark.slow
 def test_bench(tmp_path):
     row_of_tiles(tmp_path / "in", 2)
     result = cli("bench", tmp_path / "in", "--points", 20_000, "--block", 2, "--device", "cpu")

@@ -1,5 +1,7 @@
 """doctor, and what is said of a GPU that cannot be used."""
 
+import pytest
+
 from lidar_dask.cli import main
 from lidar_dask.machine import devices
 
@@ -17,6 +19,7 @@ def test_doctor():
 
 
 @needs_dask_cuda
+@pytest.mark.slow
 def test_doctor_gives_each_gpus_fault_or_plan():
     cards = [
         card(slices=[card(10, name="A100 MIG 1g.10gb")]),

@@ -63,11 +63,13 @@ def run_script(code, env):
 
 
 @needs_dask_cuda
+@pytest.mark.slow
 def test_mig_slices_join_a_cpu_cluster_in_their_container(tmp_path):
     assert own_and_joined(tmp_path, ["--device", "cpu"], environment(MIG, **LIMITS)) == ([], MIG_SHARES)
 
 
 @needs_dask_cuda
+@pytest.mark.slow
 def test_wsl2(tmp_path):
     own, joined = own_and_joined(tmp_path, [], environment([card(12, 11, junk_name=True)], **LIMITS))
     assert own == joined == [[uuid_of(0), pool_on(11), 2, ALLOWED, 8 * GB]]
@@ -75,6 +77,7 @@ def test_wsl2(tmp_path):
 
 @needs_dask_cuda
 @pytest.mark.skipif(len(ALLOWED) < 2, reason="needs two cores, to stand for two sockets")
+@pytest.mark.slow
 def test_reordered_cards_on_two_sockets(tmp_path):
     cards = [card(80, cores=ALLOWED[:1]), card(8, cores=ALLOWED[1:2])]
     own, joined = own_and_joined(tmp_path, ["--workers", 1], environment(cards, CUDA_VISIBLE_DEVICES="1,0", **LIMITS))
@@ -132,6 +135,7 @@ print(json.dumps(seen))
 
 
 @needs_dask_cuda
+@pytest.mark.slow
 def test_a_cluster_on_mig_scales_restarts_and_reports():
     assert run_script(LIFE_OF_A_CLUSTER, environment(MIG, **LIMITS)) == {
         "at first": MIG_SHARES,
@@ -151,6 +155,7 @@ except lidar_dask.ClusterError as error:
 
 
 @needs_dask_cuda
+@pytest.mark.slow
 def test_a_card_that_runs_no_kernel_is_named_and_nothing_is_left_running():
     message, processes = run_script(FAILED_START, environment([card(), card(broken=True)]))
     assert "GPU 1 (H100) cannot run a kernel" in message and "cudaErrorECCUncorrectable" in message and not processes

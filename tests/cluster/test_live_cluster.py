@@ -27,6 +27,7 @@ def port(cluster):
     return int(json.loads(cluster.file.read_text())["address"].rpartition(":")[2])
 
 
+@pytest.mark.slow
 def test_a_cluster_is_closed_to_others(tmp_path):
     with serving(tmp_path, "--device", "cpu") as cluster:
         access = json.loads(cluster.file.read_text())
@@ -60,6 +61,7 @@ def test_a_cluster_is_closed_to_others(tmp_path):
     assert "no cluster is ready" in cli("status", "--cluster", cluster.file).text
 
 
+@pytest.mark.slow
 def test_detached_jobs_share_a_cluster_and_can_be_cancelled(run, tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 4, 300)
     run(tiles, tmp_path / "calm")
@@ -112,6 +114,7 @@ def test_detached_jobs_share_a_cluster_and_can_be_cancelled(run, tmp_path):
         assert "cluster was stopped" in str(orphan.wait()) and orphan.progress()["state"] == "stopped"
 
 
+@pytest.mark.slow
 def test_a_joined_worker_gives_the_same_bytes(run, real_device, tmp_path):
     tiles = row_of_tiles(tmp_path / "in", 12, 20_000)
     run(tiles, tmp_path / "calm", device=real_device)
@@ -132,6 +135,7 @@ def test_a_joined_worker_gives_the_same_bytes(run, real_device, tmp_path):
         assert worker.wait(60) == 0 and "Traceback" not in worker.output()
 
 
+@pytest.mark.slow
 def test_a_lost_cluster_ends_the_job(tmp_path):
     row_of_tiles(tmp_path / "in", 60, 20)
     with (
@@ -145,6 +149,7 @@ def test_a_lost_cluster_ends_the_job(tmp_path):
         assert job.wait(90) == 1 and "cluster went away" in job.output() and "Traceback" not in job.output()
 
 
+@pytest.mark.slow
 def test_a_client_of_the_users_own(run, tmp_path, monkeypatch):
     run(row_of_tiles(tmp_path / "in", 3, 300), tmp_path / "calm")
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
@@ -182,6 +187,7 @@ def two_hosts():
             subprocess.run(["ip", "netns", "delete", name])
 
 
+@pytest.mark.slow
 def test_workers_on_two_hosts(run, two_hosts, tmp_path):
     run(row_of_tiles(tmp_path / "in", 10, 300), tmp_path / "calm")
     options, slowly = ["--device", "cpu", "--interface", "eth0"], meddling(tmp_path / "meddle", SLOWLY)

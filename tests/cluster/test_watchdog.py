@@ -21,6 +21,7 @@ if task == "enrich" and name == "slow.laz":
 TROUBLES = ("worker_silent", "worker_frozen", "worker_lost", "worker_back")
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_is_replaced_and_a_slow_one_is_not(run, tmp_path, monkeypatch):
     tiles = row_of_tiles(tmp_path / "in", 3, 300)
     run(tiles, tmp_path / "calm")

@@ -81,6 +81,7 @@ def test_strays_are_noise_and_cost_few_cells(real_device, monkeypatch):
     assert [np.unique(values[-100:]).tolist() for values in found.values()] == [[1], [0], [0]]
 
 
+@pytest.mark.slow
 def test_tiles_have_no_seam_in_found_ground(run, real_device, tmp_path):
     """The strip is wider than one raster, and than the reach."""
     steps, classes = street(9000, size=150)

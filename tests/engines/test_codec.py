@@ -85,6 +85,7 @@ def test_decodes_random_tiles(device, tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(15))
+@pytest.mark.slow
 def test_encodes_like_lazrs(device, tmp_path, seed):
     """On bytes made to be hard: constant, skewed and random, with interleaved channels."""
     rng = np.random.default_rng(seed)
@@ -121,6 +122,7 @@ def test_encodes_like_lazrs(device, tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.slow
 def test_splices_random_tiles(run, device, tmp_path, seed):
     source = random_tile(tmp_path / "a.laz", seed)
     report = run(source, device=device, features="minimal")
@@ -143,6 +145,7 @@ def _layered_samples():
 
 
 @pytest.mark.parametrize(("path", "count"), _layered_samples())
+@pytest.mark.slow
 def test_real_files(run, device, path, count):
     if device == "gpu" and not HAS_GPU and count > 26_000:
         pytest.skip("too large to emulate quickly")
@@ -173,6 +176,7 @@ def test_copc_stays_copc(run, device, tmp_path):
 @pytest.mark.parametrize(
     "name", ["simple_with_page", "test_data_77050_627755_LA93_IGN69_buildings", "autzen_test", "lone-star"]
 )
+@pytest.mark.slow
 def test_real_copc_answers_the_same_queries(run, real_device, data, name):
     (source,) = data.glob(f"**/{name}.copc.laz")
     assert_same_queries(source, run(source, device=real_device).outputs[0])

@@ -261,6 +261,7 @@ def test_a_million_coincident_points(real_device):
     ["ign_urban_6tiles", "ign_village_whole", "terrestrial_lonestar", "forest_pyfor", "isprs_city", "ign_reunion"],
 )
 @pytest.mark.filterwarnings("ignore:Heights are NaN")
+@pytest.mark.slow
 def test_real_scenes(real_device, data, scene):
     tiles = [laspy.read(path) for path in sorted((data / "scenes" / scene).iterdir())]
     xyz, classes = (

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import lidar_dask
 
 COMPILE = """
@@ -23,6 +25,7 @@ def compile_in(folder, cache):
     return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=True)
 
 
+@pytest.mark.slow
 def test_the_cache_is_in_the_users_folder_and_follows_the_sources(tmp_path):
     source = Path(lidar_dask.__file__).parent
     package = shutil.copytree(source, tmp_path / "lidar_dask", ignore=shutil.ignore_patterns("__pycache__"))

@@ -43,6 +43,7 @@ def test_no_kernel_file_is_left_out():
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize(("name", "constants"), VARIANTS)
+@pytest.mark.slow
 def test_compiles(name, constants, architecture):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="needs NVRTC: install the dev extra")
     _, program = nvrtc.nvrtcCreateProgram(sources.source(name, constants).encode(), name.encode(), 0, [], [])

@@ -107,6 +107,7 @@ def errors_on_ground_left_out(folder, most=None):
 
 
 @pytest.mark.parametrize("scene", ["forest_pyfor", "ign_forest", "ign_riverside", "ign_cliff"])
+@pytest.mark.slow
 def test_terrain_is_as_good_as_a_tin(data, scene):
     tin, ours, _ = errors_on_ground_left_out(data / "scenes" / scene, 10_000)
     assert ours < 1.15 * tin

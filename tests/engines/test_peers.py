@@ -79,6 +79,7 @@ def test_the_height_under_pdals_name(run, tile, tmp_path):
     np.testing.assert_array_equal(theirs["HeightAboveGround"], laspy.read(output)["height_above_ground"])
 
 
+@pytest.mark.slow
 def test_cloudcompare(real_device, tile, tmp_path):
     """It keeps coordinates in float32, so it gets them from a local origin."""
     if not shutil.which("CloudCompare"):

@@ -100,6 +100,7 @@ def refuse_absurd_claims(folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on memory")
+@pytest.mark.slow
 def test_absurd_claims(tmp_path):
     assert capped(refuse_absurd_claims, tmp_path).count("refused") == 25
 
@@ -137,6 +138,7 @@ def mutate(folder, kind):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits on memory")
 @pytest.mark.parametrize("kind", ["las", "copc", "legacy", "layered", "our output"])
+@pytest.mark.slow
 def test_mutated_files_give_an_output_or_a_tile_error(tmp_path, kind):
     outcomes = capped(mutate, tmp_path, kind).split()
     assert len(outcomes) == 400 and min(outcomes.count("done"), outcomes.count("refused")) > 20

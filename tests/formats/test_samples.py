@@ -25,6 +25,7 @@ NOTED = {
 
 
 @pytest.mark.parametrize("path", [pytest.param(path, id=path.name) for path in sorted(DATA.glob("**/*.la[sz]"))])
+@pytest.mark.slow
 def test_sample(run, real_device, path):
     report = run(path, device=real_device, features="minimal")
     if path.name in REFUSED:

@@ -67,6 +67,7 @@ def test_a_result_on_a_frozen_worker_holds_up_no_other(client, tmp_path, monkeyp
     assert len(job.wait(60).outputs) == 12
 
 
+@pytest.mark.slow
 def test_a_stalled_scheduler_is_ridden_out(run, tmp_path):
     run(row_of_tiles(tmp_path / "in", 10, 30), tmp_path / "calm")
     command = ["submit", tmp_path / "in", "-o", tmp_path / "out", "--cluster", tmp_path / "cluster.json"]

@@ -48,6 +48,7 @@ def assert_tidy(folder, expected):
     }
 
 
+@pytest.mark.slow
 def test_a_worker_killed_in_mid_tile(job, tmp_path):
     """It claims to keep its tiles, as a GPU's does, so their tasks ask for a worker that is then gone."""
     code = f"""
@@ -67,6 +68,7 @@ if (task, name) == ("enrich", "t03.laz") and not (here / "died").exists():
 
 
 @pytest.mark.parametrize("tasks", [("enrich",), ("cut_strips",), ("locate",)])
+@pytest.mark.slow
 def test_a_tile_that_always_kills_its_worker(job, tmp_path, tasks):
     if "locate" in tasks:  # it is a step of its own for a tile that has been seen before, and touched since
         (tmp_path / "out").mkdir()
@@ -93,6 +95,7 @@ def test_a_killing_tile_takes_none_of_its_block_with_it(job, tmp_path, monkeypat
     assert "t00.laz" in [own["tile"] for own in logged(tmp_path / "out", "tile_retried") if "alone" in own["cause"]]
 
 
+@pytest.mark.slow
 def test_a_fatal_tile_takes_none_of_another_job_with_it(tmp_path):
     fatal, good = (row_of_tiles(tmp_path / name, 1, 30)[0].rename(tmp_path / f"{name}.laz") for name in ("bad", "good"))
     env = meddling(tmp_path / "meddle", f"time.sleep(3 if name == 'good.laz' else 0.5)\nif name == 'bad.laz': {KILL}")
@@ -104,6 +107,7 @@ def test_a_fatal_tile_takes_none_of_another_job_with_it(tmp_path):
         assert [job.wait(200).ok for job in jobs] == [True, False]
 
 
+@pytest.mark.slow
 def test_the_whole_job_killed_at_random_moments(job, tmp_path):
     rng, out = np.random.default_rng(0), tmp_path / "out"
     slow_disk = meddling(tmp_path / "meddle", "os.fsync = lambda descriptor: time.sleep(0.3)")
@@ -119,6 +123,7 @@ def test_the_whole_job_killed_at_random_moments(job, tmp_path):
     assert_tidy(out, job[1])
 
 
+@pytest.mark.slow
 def test_workers_do_not_outlive_a_killed_client(job, tmp_path):
     with started(*job[0], log=tmp_path / "log", env=meddling(tmp_path / "meddle", SLOWLY)) as process:
         until(lambda: contents(tmp_path / "out"), process=process)
@@ -126,6 +131,7 @@ def test_workers_do_not_outlive_a_killed_client(job, tmp_path):
         assert until(lambda: not group_of(process), 20)
 
 
+@pytest.mark.slow
 def test_ctrl_c(job, tmp_path):
     stuck = meddling(tmp_path / "meddle", "time.sleep(600 * (task == 'enrich' and name > 't01.laz'))")
     with started(*job[0], "--tiles-in-flight", 8, log=tmp_path / "log", env=stuck) as process:

@@ -32,6 +32,7 @@ def kernels(gpu, monkeypatch):
     ("point_format", "options"),
     [
         (6, {}),
+        pytest.param(6, {"features": "planarity,is_ground"}, marks=pytest.mark.slow),
         pytest.param(6, {"features": "full", "format": "las"}, marks=pytest.mark.slow),
         pytest.param(3, {"features": "height_above_terrain"}, marks=pytest.mark.slow),
     ],

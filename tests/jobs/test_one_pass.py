@@ -44,7 +44,8 @@ def test_outputs_appear_before_the_last_tile_is_read(run, tmp_path, steps):
 
 @pytest.mark.parametrize("options", [{}, {"ground": "auto", "features": "height_above_terrain"}])
 def test_the_gpu_decodes_a_tile_once(run, tmp_path, gpu, monkeypatch, options):
-    from lidar_dask.engines.gpu import decoding, device
+    from lidar_dask.engines.gpu import device
+    from lidar_dask.engines.gpu.coding import decoding
 
     decoded, tiles = Counter(), row_of_tiles(tmp_path / "in", 3, 300)
 

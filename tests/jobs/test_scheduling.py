@@ -26,6 +26,7 @@ from ..processes import contents, row_of_tiles, until, without_bounds
 
 
 @pytest.mark.parametrize(("in_task", "count"), [(1, 60), pytest.param(3, 120, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_strips_are_released_as_the_job_moves_on(client, tmp_path, monkeypatch, in_task, count):
     monkeypatch.setattr(sweep, "MOST_TILES_IN_TASK", in_task)
     monkeypatch.setattr(sweep, "FEWEST_BLOCKS", 1)
@@ -177,6 +178,7 @@ def test_a_result_that_cannot_be_fetched_at_first(run, tmp_path, monkeypatch):
     assert len(run(row_of_tiles(tmp_path / "in", 3, 30)).outputs) == 3 and not failures
 
 
+@pytest.mark.slow
 def test_our_own_cluster_without_workers_ends_the_job(tmp_path, monkeypatch):
     monkeypatch.setattr(submitter, "RESTART_SECONDS", 0.5)
     with start_cluster(device="cpu", dashboard_address="127.0.0.1:0") as client:
@@ -208,6 +210,7 @@ def test_a_tile_of_format_3_is_decoded_three_times_at_most(run, tmp_path, monkey
     assert run(paths).ok and 2 * 1000 <= sum(decoded) <= 3 * 1000
 
 
+@pytest.mark.slow
 def test_the_simulation(monkeypatch):
     for name, value in {"SURVEY": (4, 3), "NODES": 2, "WORKERS_PER_NODE": 1, "ENRICH_SECONDS": 0.1}.items():
         monkeypatch.setattr(simulation, name, value)

@@ -284,7 +284,7 @@ def test_a_picture_names_merged_vegetation_and_reads_a_file_in_pieces(classified
 
 
 def test_the_gpu_decodes_a_tile_once_to_classify_it(classified, gpu, model, labelled, monkeypatch):
-    from lidar_dask.engines.gpu import decoding
+    from lidar_dask.engines.gpu.coding import decoding
 
     decoded, real = [], decoding.decode_points
     monkeypatch.setattr(decoding, "decode_points", lambda *arguments: decoded.append(1) or real(*arguments))

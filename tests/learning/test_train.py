@@ -121,6 +121,7 @@ def test_a_model_does_not_depend_on_how_the_tiles_were_saved(model, labelled, cl
     assert again.path.read_bytes() == model.path.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_commands(labelled, tmp_path):
     """One tile is damaged, and the model is made from the others."""
     (tmp_path / "bad.laz").write_bytes(b"LASF")

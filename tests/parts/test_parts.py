@@ -112,6 +112,7 @@ def test_in_a_stretched_projection_with_a_stray_point(compare, tmp_path):
     compare(write_tile(tmp_path / "a.las", projected(local, 3857, 10, 60), wkt_of(3857)), radius=9, features="density")
 
 
+@pytest.mark.slow
 def test_classes_and_samples(compare, client, tmp_path):
     def run(paths, output, **options):
         return classify(paths, output, client=client, **options).wait()
@@ -170,6 +171,7 @@ def test_the_parts_need_disk_space(run, tmp_path, monkeypatch):
         run(tile, part_size=PART, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_costs_only_its_part(run, tmp_path):
     tile = write_huge(tmp_path / "a.laz")
     run(tile, tmp_path / "calm", **QUICK)

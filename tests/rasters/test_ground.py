@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lidar_dask.bench import ground as bench
+from lidar_dask.bench.scoring import ground as bench
 from lidar_dask.rasters import choice, ground, rock
 from lidar_dask.rasters.cells import BLOCK, CELL
 from lidar_dask.rasters.ground import find_ground

@@ -24,6 +24,7 @@ def status(tmp_path, capsys):
     return status
 
 
+@pytest.mark.slow
 def test_a_job_that_runs_is_suspended_and_is_killed(status, tmp_path, monkeypatch):
     tiles, out = row_of_tiles(tmp_path / "in", 5, 300), tmp_path / "out"
     tiles[4].write_bytes(tiles[4].read_bytes()[:-100])

@@ -61,6 +61,7 @@ def held(monkeypatch):
     return sizes
 
 
+@pytest.mark.slow
 def test_a_survey_is_downloaded_about_once_into_bounded_scratch(run, web, tmp_path, held):
     size = sum(tile.stat().st_size for tile in survey(web.folder, 10))
     (tmp_path / "list.txt").write_text("\n".join(web.urls()))

@@ -37,6 +37,7 @@ def test_uneven_pieces(run, device, tmp_path, options):
 
 
 @pytest.mark.parametrize("scene", ["ign_urban_6tiles", "ign_village_4tiles"])
+@pytest.mark.slow
 def test_real_tiles(run, real_device, data, tmp_path, scene):
     paths = sorted((data / "scenes" / scene).iterdir())
     assert run(paths, device=real_device, features="full").ok

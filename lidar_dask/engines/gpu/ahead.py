@@ -10,7 +10,7 @@ from ...spec.recipe import Recipe
 from ...spec.settings import Settings
 from ...spec.steps import CLASS_BYTES
 from ...spec.tin_step import MAPS, TIN
-from .chunks import FIRST_LAYERED_FORMAT, MOST_EXTRA_BYTES
+from .coding.chunks import FIRST_LAYERED_FORMAT, MOST_EXTRA_BYTES
 from .kernels import Wanted
 from .sources import TIN_CONSTANTS, describe_constants
 

@@ -24,8 +24,6 @@ class Device:
         self.events = Events()
         self.small_arrays = cp.cuda.MemoryPool()
         self.turns = threading.Semaphore(TILES_COMPUTING)
-        # CuPy gives up the GIL several times in each operation. Many threads at that do little but wake each other.
-        self.small_steps = threading.Lock()
         self.idle_streams: dict[int, queue.LifoQueue[StreamSet]] = {streams: queue.LifoQueue() for streams in (1, 2, 3)}
 
 

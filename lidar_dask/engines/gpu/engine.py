@@ -1,7 +1,7 @@
 """The GPU engine: gives each call its own streams and a share of the memory."""
 
 import queue
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 import cupy as cp
@@ -14,9 +14,9 @@ from ...spec.settings import Settings
 from ..base import Codec, Demand, Engine, Session
 from ..host_codec import HostCodec
 from .ahead import kernels_for_files, kernels_for_search
-from .codec import GpuCodec
+from .coding.codec import GpuCodec
 from .device import device
-from .kernels import Kernel, compile_ahead
+from .kernels import Kernel, Wanted, compile_ahead
 from .memory import PLANNED_SHARE, Allocator, Budget, LimitingAllocator, Share, by_size, limited_pool, rmm_pool_size
 from .session import GpuSession
 from .transfer import StreamSet
@@ -52,12 +52,15 @@ class GpuEngine(Engine):
     name = "gpu"
     codecs = (GpuCodec(), HostCodec())
 
-    def __init__(self, settings: Settings, recipe: Recipe, number: int | None = None) -> None:
+    def __init__(
+        self, settings: Settings, recipe: Recipe, number: int | None = None, more: Sequence[Wanted] = ()
+    ) -> None:
+        """`more` are kernels to compile ahead whose constants belong to a higher layer."""
         self._settings = settings
         self.number = cp.cuda.runtime.getDevice() if number is None else number
         self._device = device(self.number)
         self.description = self._device.name
-        self._recipe = recipe
+        self._recipe, self._more_kernels = recipe, more
         self._kinds_of_file: set[tuple[int, bool]] = set()  # the point formats met, and whether they were compressed
         limit = settings.vram_limit
         self._budget = Budget(lambda: limit, self._device.tile_cache.drop) if limit else None
@@ -76,7 +79,7 @@ class GpuEngine(Engine):
         if kind not in self._kinds_of_file:
             self._kinds_of_file.add(kind)
             for_files = kernels_for_files(self._settings, self._recipe, *kind) if isinstance(codec, GpuCodec) else ()
-            compile_ahead(self.number, [*for_files, *kernels_for_search(self._recipe)])
+            compile_ahead(self.number, [*for_files, *self._more_kernels, *kernels_for_search(self._recipe)])
         return codec
 
     @contextmanager

@@ -14,9 +14,10 @@ import numpy as np
 
 from ...machine import host
 from ...machine.metrics import compiler
+from ..base import Launch
 from . import sources
 
-WARP = 32
+WARP, BLOCK = 32, 256
 Wanted = tuple[str, str, sources.Constants]  # the arguments of a `Kernel`
 
 
@@ -24,10 +25,20 @@ class Kernel:
     def __init__(self, file: str, name: str, **constants: int | float | str) -> None:
         self._function = _module(cp.cuda.runtime.getDevice(), file, constants).function(name)
 
-    def __call__(self, threads: int, *arguments: Any, block: int = 256) -> None:
+    def __call__(self, threads: int, *arguments: Any, block: int = BLOCK) -> None:
         """A Python int is passed as an int, a float as a double, and None as a null pointer."""
-        if threads:
-            self._function((-(-threads // block),), (block,), tuple(map(_typed, arguments)))
+        _launch(self._function, threads, arguments, block)
+
+
+def launcher(file: str, constants: sources.Constants) -> Launch:
+    """For a file with many kernels and many constants, which are then looked up only once."""
+    module = _module(cp.cuda.runtime.getDevice(), file, constants)
+    return lambda name, threads, *arguments: _launch(module.function(name), threads, arguments, BLOCK)
+
+
+def _launch(function: Any, threads: int, arguments: tuple[Any, ...], block: int) -> None:
+    if threads:
+        function((-(-threads // block),), (block,), tuple(map(_typed, arguments)))
 
 
 def _typed(argument: Any) -> Any:

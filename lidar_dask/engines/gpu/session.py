@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
-from functools import cache
 
 import cupy as cp
 import numpy as np
@@ -27,7 +26,7 @@ from ..base import (
 from ..packed_forest import check_rows, packed
 from ..tin import Tin
 from .device import Device
-from .kernels import WARP, Kernel
+from .kernels import WARP, Kernel, launcher
 from .memory import PLANNED_SHARE, Share
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, Constants, predict_constants
@@ -74,8 +73,7 @@ class GpuSession(Session):
         return self._device.turns
 
     def kernels(self, file: str, constants: Constants) -> Launch:
-        kernel = cache(lambda name: Kernel(file, name, **constants))
-        return lambda name, threads, *arguments: kernel(name)(threads, *arguments)
+        return launcher(file, constants)
 
     def give_back(self, spare: int) -> None:
         self.memory -= self._share.give_back(spare)

@@ -5,7 +5,7 @@ The results are the same to the bit. A change of method is made in both, and `te
 
 from .features import write_columns
 from .ground import find_ground
-from .launching import Kernels
+from .launching import Kernels, kernels_for
 from .placing import GridPoints, bound_points, place_cloud, tag_extremes, tag_ground
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Kernels",
     "bound_points",
     "find_ground",
+    "kernels_for",
     "place_cloud",
     "tag_extremes",
     "tag_ground",

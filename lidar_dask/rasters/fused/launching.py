@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...engines.base import Array, Launch, Session
+from ...spec.raster_step import RASTERS
+from ...spec.recipe import Recipe
 from ..cells import CELL, Extent
 from .constants import CONSTANTS, FILE
 
@@ -21,6 +23,11 @@ class New(NamedTuple):
 
 
 FLOATS, INTS, MARKS, COUNTS = New(np.float32), New(np.int32), New(np.bool_), New(np.int32, fill=0)
+
+
+def kernels_for(recipe: Recipe) -> list[tuple[str, str, dict[str, int | float | str]]]:
+    """What to compile ahead. One kernel stands for its whole file."""
+    return [(FILE, "place_points", CONSTANTS) for step in recipe.steps if step.name == RASTERS]
 
 
 @dataclass(frozen=True)

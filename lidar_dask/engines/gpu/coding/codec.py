@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import cupy as cp
 import numpy as np
 
-from ...formats.class_layer import ClassLayer
-from ...formats.records import Field
-from ...formats.source import Source
-from ...machine import host
-from ...spec.recipe import Recipe
-from ..base import Array, Codec, NewLayers, Points, RecordCodec, Session
-from ..host_codec import HostRecords
+from ....formats.class_layer import ClassLayer
+from ....formats.records import Field
+from ....formats.source import Source
+from ....machine import host
+from ....spec.recipe import Recipe
+from ...base import Array, Codec, NewLayers, Points, RecordCodec, Session
+from ...host_codec import HostRecords
+from ..kernels import WARP, Kernel
+from ..session import GpuSession
 from . import decoding, encoding
 from .chunks import MOST_EXTRA_BYTES
-from .kernels import WARP, Kernel
-from .session import GpuSession
 
 WAVEFORM_FORMATS = (4, 5, 9, 10)
 LONGEST_CHUNK = 1_000_000  # points; a core takes less time over a longer one than a warp does

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import cupy as cp
 import numpy as np
 
-from ...formats import class_layer, laz
-from ...formats.class_layer import ClassLayer
-from ...formats.header import BASE_LENGTHS
-from ..base import Array, NewLayers, Session
+from ....formats import class_layer, laz
+from ....formats.class_layer import ClassLayer
+from ....formats.header import BASE_LENGTHS
+from ...base import Array, NewLayers, Session
+from ..kernels import WARP, Kernel
+from ..session import GpuSession
 from .chunks import BYTE_TABLE_WORDS, CHUNK, FIRST_LAYERED_FORMAT, ChunkKernel, model_room
-from .kernels import WARP, Kernel
-from .session import GpuSession
 
 # The most bytes that a point can add to a stream. A symbol takes two, and an integer two symbols and its raw bits.
 SYMBOL_BYTES = 2

@@ -5,11 +5,11 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
-from ...formats.header import BASE_LENGTHS
-from ...machine import host
-from ..base import Array
-from .kernels import WARP, Kernel
-from .session import GpuSession
+from ....formats.header import BASE_LENGTHS
+from ....machine import host
+from ...base import Array
+from ..kernels import WARP, Kernel
+from ..session import GpuSession
 
 # These match chunk.cuh and models.cuh.
 MOST_STREAMS = 11

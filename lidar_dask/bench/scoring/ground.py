@@ -11,11 +11,11 @@ import laspy
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
 
-from ..rasters.cells import MILLIMETRES
-from ..rasters.ground import find_ground
-from ..rasters.placing import whole_cloud
-from ..spec.recipe import NOISE_CLASSES
-from .common import files_of, table_row
+from ...rasters.cells import MILLIMETRES
+from ...rasters.ground import find_ground
+from ...rasters.placing import whole_cloud
+from ...spec.recipe import NOISE_CLASSES
+from ..common import files_of, table_row
 
 OTHER, GROUND, LOW_NOISE, WATER, HIGH_NOISE = 1, 2, 7, 9, 18  # classes
 MEASURES = ("off", "kappa", "IoU", "dry IoU", "found")

@@ -7,12 +7,12 @@ from pathlib import Path
 import laspy
 import numpy as np
 
-from ..cluster.launch import Client, start_cluster
-from ..learning.classes import parse_classes
-from ..learning.classify import classify
-from ..learning.train import train
-from ..reporting.scores import Scores
-from .common import CLASSES, check_succeeded, files_of, table_row
+from ...cluster.launch import Client, start_cluster
+from ...learning.classes import parse_classes
+from ...learning.classify import classify
+from ...learning.train import train
+from ...reporting.scores import Scores
+from ..common import CLASSES, check_succeeded, files_of, table_row
 
 NAMES = ("ground", "vegetation", "buildings")
 CRS_RECORDS = "LASF_Projection"

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from scipy.interpolate import LinearNDInterpolator
 
-from ..compute.computer import compute_features
-from .common import table_row
+from ...compute.computer import compute_features
+from ..common import table_row
 from .ground import GROUND, read_scene
 
 LEFT_OUT = 10  # one ground point in this many

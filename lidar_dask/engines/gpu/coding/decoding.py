@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import cupy as cp
 import numpy as np
 
-from ...errors import TileError, damaged
-from ...formats import laz
-from ...formats.header import BASE_LENGTHS
-from ...formats.records import SPARE_BYTES, Field
-from ...formats.source import Source
-from ...machine import host
-from ...spec.recipe import Recipe
-from ...spec.steps import CLASS_BYTES
-from ..base import Array, Points
+from ....errors import TileError, damaged
+from ....formats import laz
+from ....formats.header import BASE_LENGTHS
+from ....formats.records import SPARE_BYTES, Field
+from ....formats.source import Source
+from ....machine import host
+from ....spec.recipe import Recipe
+from ....spec.steps import CLASS_BYTES
+from ...base import Array, Points
+from ..kernels import WARP, Kernel
+from ..session import GpuSession
 from .chunks import BYTE_MODEL_UNITS, CHUNK, OVERRAN, UNIT_BYTES, ChunkKernel, model_room
-from .kernels import WARP, Kernel
-from .session import GpuSession
 
 READ_AHEAD = 16
 CHANNELS = 4

@@ -1,0 +1,1 @@
+"""The suites that score results against labelled sites."""

@@ -1,0 +1,1 @@
+"""Decodes and encodes LAZ chunks and records on the GPU."""
