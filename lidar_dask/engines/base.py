@@ -190,6 +190,10 @@ class Session(ABC):
         """Widens the XY box of each point's cell, in a table of CELL_TABLE_SIDE squared that wraps around."""
 
     @abstractmethod
+    def count_tags(self, tags: Array, bits: int, wanted: int) -> Array:
+        """How many tags have these bits as wanted. The number stays on the engine."""
+
+    @abstractmethod
     def chunk_boxes(self, xyz: Array, starts: np.ndarray) -> np.ndarray:
         """The XY box of each run of points, on the host. The last entry of `starts` is where the last run ends."""
 

@@ -69,7 +69,7 @@ class CountTags(Stage):
     """Counts ignored points and, in a job that reads its ground from the classes, ground, withheld, noise and water."""
 
     def __init__(self, session: Session, recipe: Recipe) -> None:
-        self._xp, self._recipe = session.xp, recipe
+        self._session, self._recipe = session, recipe
         counted = [IGNORED] * recipe.ignores_points + [GROUND, WITHHELD, NOISE, WATER] * recipe.reads_ground
         self.counts = dict.fromkeys([ANY_POINT, *counted], 0)
 
@@ -77,7 +77,7 @@ class CountTags(Stage):
         self.counts[ANY_POINT] += len(batch.tags)
         for tag in self.counts.keys() - {ANY_POINT}:
             bits = WATER if tag & WATER else tag  # withheld points, noise and water share two bits
-            self.counts[tag] += self._xp.count_nonzero(batch.tags & np.uint8(bits) == tag)
+            self.counts[tag] += self._session.count_tags(batch.tags, bits, tag)
 
     def count(self, tag: int) -> int:
         return int(self.counts.get(tag, 0))

@@ -18,6 +18,7 @@ from lidar_dask import Report
 
 from ..processes import COMMAND, SLOWLY, cli, contents, meddling, row_of_tiles, until
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 CONFIG = """
 ClusterName=test
@@ -221,8 +222,6 @@ def test_the_gpus_cores_and_gigabytes_that_each_command_gets(slurm, tmp_path, co
 
 JOBQUEUE = """
 import os, dask_jobqueue, distributed, lidar_dask
-
-pytestmark = pytest.mark.slow
 with dask_jobqueue.SLURMCluster(
     cores=1, memory="3GB", interface="lo", scheduler_options={"dashboard_address": "127.0.0.1:0"},
     worker_extra_args=["--no-dashboard"], job_extra_directives=["--chdir=/", f"--output={os.getcwd()}/log-%j"],

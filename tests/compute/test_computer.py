@@ -81,7 +81,7 @@ def test_real_limits_hold(run, tmp_path):
 
 
 def test_a_spot_too_dense_for_the_limit_is_refused(gpu, tight):
-    with pytest.raises(RequestError, match="Raise vram_limit"):
+    with pytest.raises(RequestError, match="Raise `vram_limit`"):
         compute_features(street(4000, size=5)[0] * 0.01, device=gpu, vram_limit="32MB")
 
 

@@ -49,7 +49,10 @@ def assert_decodes_like_laspy(path, device):
     ground, noise = (np.isin(records[:, 16], classes) for classes in ([2, 4, 64], [18, 66]))
     ignored = np.isin(records[:, 16], IGNORED_CLASSES) | (records[:, 15] & 4 != 0)
     multiple = MULTIPLE * (records[:, 14] >> 4 > 1)
-    assert np.array_equal(tags, np.where(ignored, 2, ground + 4 * noise) | records[:, 15] & 0x30 | multiple)
+    water = records[:, 16] == 40
+    assert np.array_equal(
+        tags, np.where(ignored, 2, ground + 4 * noise + 12 * water) | records[:, 15] & 0x30 | multiple
+    )
 
 
 def random_tile(path, seed):

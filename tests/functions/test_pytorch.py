@@ -1,6 +1,7 @@
 """PyTorch shares a worker with the tiles. On a GPU, the points stay there."""
 
 import functools
+import os
 import time
 
 import laspy
@@ -131,7 +132,8 @@ def test_memory_is_flat_over_hundreds_of_tiles(gpu_cluster, tmp_path):
     assert report.ok, report
     seen = pd.read_parquet(tmp_path / "out").sort_values("time")
     assert len(seen) == 225 and (seen["pool"] >= seen["tensor"]).all()
-    assert seen["card"].iloc[-50:].max() - seen["card"].iloc[100:150].max() < 200e6
+    if "PYTEST_XDIST_WORKER" not in os.environ:  # otherwise other tests' processes take memory on the same card
+        assert seen["card"].iloc[-50:].max() - seen["card"].iloc[100:150].max() < 200e6
     ((in_pool, in_small_arrays),) = gpu_cluster.run(left_in_use).values()
     assert in_pool < 100e6 * sum(gpu_cluster.nthreads().values())  # cuBLAS has workspaces for each thread
     assert in_small_arrays < 5e6  # the tiles' coordinates alone took 20 MB

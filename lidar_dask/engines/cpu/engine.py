@@ -61,6 +61,9 @@ class CpuSession(Session):
     def cell_boxes(self, xyz: np.ndarray, shifts: Sequence[int], boxes: np.ndarray) -> None:
         passes.bound_cells(xyz, shifts[0], shifts[1], boxes)
 
+    def count_tags(self, tags: np.ndarray, bits: int, wanted: int) -> Array:
+        return np.count_nonzero(tags & np.uint8(bits) == wanted)
+
     def chunk_boxes(self, xyz: np.ndarray, starts: np.ndarray) -> np.ndarray:
         return np.column_stack(
             [pick.reduceat(xyz[:, axis], starts[:-1]) for pick in (np.minimum, np.maximum) for axis in (0, 1)]

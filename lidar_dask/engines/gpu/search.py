@@ -53,7 +53,7 @@ class GpuSearch(Search):
         reach = metric.steps(recipe.bound).max() if lists is None or lists.bounded else span
         self._wide = bool(points.xyz.dtype == np.int64 or span >= 2**31 or min(reach, span) > NARROW_REACH)
         ignored = self._count(IGNORED) if recipe.ignores_points else 0
-        cores = int(cp.count_nonzero(self._are_core(slice(None)))) if ignored else 0
+        cores = self._count(CORE) if ignored else 0
         grounds = self._count(GROUND) if Needs.HEIGHT in recipe.needs else 0
         self._all_kept = ignored == 0
         self._bounds = session.upload(NeighbourTable.bounds(lists, recipe, metric))
@@ -71,7 +71,7 @@ class GpuSearch(Search):
             self._find_normals(kept)
 
     def _count(self, tag: int) -> int:
-        return int(cp.count_nonzero(self._tags & np.uint8(tag)))
+        return int(self._session.count_tags(self._tags, tag, tag))
 
     def _are_core(self, rows: slice) -> Array:
         return self._tags[rows] & np.uint8(CORE) == np.uint8(CORE)
@@ -136,7 +136,8 @@ class GpuSearch(Search):
         with self._session.stage("features"):
             count = stop - start
             if not self._all_kept:
-                count = int(cp.count_nonzero(self._place_of[start:stop] != np.uint32(NOWHERE)))
+                is_placed = self._place_of[start:stop] != np.uint32(NOWHERE)
+                count = int(self._session.count_tags(is_placed.view(np.uint8), 1, 1))
             # Sorted, so that a warp's queries lie together. None stands for every place.
             whole = stop - start == len(self._place_of) and self._recipe.needs == Needs.NEIGHBOURHOOD
             places = None if whole else cp.sort(self._place_of[start:stop])

@@ -138,6 +138,12 @@ class GpuSession(Session):
     def cell_boxes(self, xyz: Array, shifts: Sequence[int], boxes: Array) -> None:
         _pass("bound_cells")(len(xyz), xyz, np.int64(len(xyz)), *shifts, CELL_TABLE_SIDE, boxes)
 
+    def count_tags(self, tags: Array, bits: int, wanted: int) -> Array:
+        # CuPy's count_nonzero takes 20 s to compile on a new machine.
+        total, threads = cp.zeros((), np.int64), min(INSPECTING_THREADS, len(tags))
+        _pass("count_tags")(threads, cp.ascontiguousarray(tags), np.int64(len(tags)), bits, wanted, total)
+        return total
+
     def chunk_boxes(self, xyz: Array, starts: np.ndarray) -> np.ndarray:
         boxes = cp.empty((len(starts) - 1, 4), np.int32)
         _pass("bound_chunks")(len(boxes) * WARP, xyz, self.upload(starts), boxes, block=WARP)

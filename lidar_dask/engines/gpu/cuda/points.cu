@@ -39,6 +39,14 @@ extern "C" __global__ void inspect(const VALUE* xyz, i64 row_stride, i64 axis_st
     if (lane_id() == 0) result[6] = misses;
 }
 
+// Adds to `total` the number of tags whose `bits` are as `wanted`.
+extern "C" __global__ void count_tags(const u8* tags, i64 count, int bits, int wanted, u64* total) {
+    int found = 0;
+    for (i64 row = thread_id(); row < count; row += thread_count()) found += (tags[row] & bits) == wanted;
+    for (int span = WARP / 2; span; span /= 2) found += __shfl_xor_sync(ALL_LANES, found, span);
+    if (lane_id() == 0 && found) atomicAdd(total, (u64)found);
+}
+
 // `terms` holds, for each axis, what is subtracted, the factor, and what is added.
 extern "C" __global__ void snap(const VALUE* xyz, i64 row_stride, i64 axis_stride, i64 count, const double* terms,
                                 int wide, void* snapped) {
