@@ -5,11 +5,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import dask
 import pytest
 
 from lidar_dask.machine import devices
 
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # else the tree libraries of parallel tests spin on every core
+# Dask's profiler calls sys._current_frames, which can deadlock Python 3.11 if garbage is collected meanwhile.
+dask.config.set({"distributed.worker.profile.enabled": False})
 DATA = Path(os.environ.get("LIDAR_DASK_TEST_DATA", Path(__file__).parents[2] / "shared" / "data")).absolute()
 ENGINE, WHY_NO_GPU = devices.choose("auto")
 HAS_GPU = ENGINE == "gpu"

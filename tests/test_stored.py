@@ -63,11 +63,11 @@ def test_a_stored_model_gives_its_classes_and_its_job_resumes(client, device, tm
     raw, before = (laspy.read(stored / name / "t.laz") for name in ("tiles", "classified"))
     now = classify_points(raw.xyz, fields=raw, **options)
     assert np.array_equal(now["classification"], before.classification)
-    # That release let the points which keep their class shape the others' features, as points without classes do.
     given = ~np.isnan(before["confidence"])
-    unlabelled = classify_points(raw.xyz, fields={"number_of_returns": raw.number_of_returns}, **options)
     assert np.array_equal(np.isnan(now["confidence"]), ~given)
-    assert np.allclose(unlabelled["confidence"][given], before["confidence"][given], atol=1e-6)
+    if stored.name == "model-1":  # its release let points that keep their class shape the others' features
+        now = classify_points(raw.xyz, fields={"number_of_returns": raw.number_of_returns}, **options)
+    assert np.allclose(now["confidence"][given], before["confidence"][given], atol=1e-6)
 
 
 @pytest.mark.parametrize("stored", sorted(STORED.glob("headers-*")), ids=lambda path: path.name)
