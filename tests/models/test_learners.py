@@ -68,4 +68,9 @@ def test_the_demo_without_openmp(without_openmp, tmp_path):
     result = cli("demo", "-o", tmp_path / "demo", env=without_openmp)
     assert result.returncode == 0 and "The demo leaves out its model" in result.text and "libgomp1" in result.text
     assert Report.load(tmp_path / "demo" / "ground").ok
-    assert sorted(path.name for path in tmp_path.glob("demo/*.*")) == ["ground.png", "planarity.png"]
+    assert sorted(path.name for path in tmp_path.glob("demo/*.*")) == [
+        "canopy.png",
+        "ground.png",
+        "planarity.png",
+        "terrain.png",
+    ]
