@@ -10,10 +10,11 @@ from ..compute import memory
 from ..compute.executor import Executor
 from ..compute.memory import Workload
 from ..compute.steps import run_steps
-from ..engines.base import Session
+from ..engines.base import Points, Session
 from ..machine import host
 from ..machine.metrics import Meter
 from ..storage import store_for
+from ..tiles.footprints import Footprint
 from ..tiles.given import Giver
 from ..tiles.halo import Halo
 from ..tiles.output import Cloud, CloudOutput, FunctionError, FunctionOutput, NewValues, Output, Piece
@@ -72,9 +73,7 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
 
     def compute(session: Session) -> list[dict[Any, Any]]:
         holder = executor.holder(session, workload)
-        points = cloud.each(holder.upload)
-        tile.check_extent(holder, points)
-        points = halo.add_to(holder, points, footprint)
+        points = _with_halo(holder, cloud, tile, halo, footprint)
         search = executor.index(session, workload, points, halo.frame, metric, len(rows), spill_folder=file.folder)
         stages = stages_after_features(session, output, footprint)
         running = [ComputeFeatures(session, search, points), *stages]
@@ -94,6 +93,12 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
     return PartResult(stored, len(halo), halo.has_copies, counts)
 
 
+def _with_halo(holder: Session, gathered: Points, tile: InputTile, halo: Halo, footprint: Footprint) -> Points:
+    points = gathered.each(holder.upload)
+    tile.check_extent(holder, points)
+    return halo.add_to(holder, points, footprint)
+
+
 def _compute_pieces(
     executor: Executor, meter: Meter, task: TileTask, part: Part, gathered: Gathered, halo: Halo, output: CloudOutput
 ) -> list[Piece]:
@@ -104,9 +109,7 @@ def _compute_pieces(
 
     def compute(session: Session) -> list[Piece]:
         holder = executor.holder(session, workload)
-        points = gathered.points.each(holder.upload)
-        tile.check_extent(holder, points)
-        points = halo.add_to(holder, points, footprint)
+        points = _with_halo(holder, gathered.points, tile, halo, footprint)
         columns = run_steps(holder, points, halo.frame, own, tile.recipe)
         cloud = Cloud(holder, points, own, halo.frame, columns, footprint, task.neighbour_boxes, box)
         return output.compute(session, cloud)
@@ -130,9 +133,7 @@ def _map_part(
 
     def compute(session: Session) -> tuple[StoredPart | StoredPieces, dict[str, str] | None]:
         holder, giver = executor.holder(session, workload), Giver(executor, task.name, tile, halo, output.reach)
-        points = gathered.points.each(holder.upload)
-        tile.check_extent(holder, points)
-        points = halo.add_to(holder, points, footprint)
+        points = _with_halo(holder, gathered.points, tile, halo, footprint)
         answer = output.call(
             session, giver.give(session, workload, points, own, footprint, _in_metres(part, tile)), own
         )

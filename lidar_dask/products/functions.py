@@ -20,7 +20,7 @@ from ..formats.header import Header
 from ..formats.provenance import PARQUET_KEY, Existing, Provenance, parse_existing, read_existing
 from ..planning.product import Product
 from ..planning.tile import PlannedTile
-from ..spec.functions import DEFAULT_OUTPUT, MAX_REACH, NOT_FOR_MAP, RESULT, Needed
+from ..spec.functions import DEFAULT_OUTPUT, DONE, MAX_REACH, NOT_FOR_MAP, RESULT, Needed
 from ..spec.recipe import Column, Recipe
 from ..spec.settings import CLASSIFY_OPTIONS, Settings, given_options, parsed_metres, parsed_size
 from ..spec.url import TILE_SUFFIXES
@@ -33,7 +33,6 @@ from .function_code import Code, Function
 from .function_results import answer_of
 from .point_file import PointFile
 
-DONE = ".done"  # the suffix of the record that a tile's function returned None
 USUAL_RESULT_BYTES = 4  # for each point. What a function returns is not known before it runs
 LARGE_FUNCTION = 10_000_000  # bytes
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from .. import text
 from ..errors import RequestError
 from ..machine.metrics import STAGES
+from ..spec.functions import DONE
 from ..spec.recipe import NOISE_CLASSES, WATER_CLASSES
 from ..spec.url import absolute, is_url
 from ..storage import store_for
@@ -66,8 +67,7 @@ class Report:
     @property
     def outputs(self) -> list[Any]:
         """Each is a `Path`, or in a bucket a URL."""
-        paths = [tile["output"] for tile in self._having("done", "kept")]
-        paths = [path for path in paths if not path.endswith(".done")]  # these mark that a function returned None
+        paths = [tile["output"] for tile in self._having("done", "kept") if not tile["output"].endswith(DONE)]
         return [path if is_url(path) else Path(path) for path in paths]
 
     @property

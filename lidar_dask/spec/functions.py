@@ -6,6 +6,7 @@ from .features import Feature
 from .recipe import Recipe
 from .steps import CLASS_BYTES, CloudStep
 
+DONE = ".done"  # the suffix of the record that a tile's function returned None
 DEFAULT_OUTPUT = "mapped"
 MAX_REACH = 1000.0  # metres
 SPARE_REACH = 0.001  # metres, so that rounding takes no neighbour from a point at the very end of the reach
