@@ -1,0 +1,1 @@
+"""Fits a network to labelled points. Only `module`, `patches` and `fit` import PyTorch."""
