@@ -28,7 +28,7 @@ def classify_array(
     whole = Workload(executor.recipe, count, True, memory.classifying_bytes(classifying))
 
     def compute(session: Session) -> None:
-        search, points, workload = index_array(executor, session, given, whole, warn)
+        search, points, _, workload = index_array(executor, session, given, whole, warn)
         classifier, deliver = (
             Classifier(session, settings, classifying),
             session.to_host if xp is np else session.upload,

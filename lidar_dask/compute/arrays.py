@@ -65,20 +65,20 @@ def _narrowed(column: Column, values: Array) -> Array:
 
 def index_array(
     executor: Executor, session: Session, given: Input, workload: Workload, warn: Warn
-) -> tuple[Search, Points, Workload]:
+) -> tuple[Search, Points, Frame, Workload]:
     """The workload comes back as wide only if the points' grid is."""
     holder = executor.holder(session, replace(workload, wide=False))
     points, frame = _on_grid(executor, session, holder, given, warn)
     metric = Metric.of(frame.step)
     workload = replace(workload, wide=points.xyz.dtype == np.int64 or executor.is_wide(metric))
     table = None if given.neighbors is None else NeighbourTable(given.neighbors, bounded=False)
-    return executor.index(session, workload, points, frame, metric, given.queries, table), points, workload
+    return executor.index(session, workload, points, frame, metric, given.queries, table), points, frame, workload
 
 
 def _compute(
     executor: Executor, given: Input, workload: Workload, results: list[Array], warn: Warn, session: Session
 ) -> None:
-    search, points, workload = index_array(executor, session, given, workload, warn)
+    search, points, _, workload = index_array(executor, session, given, workload, warn)
     direct = isinstance(results[0], session.xp.ndarray)
     rows = workload.batch_rows(session)
     if not direct and executor.settings.chunk_size is None:

@@ -19,6 +19,7 @@ from ..spec.features import MAX_NEIGHBOURS, Needs
 from ..spec.grid import Metric
 from ..spec.recipe import Recipe
 from ..spec.tags import IGNORED, NOISE
+from .network import OnMap
 from .tin import Tin
 
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
@@ -225,6 +226,12 @@ class Session(ABC):
 
         The forest takes its `engine_bytes` of the memory until the session ends.
         """
+
+    @abstractmethod
+    def network_inputs(
+        self, features: Array, table: np.ndarray, places: OnMap, return_number: Array, number_of_returns: Array
+    ) -> Array:
+        """The bytes that a network reads, from C-contiguous float32 rows, their `coding_table` and uint8 returns."""
 
 
 class RecordCodec(ABC):

@@ -16,8 +16,11 @@ FEWEST_POINTS = 20  # of a class, to learn it and to score it
 ONE_CLASS = re.compile(r"([0-9]{1,3})(?:=([0-9]{1,3}(?:\+[0-9]{1,3})*))?")
 
 
-def parse_classes(given: Any) -> tuple[Class, ...]:
-    """From "2,5=3+4+5,6", a list such as [2, "5=3+4+5", 6], or a mapping such as {2: [2], 5: [3, 4, 5]}."""
+def parse_classes(given: Any, partial: bool = False) -> tuple[Class, ...]:
+    """From "2,5=3+4+5,6", a list such as [2, "5=3+4+5", 6], or a mapping such as {2: [2], 5: [3, 4, 5]}.
+
+    With `partial`, a label may be a member of several classes, as in "1=1,5=1+3+4+5".
+    """
     if isinstance(given, Mapping):
         given = [f"{code}={'+'.join(map(str, np.ravel(members)))}" for code, members in given.items()]
     words = given if isinstance(given, str) else ",".join(map(str, given if isinstance(given, Iterable) else [given]))
@@ -27,17 +30,18 @@ def parse_classes(given: Any) -> tuple[Class, ...]:
             raise RequestError(f"classes cannot be {words!r}. Write them as 2,6, and merge some as 5=3+4+5.")
         members = {int(member) for member in (match[2] or match[1]).split("+")}
         classes.append(Class(int(match[1]), tuple(sorted(members))))
-    return checked(classes)
+    return checked(classes, partial)
 
 
-def checked(classes: list[Class]) -> tuple[Class, ...]:
+def checked(classes: list[Class], partial: bool = False) -> tuple[Class, ...]:
     """In the order of their codes."""
     codes, members = [own.code for own in classes], [member for own in classes for member in own.members]
     if len(classes) < 2:
         raise RequestError("A model tells classes apart. Give two or more, such as 1,2.")
     if not all(type(code) is int and 0 <= code < CLASS_CODES for code in codes + members):
         raise RequestError(f"Classes go from 0 to {CLASS_CODES - 1}. Give other numbers.")
-    if twice := [code for own in (codes, members) for code, times in Counter(own).items() if times > 1]:
+    unique = [codes, *(each.members for each in classes)] if partial else [codes, members]
+    if twice := [code for numbers in unique for code, times in Counter(numbers).items() if times > 1]:
         raise RequestError(f"Class {twice[0]} is listed twice. List it once.")
     return tuple(sorted(classes))
 

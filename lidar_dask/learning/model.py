@@ -13,6 +13,7 @@ from ..errors import OutputError, RequestError, TileError
 from ..formats.provenance import PARQUET_MAGIC
 from ..models.file import HEADER, damaged_model, pack_model, read_header, unpack_model
 from ..models.forest import Forest
+from ..models.network import Network
 from ..reporting.scores import Scores
 from ..spec.classifying import Classifying
 from ..spec.recipe import Recipe
@@ -26,7 +27,7 @@ POINT_CLOUD_STARTS = (b"LASF", PARQUET_MAGIC)
 
 
 class Model:
-    """Trees, with the recipe of their inputs. `train` and `Samples.wrap` make one, and `Model.load` reads one."""
+    """Trees or a network, with the recipe of the inputs. `train` and `Samples.wrap` make one, and `load` reads one."""
 
     def __init__(self, path: str, digest: str, description: Description) -> None:
         self._path, self._digest, self._description = path, digest, description
@@ -37,9 +38,9 @@ class Model:
         path = local_file(path, "A model")
         read_header(*_start_of(path), path)
         data, digest = read_model_file(path)
-        stored, forest = unpack_model(data, path)
+        stored, learnt = unpack_model(data, path)
         try:
-            return cls(path, digest, Description.of(stored, forest))
+            return cls(path, digest, Description.of(stored, learnt))
         except ValueError as error:
             raise damaged_model(path, textwrap.shorten(str(error), LONGEST_CAUSE)) from None
 
@@ -131,15 +132,15 @@ def _start_of(path: str) -> tuple[bytes, int]:
         raise RequestError(f"The model {path} cannot be read: {error.strerror}. Check the path.") from None
 
 
-def save_model(path: str, description: Description, forest: Forest) -> Model:
+def save_model(path: str, description: Description, learnt: Forest | Network) -> Model:
     """What could not be loaded is not written, so it replaces no sound model."""
     try:
-        Description.of(description.stored(), forest)
+        Description.of(description.stored(), learnt)
     except ValueError as error:
         raise RequestError(f"The model cannot be saved as {path}. {error} Check the samples' table.") from None
     try:
         with store_for(path).create(path) as file:
-            file.write(0, [pack_model(description.stored(), forest)])
+            file.write(0, [pack_model(description.stored(), learnt)])
     except OutputError as error:
         raise RequestError(f"{path} cannot be written. {error}") from None
     return Model.load(path)

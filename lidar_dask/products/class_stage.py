@@ -6,7 +6,7 @@ import numpy as np
 
 from ..compute.classifier import KEEPING_FIELDS, Classifier
 from ..engines.base import Session
-from ..spec.classes import CLASS_CODES, OVERLAP, UNCLASSIFIED, VEGETATION
+from ..spec.classes import CLASS_CODES, OVERLAP, UNCLASSIFIED, VEGETATION, sure_labels
 from ..spec.classifying import Classifying
 from ..spec.settings import Settings
 from ..spec.steps import CLASS_BYTES, IN_CLASS_BYTES
@@ -64,7 +64,10 @@ class Classify(Stage):
         plants = [at for at, each in enumerate(classes) if each.code in VEGETATION]
         if self._settings.vegetation_heights and len(plants) == 1:  # the model's one class became three
             scored[:, plants[0]] = chosen[:, sorted(VEGETATION)].sum(axis=1)
-        labels = [[label for label in each.members if label != OVERLAP or each.code == OVERLAP] for each in classes]
+        labels = [
+            [label for label in sure if label != OVERLAP or each.code == OVERLAP]
+            for each, sure in zip(classes, sure_labels(classes), strict=True)
+        ]
         confusion = np.array([scored[members].sum(axis=0) for members in labels])
         has_labels = any(row.any() for each, row in zip(classes, confusion, strict=True) if each.code > UNCLASSIFIED)
         return confusion.tolist() if has_labels else None

@@ -1,5 +1,7 @@
 """The classes that points can get, and the options that `classify` and `train` do not take."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .features import Feature
@@ -54,6 +56,12 @@ class Class:
 
     def __str__(self) -> str:
         return f"{self.code} {self.name}".strip()
+
+
+def sure_labels(classes: Sequence[Class]) -> list[list[int]]:
+    """For each class, the labels that no other class has. The others are partial, and no point is scored by them."""
+    times = Counter(label for each in classes for label in each.members)
+    return [[label for label in each.members if times[label] == 1] for each in classes]
 
 
 GROUND_AND_REST = (

@@ -25,6 +25,7 @@ VARIANTS = [
     *(("points", {"VALUE": value}) for value in ("double", "int")),
     ("predict", sources.predict_constants(sources.MAX_STAGED_INPUTS, 3, Link.SOFTMAX, False)),
     ("predict", sources.predict_constants(300, 9, Link.SIGMOID, True)),
+    ("network_inputs", sources.NETWORK_INPUT_CONSTANTS),
     ("tin", sources.TIN_CONSTANTS),
     (raster_kernels.FILE, raster_kernels.CONSTANTS),
     ("layered", {"ENCODING": 1, "WHOLE": 0}),

@@ -62,7 +62,7 @@ REFUSED = {
     "old pickle": (pickle.dumps(DESCRIPTION, 0), "pickle or joblib"),
     "zlib": (zlib.compress(b"x", 3), "joblib"),
     "gzip": (gzip.compress(b"x"), "joblib"),
-    "newer": (with_header(version=3), "version 3.*Upgrade"),
+    "newer": (with_header(version=4), "version 4.*Upgrade"),
     "version 0": (with_header(version=0), "absurd"),
     "link": (with_header(link=9), "absurd"),
     "nodes": (with_header(nodes=2**32 - 1), "header calls for"),

@@ -12,9 +12,11 @@ from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ..base import Array, Consumer, Demand, Engine, Extent, NeighbourTable, Points, Search, Session
 from ..host_codec import HostCodec
+from ..network import OnMap
 from ..packed_forest import check_rows
 from ..tin import Tin
 from . import points as passes
+from .network_inputs import code_inputs
 from .predict import predict
 from .search import CpuSearch
 from .tin import CpuTin
@@ -88,6 +90,12 @@ class CpuSession(Session):
         check_rows(forest, rows)
         with self.stage("features"):
             return predict(forest, rows)
+
+    def network_inputs(
+        self, features: Array, table: np.ndarray, places: OnMap, return_number: Array, number_of_returns: Array
+    ) -> Array:
+        with self.stage("features"):
+            return code_inputs(features, table, places, return_number, number_of_returns)
 
 
 class CpuEngine(Engine):

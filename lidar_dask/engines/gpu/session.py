@@ -23,11 +23,13 @@ from ..base import (
     Search,
     Session,
 )
+from ..network import OnMap
 from ..packed_forest import check_rows, packed
 from ..tin import Tin
 from .device import Device
 from .kernels import WARP, Kernel, launcher
 from .memory import PLANNED_SHARE, Share
+from .network import code_inputs
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, Constants, predict_constants
 from .timing import Stopwatch
@@ -198,3 +200,8 @@ class GpuSession(Session):
         with self.stage("features"):
             kernel(len(rows), *arguments, block=PREDICT_BLOCK)
         return probabilities
+
+    def network_inputs(
+        self, features: Array, table: np.ndarray, places: OnMap, return_number: Array, number_of_returns: Array
+    ) -> Array:
+        return code_inputs(self, features, table, places, return_number, number_of_returns)

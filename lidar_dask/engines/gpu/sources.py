@@ -3,11 +3,12 @@
 import re
 from importlib.resources import files
 
+from ...models import network_inputs
 from ...models.forest import Link
 from ...spec import features, grid, tags
 from ...spec.features import F, Needs
 from ...spec.recipe import Recipe
-from .. import packed_forest, tin
+from .. import network, packed_forest, tin
 from ..base import CORE
 
 # Without contraction, a formula rounds alike in every specialisation of a kernel.
@@ -37,6 +38,13 @@ TIN_CONSTANTS: Constants = {
         *("NO_LEVEL", "MOST_COORDINATE", "ROUNDING", "LEAF_POINTS", "BRANCHES"),
         *("FIRST_TRIES", "MOST_WAITING", "CURVE_BITS"),
     )
+}
+NETWORK_INPUT_CONSTANTS: Constants = {
+    **{name: getattr(network, name) for name in ("CELL", "ONE_BITS", "FRACTION_BITS")},
+    **{
+        name: getattr(network_inputs, name)
+        for name in ("WIDTH", "ZERO", "LATER_RETURN", "NOT_LAST_RETURN", "EAST", "NORTH")
+    },
 }
 _FOREST_CONSTANTS = (
     *("INPUT_SHIFT", "INPUT_MASK", "CHILD_SHIFT", "MAGNITUDE_BITS", "INFINITY_BITS", "NAN_KEY"),
