@@ -1,0 +1,7 @@
+"""Made-up training scenes: whole towns under a simulated scanner, and made-up buildings in real scans."""
+
+from training.towns.layout import make_town
+from training.towns.real_scans import build_on
+from training.towns.scan import Scan
+
+__all__ = ["Scan", "build_on", "make_town"]
