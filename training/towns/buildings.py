@@ -155,6 +155,9 @@ def house(world: World, frame: Frame, pitch: float | None = None) -> None:
     for _ in range(world.choice([0, 1, 1, 2, 3])):
         reach, breadth, side = world.uniform(2, 7), world.uniform(0.45, 0.9) * width, world.choice([-1, 1])
         u = world.choice([-1, 0, 1]) * (length - breadth) / 2
+        tips = plot.at(u, side * (width / 2 + reach)), plot.at(side * (length / 2 + reach), 0)
+        if not all(map(world.is_free, tips)):
+            continue
         if world.chance(0.55):
             cross = plot.at(u, side * (width / 2 + reach) / 2, QUARTER)
             wing(world, cross, width / 2 + reach, breadth, eaves, style, pitch, overhang * (style != "mansard"))

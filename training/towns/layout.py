@@ -61,10 +61,11 @@ class Block:
             buildings.church(world, self.frame)
         for edge, length in self.edges(6):
             buildings.terrace(world, edge.at(0, 0, world.uniform(-0.03, 0.03)), length, storeys)
+        self.build(lambda _, spot: buildings.terrace(world, spot, world.uniform(8, 25), 0.6 * storeys + 0.5), 50)
         self.build(buildings.house, 25)
-        self.build(buildings.shed, 60)
+        self.build(buildings.shed, 120)
         self.scatter(lambda spot: self.boundary(spot, world.uniform(5, 18)), 30)
-        self.gardens(1)
+        self.gardens(world.spread(0.7, 5))
 
     def suburb(self) -> None:
         world = self.world
@@ -84,7 +85,7 @@ class Block:
                 self.boundary(lot.at(0, 0.8), length / count - 4)
         self.boundary(self.frame, self.length)
         self.build(buildings.shed, 16)
-        self.gardens(1.4)
+        self.gardens(world.spread(0.8, 3))
 
     def estate(self) -> None:
         self.build(buildings.flats, 14)
@@ -92,7 +93,7 @@ class Block:
         self.scatter(self.car_park, 1.5)
         self.scatter(lambda spot: self.boundary(spot, 25), 4)
         self.build(objects.crane, 0.1)
-        self.gardens(0.9)
+        self.gardens(self.world.spread(0.5, 2.5))
 
     def industry(self) -> None:
         world = self.world
@@ -118,8 +119,8 @@ class Block:
 
     def village(self) -> None:
         world, pitch = self.world, self.world.uniform(0.3, 1)
-        self.build(lambda _, spot: buildings.terrace(world, spot, world.uniform(12, 35), world.uniform(1.5, 3)), 4)
-        self.scatter(lambda spot: buildings.house(world, spot.at(0, 0, world.uniform(-0.4, 0.4)), pitch), 25)
+        self.build(lambda _, spot: buildings.terrace(world, spot, world.uniform(12, 35), world.uniform(1.5, 3)), 9)
+        self.scatter(lambda spot: buildings.house(world, spot.at(0, 0, world.uniform(-0.4, 0.4)), pitch), 40)
         self.build(buildings.church, 0.2)
         self.build(buildings.shed, 10)
         self.build(objects.car, 8)
@@ -144,18 +145,18 @@ class Block:
         self.build(buildings.house, 0.4)
         self.flora.forest(self.frame, self.length, self.width)
 
-    def streets(self, street: float) -> None:
+    def streets(self, street: float, built_up: bool) -> None:
         """Park cars and stand lamps and trees along two of the sides, then pave them."""
         world = self.world
         for edge, length in list(self.edges(0))[::2]:
-            parked, avenue = world.choice([0.03, 0.2, 0.8]), world.chance(0.25) * world.uniform(6, 18)
+            parked, avenue = world.choice([0.05, 0.3, 0.8]) * built_up, world.chance(0.25) * world.uniform(6, 18)
             for i in range(int(length / 5.8)):
                 spot = edge.at(i * 5.8 - length / 2, 0)
                 if world.chance(parked):
                     objects.car(world, spot.at(0, -2.2))
                 if world.chance(0.06):
                     (objects.lorry if world.chance(0.2) else objects.car)(world, spot.at(0, -street / 2 - 0.5))
-                if i % 5 == 0:
+                if i % 5 == 0 and built_up:
                     objects.lamp(world, spot.at(0, -0.5))
                 elif avenue and i % 2:
                     self.flora.tree(spot.at(0, -0.8), avenue * world.uniform(0.85, 1.15))
@@ -172,7 +173,7 @@ PLACES = [
     ((0.004, 0.3), (60, 130), (6, 10), [Block.suburb] * 3 + [Block.village, Block.forest]),
     ((0.003, 0.15), (70, 140), (10, 20), [Block.estate] * 5 + [Block.suburb, Block.old_town, Block.industry]),
     ((0.002, 0.04), (80, 300), (10, 18), [Block.industry] * 7 + [Block.field, Block.forest]),
-    ((0.002, 0.12), (80, 160), (4, 7), [Block.farm, Block.farm, Block.field, Block.field, Block.forest, Block.village]),
+    ((0.002, 0.12), (80, 160), (4, 7), [Block.farm] * 3 + [Block.field, Block.field, Block.forest, Block.village]),
     ((0.18, 0.65), (50, 100), (4, 6), [Block.village] * 3 + [Block.forest, Block.forest, Block.field]),
 ]
 
@@ -202,25 +203,25 @@ def make_town(seed: int, size: float, density: float) -> Scan:
     centre = Frame(extent / 2, extent / 2, world.uniform(0, math.tau))
     columns = _intervals(world, 0.71 * extent, lengths, street)
     rows = _intervals(world, 0.71 * extent, (0.7 * lengths[0], 0.65 * lengths[1]), street)
-    if len(rows) > 2 and world.chance(0.35):  # a narrow row of blocks gives way to a channel or an embankment
+    if len(rows) > 2 and slope < 0.06 and world.chance(0.35):  # a channel or an embankment splits a row
         v, width = rows.pop(len(rows) // 2)
         line, breadth = centre.at(0, v), world.uniform(7, 0.5 * min(width, 50))
         if world.chance(0.25):
             terrain.earthwork(world, line, 1.5 * extent, breadth, world.uniform(2, 6), 6)
             objects.train(world, world.within(line, extent / 2, 3))
         else:
-            terrain.channel(world, line, 1.5 * extent, breadth, wet=slope < 0.012)
+            terrain.channel(world, line, 1.5 * extent, breadth, wet=slope < 0.015)
         rows += [(v + side * (width + breadth + 8) / 4, (width - breadth - 8) / 2) for side in (-1, 1)]
     for v, width in rows:
         for u, length in columns:
             frame = centre.at(u, v)
             if max(abs(frame.x - centre.x), abs(frame.y - centre.y)) < (extent + math.hypot(length, width)) / 2:
-                block = Block(flora, frame, length, width)
-                block.streets(street)
+                block, use = Block(flora, frame, length, width), world.choice(uses)
+                block.streets(street, built_up=use not in (Block.field, Block.forest, Block.farm))
                 if width > 20:
-                    world.choice(uses)(block)
+                    use(block)
                 else:
                     block.gardens(2)
-    if world.chance(0.2):
+    if world.chance(0.15):
         objects.power_line(world, world.within(centre, size, size).at(0, 0, world.uniform(0, math.pi)), 1.5 * extent)
     return fly_over(world, size, MARGIN, density)

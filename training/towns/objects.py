@@ -57,6 +57,8 @@ def boat(world: World, frame: Frame) -> None:
 
 
 def lamp(world: World, frame: Frame) -> None:
+    if not world.is_free(frame):
+        return
     plot, height = world.grounded(frame), world.uniform(3, 11)
     world.add(plot, 0.25, 0.25, 0, height, MESH._replace(echoes=0.8))
     world.add(plot.at(0, 0.6), 0.4, world.uniform(0.5, 2), height - 0.2, height, MESH._replace(echoes=0.9))

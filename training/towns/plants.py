@@ -42,7 +42,7 @@ class Flora:
             width, base = 1 + height * world.uniform(0.2, 0.45), height * world.uniform(0.05, 0.4)
         else:
             width, base = 2 + height * world.uniform(0.35, 0.85), height * world.uniform(0.12, 0.45)
-            for _ in range(world.choice([0, 2, 4]) * (height > 8)):  # boughs make the crown lopsided
+            for _ in range(world.choice([0, 0, 2, 4]) * (height > 8)):  # boughs make the crown lopsided
                 bough, top = world.within(plot, 0.65 * width, 0.65 * width), height * world.uniform(0.6, 0.97)
                 world.add(bough, 0.55 * width, 0.5 * width, top - 0.4 * height, top, foliage)
         world.add(plot, width, width * world.uniform(0.8, 1.1), base, height, foliage)
@@ -80,7 +80,7 @@ class Flora:
         world = self.world
         height, closed = world.spread(5, 32), world.chance(0.4)
         canopy = Material(
-            VEGETATION, ROUND_CROWN, world.uniform(2, 5), world.uniform(0.03, 0.12), world.uniform(0.4, 1), -1.5
+            VEGETATION, ROUND_CROWN, world.spread(1, 4), world.uniform(0.03, 0.12), world.spread(0.2, 0.9), -1.5
         )
         spacing, uneven = (2 + height / 5) * world.uniform(0.8, 1.1 if closed else 1.6), world.uniform(0.05, 0.4)
         undergrowth = world.uniform(0, 1)

@@ -18,6 +18,7 @@ X, Y, Z, COS, SIN, HALF_LENGTH, HALF_WIDTH, BOTTOM, TOP, FIRST_PLANE, PLANE_COUN
 LABEL, FILL, ECHOES, ROUGHNESS, STOPPING, GAPS = range(11, 17)
 GRID_CELL = 3.0
 MOST_SHAPES, MOST_ECHOES, MOST_RETURNS = 256, 48, 6  # along one ray
+WEAKEST = 0.08  # a pulse with less of its energy left gives no more echoes
 NO_ECHO = 255  # the label of a surface that absorbs the pulse
 Vector = tuple[float, float, float]
 
@@ -39,6 +40,7 @@ def _noise_field() -> np.ndarray:
 
 def geometry_of(world: World) -> Geometry:
     shapes = np.array(world.shapes, float).reshape(-1, GAPS + 1)
+    shapes = shapes[np.argsort(shapes[:, Z] + shapes[:, TOP], kind="stable")]
     rows, columns = (int(count * world.cell / GRID_CELL) + 1 for count in world.terrain.shape)
     cells, members, tops = _cells_under(shapes, rows, columns)
     order = np.argsort(cells, kind="stable")
@@ -173,6 +175,17 @@ def _insert(echoes: np.ndarray, count: int, distance: float, share: float, label
     return min(count + 1, MOST_ECHOES)
 
 
+@njit(inline="always")
+def _spent_at(echoes: np.ndarray, count: int) -> float:
+    """The distance of the echo that uses up the pulse, or 0."""
+    energy = 1.0
+    for i in range(count):
+        energy -= echoes[i, 1]
+        if energy <= WEAKEST:
+            return echoes[i, 0]
+    return 0.0
+
+
 @njit(cache=True, fastmath=True, _nrt=False)
 def _soft_echoes(g: Geometry, k: int, start: Vector, direction: Vector, floor: float, out: np.ndarray, n: int) -> int:
     """Add the echoes of a screen or of foliage, above the distance `floor`, to the n in `out`."""
@@ -224,13 +237,15 @@ def cast(
         if abs(second - floor) > gap:
             echoes[0, 1] = 0.5
             n = _insert(echoes, n, second, 0.5, label)
-        for i in range(count):
+        for i in range(count - 1, -1, -1):  # roughly from the top down, so that hidden foliage is passed over
             if g.shapes[nearby[i], FILL] != SOLID:
-                n = _soft_echoes(g, nearby[i], p, d, floor, echoes, n)
+                n, before = _soft_echoes(g, nearby[i], p, d, floor, echoes, n), n
+                if n > before:
+                    floor = max(floor, _spent_at(echoes, n))
         energy, previous, first = 1.0, 1e9, total
         for i in range(n):
             if (
-                energy > 0.08
+                energy > WEAKEST
                 and echoes[i, 2] != NO_ECHO
                 and previous - echoes[i, 0] > gap
                 and total - first < MOST_RETURNS

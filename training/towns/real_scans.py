@@ -7,12 +7,12 @@ So the new points have the scan's own density and pattern, and crowns that reach
 import math
 
 import numpy as np
-from scipy.ndimage import binary_dilation, distance_transform_edt, uniform_filter
+from scipy.ndimage import binary_dilation, binary_erosion, distance_transform_edt, uniform_filter
 from scipy.spatial import cKDTree
 
 from training.towns import buildings, objects
 from training.towns.rays import cast, geometry_of
-from training.towns.scan import BRIDGE, BUILDING, GROUND, OTHER, Scan
+from training.towns.scan import BRIDGE, BUILDING, GROUND, OTHER, VEGETATION, Scan
 from training.towns.scanner import number_returns
 from training.towns.world import Frame, World
 
@@ -45,7 +45,7 @@ def _survey(xyz: np.ndarray, classes: np.ndarray, seed: int) -> tuple[World, np.
     tall = xyz[:, 2] - world.terrain.ravel()[cells] > 2.5
     # Where no ground was seen there may be water, or a roof that has no label.
     built = total((classes == BUILDING) | (classes == BRIDGE) | (tall & (classes == OTHER))) > 0
-    world.taken = binary_dilation(built) | (distance > 1.5)
+    world.taken = binary_dilation(built) | (distance > np.where(total(classes == VEGETATION) > 0, 4, 1.5))
     world.wooded = total(tall) > 0.3 * count
     return world, cells
 
@@ -59,14 +59,21 @@ def _range_noise(ground: np.ndarray, world: World) -> float:
     return float(np.clip(np.quantile(thinnest, 0.4) / math.sqrt(10 - 3), 0.008, 0.06))
 
 
-def _settle(world: World) -> None:
-    """Put clusters of buildings, with vehicles and fences around them, on the free land."""
-    free = np.argwhere(~world.taken & ~world.wooded) * world.cell
-    attempts = min(len(free) * world.cell**2 / world.spread(60, 400), MOST_ATTEMPTS)
+def _settle(world: World) -> np.ndarray:
+    """Put clusters of buildings, with vehicles and fences around them, on the free land.
+
+    Some clusters may stand in woods. The answer marks the cells whose trees are felled for their roofs.
+    """
+    vacant, cleared = ~world.taken, np.zeros_like(world.taken)
+    free = np.argwhere(vacant) * world.cell
+    attempts = min(len(free) * world.cell**2 / world.spread(90, 600), MOST_ATTEMPTS)
     mix = world.choice(MIXES)
     for _ in range(math.ceil(attempts / 20)):
         x, y = free[world.random.randrange(len(free))].tolist()
         centre, uses = Frame(x, y, world.uniform(0, math.tau)), mix if world.chance(0.7) else world.choice(MIXES)
+        if world.chance(0.4):
+            clearing = world.cells(centre, world.uniform(25, 70), world.uniform(25, 70))
+            cleared[clearing], world.wooded[clearing] = True, False
         for i in range(20):
             spot = world.within(centre, 5 * i, 5 * i).at(0, 0, world.choice([0, objects.QUARTER]))
             world.choice(uses)(world, spot)
@@ -79,6 +86,7 @@ def _settle(world: World) -> None:
                 objects.car(world, spot.at(6, 2.6 * bay))
             if world.chance(0.25):
                 objects.fence(world, spot.at(0, -4), world.uniform(8, 30))
+    return cleared & binary_erosion(world.taken & vacant, iterations=world.choice([1, 2]))
 
 
 def build_on(scan: Scan, seed: int) -> Scan:
@@ -93,7 +101,8 @@ def build_on(scan: Scan, seed: int) -> Scan:
     xyz = scan.xyz - corner
     world, cells = _survey(xyz, scan.classes, seed)
     noise = _range_noise(xyz[ground], world)
-    _settle(world)
+    felled = _settle(world).ravel()[cells] & ~ground
+    xyz[felled, 2] = world.terrain.ravel()[cells[felled]]  # these pulses now go on down, to meet a roof
 
     # The real flight lines are not known, so the pulses are shared among one to three made-up ones.
     lines = world.arrays.uniform(-0.3, 0.3, (world.choice([1, 2, 3]), 3))
@@ -102,7 +111,7 @@ def build_on(scan: Scan, seed: int) -> Scan:
         world.arrays.integers(len(lines), size=len(xyz))
     ]
     footprint, gap = (
-        (world.uniform(0.08, 0.35), world.spread(0.5, 2)) if scan.number_of_returns.max() > 1 else (0.0, 1e6)
+        (world.uniform(0.1, 0.55), world.spread(0.5, 2)) if scan.number_of_returns.max() > 1 else (0.0, 1e6)
     )
     labels = np.full(len(xyz), REAL, np.uint8)
     rays, distances, classes = cast(
@@ -111,6 +120,7 @@ def build_on(scan: Scan, seed: int) -> Scan:
     number, count = number_returns(rays)
     visible = np.zeros(len(xyz), bool)
     visible[rays[classes == REAL]] = True
+    visible &= ~felled
     last = scan.return_number >= scan.number_of_returns
 
     # Points are not linked into pulses, so a pulse keeps its earlier returns as often as others in its cell do.
@@ -125,7 +135,7 @@ def build_on(scan: Scan, seed: int) -> Scan:
     rays, distances = rays[new], distances[new] + world.arrays.normal(0, noise, new.sum())
     numbered = np.uint8(scan.number_of_returns.max() > 0)
     return Scan(
-        np.concatenate([scan.xyz[visible], scan.xyz[rays] + directions[rays] * distances[:, None]]),
+        np.concatenate([scan.xyz[visible], corner + xyz[rays] + directions[rays] * distances[:, None]]),
         np.concatenate([(scan.return_number + added)[visible], (number[new] + before[rays]) * numbered]),
         np.concatenate([(scan.number_of_returns + added)[visible], (count[new] + before[rays]) * numbered]),
         np.concatenate([scan.classes[visible], classes[new]]),

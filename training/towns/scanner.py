@@ -67,14 +67,15 @@ def fly_over(world: World, size: float, margin: float, density: float) -> Scan:
     """Scan a square world, and keep the square of `size` that lies `margin` inside it."""
     geometry = geometry_of(world)
     pattern = world.choice(["lines", "lines", "zigzag", "elliptic"])
-    noise, footprint, gap = world.spread(0.01, 0.06), world.uniform(0.08, 0.35), world.spread(0.5, 2.5)
+    noise, footprint, gap = world.spread(0.01, 0.06), world.uniform(0.1, 0.55), world.spread(0.4, 2.2)
     shares = [world.uniform(1, 2) for _ in range(world.choice([1, 2, 3] if density > 3 else [1, 1, 2]))]
     parts = []
     for line, share in enumerate(shares):
-        xy, directions = _flight_line(world, size + 2 * margin, density * share / sum(shares), pattern)
-        if line and world.chance(0.3):  # this line's swath ends inside the scene
-            covered = xy @ world.arrays.normal(size=2)
-            covered = covered < np.quantile(covered, world.uniform(0.5, 0.9))
+        cover = world.uniform(0.5, 0.9) if line and world.chance(0.3) else 1  # a swath may end inside the scene
+        xy, directions = _flight_line(world, size + 2 * margin, density * share / sum(shares) / cover, pattern)
+        if cover < 1 and len(xy):
+            across = xy @ world.arrays.normal(size=2)
+            covered = across < np.quantile(across, cover)
             xy, directions = xy[covered], directions[covered]
         ends, labels = _land(world, xy, directions)
         rays, distances, classes = cast(

@@ -89,7 +89,7 @@ class World:
         rows, columns = np.nonzero((abs(x * cos + y * sin) <= length / 2) & (abs(y * cos - x * sin) <= width / 2))
         return i[rows], j[columns]
 
-    def claim(self, frame: Frame, length: float, width: float, relief: float = 7.0) -> Frame | None:
+    def claim(self, frame: Frame, length: float, width: float, relief: float = 9.0) -> Frame | None:
         """Take a plot if it is free and level enough. The answer's z keeps a low roof out of the slope."""
         if not self.is_free(frame):
             return None
