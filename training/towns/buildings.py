@@ -1,4 +1,4 @@
-"""Buildings. Each function with a world and a frame as its only needed arguments builds if it finds room."""
+"""Buildings. A function that is named for a kind of building adds one at its frame, if there is room."""
 
 import math
 
@@ -40,7 +40,7 @@ def _roof_planes(style: str, length: float, width: float, eaves: float, pitch: f
             return [(0, pitch * t / 5, 1, eaves + pitch * width / 4 * (1 + (t / 5) ** 2)) for t in range(-5, 6)]
         case "shed":
             return [(0, pitch / 3, 1, eaves + pitch * width / 6)]
-    return [(0, 0.015, 1, eaves)]
+    return [(0, min(0.015, 0.6 / width), 1, eaves)]  # a flat roof has a slight fall
 
 
 def _height(planes: list[Plane], u: float, v: float) -> float:
