@@ -123,8 +123,13 @@ def build_parser() -> Parser:
     train.add_argument("--per-class", type=int, metavar="N", help="samples of each class, over all tiles")
     train.add_argument("--seed", type=int, default=0, metavar="N", help="the same seed gives the same model")
     train.add_argument(
-        "--learner", choices=LEARNERS, default=LEARNERS[0], help="boosted trees (default), or cuML's random forest"
+        "--learner",
+        choices=LEARNERS,
+        default=LEARNERS[0],
+        help="boosted trees (default), cuML's random forest, or a network, which reads each point's surroundings",
     )
+    train.add_argument("--from", dest="start", metavar="MODEL", help="the network to begin from, such as builtin")
+    train.add_argument("--steps", type=int, metavar="N", help="of a network's fit (default: 4000, or 1000 with --from)")
     add_groups(train, NOT_FOR_TRAIN, TRAIN_HELPS)
 
     demo = command("demo.demo", "generate a small town, and draw its features, classes, terrain and canopy")

@@ -18,6 +18,8 @@ def train(
     per_class: int | None,
     seed: int,
     learner: str,
+    start: str | None = None,
+    steps: int | None = None,
     config: str | None = None,
     verbose: bool = False,
     client: OwningClient | None = None,
@@ -26,7 +28,8 @@ def train(
     """The status is 1 if a tile failed, even though there is a model from the others."""
     given = given_options(options, config)
     path = checked_request(model, learner, given)
-    with training(given, Draw(classes, per_class, seed), os.path.dirname(path), path, learner) as product:
+    draw = Draw(classes, per_class, seed, start, steps)
+    with training(given, draw, os.path.dirname(path), path, learner) as product:
         result, status = run(lambda: make_plan(paths, product), verbose, client)
     if result is not None:
         print(*result, f"The model is {text.printable(path)}", sep="\n")

@@ -1,6 +1,6 @@
 """The default model: its inputs, and how its trees are fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -29,10 +29,17 @@ MAX_ROUNDS = 100
 SAMPLES_PER_THREAD = 20_000  # LightGBM's threads spin while they wait, so on a busy machine spare ones can stall it
 CUML_FOREST = {"n_estimators": 100, "max_depth": 14, "n_streams": 1}  # one stream makes it reproducible
 BELOW_ALL = np.float32(-1e30)  # cuML takes no NaN
+Progress = Callable[[float], None]  # takes the share of the work that is done
 
 
 def fit_forest(
-    learner: str, inputs: np.ndarray, names: Sequence[str], labels: np.ndarray, weights: np.ndarray, seed: int
+    learner: str,
+    inputs: np.ndarray,
+    names: Sequence[str],
+    labels: np.ndarray,
+    weights: np.ndarray,
+    seed: int,
+    progress: Progress = lambda share: None,
 ) -> Forest:
     """Trees that give each class's probability.
 
@@ -41,7 +48,7 @@ def fit_forest(
     """
     if learner == "cuml":
         return _cumls_forest(inputs, labels, weights, seed)
-    return forest_of(fit(inputs, names, labels, weights, seed))
+    return forest_of(fit(inputs, names, labels, weights, seed, progress))
 
 
 def _cumls_forest(inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, seed: int) -> Forest:
@@ -53,7 +60,9 @@ def _cumls_forest(inputs: np.ndarray, labels: np.ndarray, weights: np.ndarray, s
     return replace(forest, missing_left=np.ones_like(forest.missing_left))  # where BELOW_ALL went
 
 
-def fit(inputs: np.ndarray, names: Sequence[str], labels: np.ndarray, weights: np.ndarray, seed: int) -> Any:
+def fit(
+    inputs: np.ndarray, names: Sequence[str], labels: np.ndarray, weights: np.ndarray, seed: int, progress: Progress
+) -> Any:
     """LightGBM's boosted trees. A seed gives the same trees on any number of threads."""
     lightgbm = load_library("lightgbm")
     classes = int(labels.max()) + 1
@@ -73,4 +82,5 @@ def fit(inputs: np.ndarray, names: Sequence[str], labels: np.ndarray, weights: n
         "verbosity": -1,
     }
     samples = lightgbm.Dataset(inputs, labels, weight=weights / weights.mean(), feature_name=list(names))
-    return lightgbm.train(parameters, samples, min(MAX_ROUNDS, MAX_TREES // classes))
+    rounds = min(MAX_ROUNDS, MAX_TREES // classes)
+    return lightgbm.train(parameters, samples, rounds, callbacks=[lambda at: progress((at.iteration + 1) / rounds)])

@@ -9,15 +9,15 @@ SECONDS_APART = 10.0
 
 
 class Pace:
-    """Announces its `task` at once. Call it with the number of steps done, and it announces that now and then."""
+    """Announces its `task` at once. Call it with the share that is done, and it announces that now and then."""
 
-    def __init__(self, announce: Callable[[str], None], task: str, steps: int) -> None:
-        self._announce, self._task, self._steps = announce, task, steps
+    def __init__(self, announce: Callable[[str], None], task: str) -> None:
+        self._announce, self._task = announce, task
         self._began = self._spoke = time.monotonic()
         announce(f"{task}.")
 
-    def __call__(self, done: int) -> None:
+    def __call__(self, done: float) -> None:
         now = time.monotonic()
-        if now - self._spoke >= SECONDS_APART and 0 < done < self._steps:
-            self._spoke, left = now, (now - self._began) * (self._steps - done) / done
-            self._announce(f"{self._task}: {done / self._steps:.0%} done, about {text.duration(left)} left.")
+        if now - self._spoke >= SECONDS_APART and 0 < done < 1:
+            self._spoke, left = now, (now - self._began) * (1 - done) / done
+            self._announce(f"{self._task}: {done:.0%} done, about {text.duration(left)} left.")

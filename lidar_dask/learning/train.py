@@ -1,13 +1,14 @@
-"""Training: a job samples the labelled tiles, and its last step fits trees to the samples, in this process."""
+"""Training: a job samples the labelled tiles, and its last step fits a model to the samples, in this process."""
 
 import os
 import shutil
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, s
 from ..models.forest import Forest
 from ..models.libraries import require_learner
 from ..planning.plan import make_plan
-from ..planning.product import About, Ending
+from ..planning.product import About, Ending, Product
 from ..products.samples import Sampling
 from ..reporting.progress import Phase
 from ..reporting.records import name_of
@@ -36,19 +37,24 @@ from . import fit
 from .classes import parse_classes
 from .description import NEVER_INPUTS
 from .model import Model, check_writable, save_model
+from .network.train import NetworkTraining, check_count, network_in
+from .pace import Pace
 from .samples import Samples, description_of, gather, scored
 
 FEWEST_SAMPLES = 100
+FOR_TREES = ("features", "k", "radius", "fields")
 NO_FIELDS = ("none",)
 SCRATCH_PREFIX = ".lidar-dask-samples-"
 
 
 class Draw(NamedTuple):
-    """Which samples are wanted, as the user gave it."""
+    """Which samples are wanted, and how a network is fitted to them, as the user gave it."""
 
     classes: Any
     per_class: int | None  # over all tiles
     seed: int
+    start: str | os.PathLike[str] | None = None
+    steps: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,11 +74,11 @@ class Training(Sampling):
         if self.model is None:
             return samples, None
         table, count = samples.table, text.counted(len(samples.table), "sample")
-        ending.announce(f"Fitting a trial model, to score it on some of the {count}.")
-        trial = _fit(table[~table["held_out"]], samples.inputs, self.seed, self.learner)
+        pace = Pace(ending.announce, f"Fitting a trial model, to score it on some of the {count}")
+        trial = _fit(table[~table["held_out"]], samples.inputs, self.seed, self.learner, pace)
         description = scored(description_of(samples), trial, table[table["held_out"]])
-        ending.announce(f"Fitting the model to all {count}.")
-        forest = _fit(table, samples.inputs, self.seed, self.learner)
+        pace = Pace(ending.announce, f"Fitting the model to all {count}")
+        forest = _fit(table, samples.inputs, self.seed, self.learner, pace)
         ending.announce(f"Saving the model as {self.model}")
         return samples, save_model(self.model, description, forest)
 
@@ -104,17 +110,21 @@ def train(
     per_class: int | None = None,
     seed: int = 0,
     learner: str = LEARNERS[0],
+    from_model: str | os.PathLike[str] | None = None,
+    steps: int | None = None,
     client: Client | None = None,
     config: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Model:
     """Fits a model to labelled tiles, saves it as the file `model`, and returns it.
 
-    `classes` is as "2,5=3+4+5,6" or {2: [2], 5: [3, 4, 5], 6: [6]}. The options are those of `lidar-dask train`.
+    `classes` is as "2,5=3+4+5,6" or {2: [2], 5: [3, 4, 5], 6: [6]}. The options are those of `lidar-dask train`,
+    whose `--from` is `from_model`.
     """
     given = _given(options, config)
     path = checked_request(model, learner, given)
-    with training(given, Draw(classes, per_class, seed), os.path.dirname(path), path, learner) as product:
+    draw = Draw(classes, per_class, seed, from_model, steps)
+    with training(given, draw, os.path.dirname(path), path, learner) as product:
         return _run(paths, product, client)[1]
 
 
@@ -123,7 +133,7 @@ def _given(options: Mapping[str, Any], config: str | os.PathLike[str] | None) ->
     return given_options(options, config)
 
 
-def _run(paths: Paths, product: Training, client: Client | None) -> Any:
+def _run(paths: Paths, product: Product, client: Client | None) -> Any:
     """Returns what the job's last step did."""
     job = start(make_plan(listed(paths), product), client)
     assert isinstance(job, AttachedJob)
@@ -165,22 +175,46 @@ def checked_request(model: str | os.PathLike[str], learner: str, given: Mapping[
 @contextmanager
 def training(
     given: Mapping[str, Any], draw: Draw, folder: str | os.PathLike[str], model: str | None = None, learner: str = ""
-) -> Iterator[Training]:
+) -> Iterator[Product]:
     """The product, with a temporary folder within `folder`. `given` has options that are checked already."""
-    chosen = None if draw.classes is None else parse_classes(draw.classes)
-    per_class = fit.SAMPLES_PER_CLASS if draw.per_class is None else draw.per_class
-    for name, value, least in (("seed", draw.seed, 0), ("per_class", per_class, FEWEST_SAMPLES)):
-        if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value < 2**31:
-            raise RequestError(f"{name} cannot be {value!r}: give a whole number from {least} to {2**31 - 1}.")
-    settings, fields = _model_inputs(given)
+    _check_number("seed", draw.seed, 0)
+    settings, product = _for_network(given, draw) if learner == "network" else _for_trees(given, draw, learner)
     _remove_abandoned_samples(folder)
     try:
         scratch = tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=folder, ignore_cleanup_errors=True)
     except OSError as error:
         raise RequestError(f"{folder} cannot hold the samples: {error.strerror}. Choose another folder.") from None
     with scratch as output:
-        sampling = replace(settings, output=output), fields, int(draw.seed), int(per_class)
-        yield Training(*sampling, classes=chosen, model=model, learner=learner)
+        yield product(replace(settings, output=output), seed=int(draw.seed), model=model)
+
+
+def _check_number(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value < 2**31:
+        raise RequestError(f"{name} cannot be {value!r}: give a whole number from {least} to {2**31 - 1}.")
+
+
+def _for_trees(given: Mapping[str, Any], draw: Draw, learner: str) -> tuple[Settings, Callable[..., Product]]:
+    if draw.start is not None or draw.steps is not None:
+        raise RequestError("--from and --steps are for a network. Give --learner network, or leave them out.")
+    classes = None if draw.classes is None else parse_classes(draw.classes)
+    per_class = fit.SAMPLES_PER_CLASS if draw.per_class is None else draw.per_class
+    _check_number("per_class", per_class, FEWEST_SAMPLES)
+    settings, fields = _model_inputs(given)
+    return settings, partial(Training, fields=fields, per_class=int(per_class), classes=classes, learner=learner)
+
+
+def _for_network(given: Mapping[str, Any], draw: Draw) -> tuple[Settings, Callable[..., Product]]:
+    if named := [name for name in FOR_TREES if name in given] + ["per_class"] * (draw.per_class is not None):
+        raise RequestError(f"A network has its own inputs and samples. Leave out `{named[0]}`.")
+    classes = None if draw.classes is None else parse_classes(draw.classes, partial=True)
+    check_count(classes or ())
+    if draw.steps is not None:
+        _check_number("steps", draw.steps, 1)
+    start = None if draw.start is None else os.fspath(draw.start)
+    if start is not None:
+        network_in(start)
+    settings = Settings(**{name: value for name, value in given.items() if name not in NOT_FOR_TRAIN})
+    return settings, partial(NetworkTraining, classes=classes, start=start, steps=draw.steps)
 
 
 def _model_inputs(given: Mapping[str, Any]) -> tuple[Settings, tuple[str, ...]]:
@@ -207,6 +241,6 @@ def _remove_abandoned_samples(folder: str | os.PathLike[str]) -> None:
             shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _fit(rows: pd.DataFrame, names: list[str], seed: int, learner: str) -> Forest:
+def _fit(rows: pd.DataFrame, names: list[str], seed: int, learner: str, pace: Pace) -> Forest:
     inputs, labels = rows[names].to_numpy(np.float32), rows["label"].to_numpy(np.int32)
-    return fit.fit_forest(learner, inputs, names, labels, rows["weight"].to_numpy(), seed)
+    return fit.fit_forest(learner, inputs, names, labels, rows["weight"].to_numpy(), seed, pace)

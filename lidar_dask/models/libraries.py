@@ -1,7 +1,7 @@
 """Hands each library's classifiers to Treelite, and refuses those whose predictions Treelite would change."""
 
 import copy
-import importlib
+import importlib.util
 import re
 import sys
 from types import ModuleType
@@ -37,7 +37,9 @@ def load_library(name: str) -> ModuleType:
 
 def require_learner(learner: str = "lightgbm") -> None:
     """Refuses a training that would fail only after its sampling, for lack of a library."""
-    for name in ("lightgbm", "treelite") if learner == "lightgbm" else ("treelite",):
+    if learner == "network" and importlib.util.find_spec("torch") is None:
+        raise RequestError('Training a network needs PyTorch. In the clone, run: pip install ".[network]"')
+    for name in {"lightgbm": ("lightgbm", "treelite"), "cuml": ("treelite",), "network": ()}[learner]:
         load_library(name)
 
 

@@ -31,7 +31,7 @@ CLASS_NAMES = {
 VEGETATION = {3, 4, 5}
 CONFIDENCE = Feature("confidence", "", "", "0 to 1", "the probability of the class that was chosen")
 PREDICTED_CLASS = Feature("class", "", "", "0 to 255", "the most probable class")
-LEARNERS = ("lightgbm", "cuml")
+LEARNERS = ("lightgbm", "cuml", "network")
 # Options of `submit` that these commands do not take. Nothing that a model reads may come from the labels.
 NOT_FOR_CLASSIFY = ("ground", "ground_classes", "search")
 NOT_FOR_TRAIN = (

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.spatial import cKDTree
 
-from training.towns import Scan, build_on, buildings, make_town
+from lidar_dask.learning.network.scans import Scan
+from training.towns import build_on, buildings, make_town
 from training.towns.scanner import fly_over
 from training.towns.terrain import make_land
 from training.towns.world import Frame

@@ -2,6 +2,5 @@
 
 from training.towns.layout import make_town
 from training.towns.real_scans import build_on
-from training.towns.scan import Scan
 
-__all__ = ["Scan", "build_on", "make_town"]
+__all__ = ["build_on", "make_town"]

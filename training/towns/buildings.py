@@ -2,7 +2,7 @@
 
 import math
 
-from training.towns.scan import BUILDING
+from training.towns.labels import BUILDING
 from training.towns.world import SCREEN, Frame, Material, Plane, World, round_sides
 
 MASONRY = Material(BUILDING)

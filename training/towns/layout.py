@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 
+from lidar_dask.learning.network.scans import Scan
 from training.towns import buildings, objects, terrain
 from training.towns.objects import QUARTER
 from training.towns.plants import Flora
-from training.towns.scan import Scan
 from training.towns.scanner import fly_over
 from training.towns.world import Frame, World
 

@@ -2,7 +2,7 @@
 
 import math
 
-from training.towns.scan import OTHER
+from training.towns.labels import OTHER
 from training.towns.world import HEDGE, SCREEN, Frame, Material, World, round_sides
 
 PLAIN = Material(OTHER)

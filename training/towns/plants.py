@@ -1,6 +1,6 @@
 """Trees, shrubs and hedges."""
 
-from training.towns.scan import VEGETATION
+from training.towns.labels import VEGETATION
 from training.towns.world import CONE_CROWN, HEDGE, PALM_CROWN, ROUND_CROWN, Frame, Material, World
 
 WOOD = Material(VEGETATION)

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.ndimage import binary_dilation, binary_erosion, distance_transform_edt, uniform_filter
 from scipy.spatial import cKDTree
 
+from lidar_dask.learning.network.scans import Scan
 from training.towns import buildings, objects
+from training.towns.labels import BRIDGE, BUILDING, GROUND, OTHER, VEGETATION
 from training.towns.rays import cast, geometry_of
-from training.towns.scan import BRIDGE, BUILDING, GROUND, OTHER, VEGETATION, Scan
 from training.towns.scanner import number_returns
 from training.towns.world import Frame, World
 

@@ -5,8 +5,9 @@ import math
 import numpy as np
 from scipy.ndimage import map_coordinates
 
+from lidar_dask.learning.network.scans import Scan
+from training.towns.labels import GROUND, UNKNOWN, VEGETATION
 from training.towns.rays import NO_ECHO, cast, geometry_of
-from training.towns.scan import GROUND, UNKNOWN, VEGETATION, Scan
 from training.towns.world import World
 
 LOWEST_VEGETATION = 0.2  # echoes from grass below this height are ground

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from training.towns import objects
-from training.towns.scan import BRIDGE, OTHER
+from training.towns.labels import BRIDGE, OTHER
 from training.towns.world import SCREEN, Frame, Material, World
 
 CELL = 0.5

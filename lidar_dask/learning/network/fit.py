@@ -23,6 +23,10 @@ class Schedule(NamedTuple):
     decay: float = 0.1  # of the weights
 
 
+def torch_device(device: str) -> torch.device:
+    return torch.device("cuda" if device != "cpu" and torch.cuda.is_available() else "cpu")
+
+
 def fit_network(
     module: Module,
     patches: Sequence[Patch],
@@ -30,7 +34,7 @@ def fit_network(
     allowed: np.ndarray,
     schedule: Schedule,
     seed: int,
-    stepped: Callable[[int], None],
+    progress: Callable[[float], None],
 ) -> Network:
     """It runs where the patches are, and draws them in proportion to `weights`. `allowed` is `allowed_classes`."""
     device, random = patches[0].inputs.device, np.random.default_rng(seed)
@@ -48,7 +52,7 @@ def fit_network(
         _loss(scores, table[labels.long()]).backward()
         torch.nn.utils.clip_grad_norm_(module.parameters(), LARGEST_GRADIENT)
         optimizer.step()
-        stepped(step + 1)
+        progress((step + 1) / schedule.steps)
     return module.rounded()
 
 

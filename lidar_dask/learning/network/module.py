@@ -47,10 +47,12 @@ class Batch(NamedTuple):
 
 
 class Module(nn.Module):
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, seed: int = 0) -> None:
         super().__init__()
-        self.classes = classes
-        self.weights = nn.ParameterList(torch.randn(shape) * (2 / (shape.taps * shape.inputs)) ** 0.5 for shape in SHAPES)
+        self.classes, random = classes, torch.Generator().manual_seed(seed)
+        self.weights = nn.ParameterList(
+            torch.randn(shape, generator=random) * (2 / (shape.taps * shape.inputs)) ** 0.5 for shape in SHAPES
+        )
         self.biases = nn.ParameterList(torch.zeros(shape.outputs) for shape in SHAPES)
         self.weights[-1].data.zero_()
 

@@ -7,9 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...compute.executor import Executor
+from ...compute.network import network_inputs
 from ...models.network import COARSEST_CELL
 from ...models.network_inputs import COLUMNS, EAST, NORTH, WIDTH
 from .module import INPUTS, Batch
+from .scans import Scan
 
 SIDE = 72  # cells
 RASTER_SIDE = SIDE + COARSEST_CELL  # so that a patch can lie anywhere on the coarsest cells
@@ -28,6 +31,12 @@ class Patch(NamedTuple):
     counts: Tensor  # of the points in each cell that has any
     places: Tensor  # of those cells: the column and the row
     area: float  # in square metres, of which it has labels
+
+
+def patches_of(executor: Executor, scan: Scan, allowed: np.ndarray, device: torch.device) -> list[Patch]:
+    inputs, cells = network_inputs(executor, scan.xyz, scan.return_number, scan.number_of_returns)
+    arrays = inputs, cells, scan.classes.astype(np.int16), allowed.any(axis=1)[scan.classes]
+    return cut_patches(*(torch.from_numpy(array).to(device) for array in arrays))
 
 
 def cut_patches(inputs: Tensor, cells: Tensor, labels: Tensor, is_labelled: Tensor) -> list[Patch]:
@@ -57,7 +66,9 @@ def batch_of(patches: Sequence[Patch], random: np.random.Generator) -> tuple[Bat
     device, sizes = inputs.device, np.array([len(patch.labels) for patch in patches])
 
     def upload(array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(device, non_blocking=True)
+        """Without waiting for the GPU, which may still be at the last step."""
+        tensor = torch.from_numpy(array)
+        return tensor.pin_memory().to(device, non_blocking=True) if inputs.is_cuda else tensor
 
     turn = np.eye(WIDTH, dtype=np.float32) * np.float32(INPUTS.step)
     for axis, columns in enumerate((EASTWARD, NORTHWARD)):

@@ -51,7 +51,9 @@ class Squares(Product):
         return replace(self.settings.recipe(), features=(), ignore_withheld=True, product_steps=(step,))
 
     def summary(self) -> str:
-        return "all points" if self.share == 1 else f"about {text.points(MOST_POINTS)} points, in squares of {self.side} m"
+        return (
+            "all points" if self.share == 1 else f"about {text.points(MOST_POINTS)} points, in squares of {self.side} m"
+        )
 
     def about(self) -> About:
         return About(activity="sampling", has_temporary_folder=True)
@@ -102,7 +104,7 @@ class SquaresFile(CloudOutput):
 
 
 def read_squares(paths: list[str]) -> list[Scan]:
-    """A scan for each square. Its points are sorted, so that neither the tiling nor the files' order changes a model."""
+    """A scan for each square. Its points are sorted, so that the tiling changes no model."""
     tables = [table for path in paths if len(table := pq.read_table(path))]
     if not tables:
         return []

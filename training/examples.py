@@ -1,0 +1,107 @@
+"""What the built-in model learns from: varied copies of the real sites, the same with made-up buildings, and towns."""
+
+import multiprocessing
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from lidar_dask.compute.network import input_executor
+from lidar_dask.learning.network.patches import SIDE, Patch, patches_of
+from lidar_dask.learning.network.scans import Scan, allowed_classes, varied
+from lidar_dask.machine import host
+from lidar_dask.models.network_inputs import COLUMNS, ZERO
+from training.sites import CLASSES, NOT_GROUND, OTHER_OR_PLANT, SITES, Site
+from training.towns import build_on, make_town
+from training.towns.labels import OTHER, UNKNOWN
+
+REAL, BUILT_ON, MADE_UP = "real", "built on", "made up"
+SHARES = {REAL: 0.45, BUILT_ON: 0.2, MADE_UP: 0.35}  # of the patches that are drawn
+COPIES = {REAL: 14, BUILT_ON: 10, MADE_UP: 480}  # the first times a site's weight; the last in all
+DENSITIES = 0.3, 70  # of the towns, in pulses per square metre
+TOWN_PULSES, TOWN_SIDES = 400_000, (2 * SIDE, 4 * SIDE)
+# Some surveys leave part of the ground unclassified, so such a label means nothing within 12 cm of the surface.
+FINE_HEIGHT = max(at for at, (name, _) in enumerate(COLUMNS) if name == "height_above_surface")
+NEAR_SURFACE = 47  # 12 cm, as that input codes it
+UNSURE_NEAR_SURFACE = OTHER, OTHER_OR_PLANT, NOT_GROUND
+
+_scans: dict[str, tuple[Scan, float]] = {}  # with their densities. The processes that vary them inherit this
+
+
+class Order(NamedTuple):
+    kind: str
+    site: Site | None
+    seed: int
+
+
+class Example(NamedTuple):
+    order: Order
+    patch: Patch
+
+
+def make_examples(scans: Mapping[str, Scan], device: torch.device, copies: Mapping[str, int] = COPIES) -> list[Example]:
+    _scans.update({name: (scan, scan.density) for name, scan in scans.items()})
+    make_town(0, SIDE, 1)  # compiles the scanner once for all processes
+    orders, threads = list(_orders(copies)), host.cores()
+    allowed = allowed_classes(CLASSES)
+    with ProcessPoolExecutor(threads, multiprocessing.get_context("fork")) as processes:
+        processes.submit(int).result()  # they all start now, before this process has threads or a CUDA context
+        executor = input_executor("gpu" if device.type == "cuda" else "cpu", threads)
+
+        def examples(order: Order) -> list[Example]:
+            patches = patches_of(executor, processes.submit(_scan, order).result(), allowed, device)
+            return [Example(order, _without_doubts(patch) if order.site else patch) for patch in patches]
+
+        with ThreadPoolExecutor(threads) as pool:
+            return [example for some in pool.map(examples, orders) for example in some]
+
+
+def weights(examples: list[Example], fold: int | None, shares: Mapping[str, float] = SHARES) -> np.ndarray:
+    """How often each is drawn. A site of this fold never is, with or without made-up buildings."""
+    areas = Counter[tuple[str, str]]()
+    groups = [(order.kind, order.site.name if order.site else "") for order, _ in examples]
+    for group, (_, patch) in zip(groups, examples, strict=True):
+        areas[group] += round(patch.area)
+    drawn = np.array(
+        [
+            patch.area / areas[group] * _weight(order, fold)
+            for group, (order, patch) in zip(groups, examples, strict=True)
+        ]
+    )
+    for kind, share in shares.items():
+        is_kind = np.array([order.kind == kind for order, _ in examples])
+        drawn[is_kind] *= share / drawn[is_kind].sum()
+    return drawn
+
+
+def _weight(order: Order, fold: int | None) -> int:
+    if order.site is not None and order.site.fold == fold:
+        return 0
+    return order.site.weight if order.site and order.kind == REAL else 1
+
+
+def _orders(copies: Mapping[str, int]) -> Iterator[Order]:
+    for number, site in enumerate(site for site in SITES if site.fold is not None):
+        for kind, count in ((REAL, copies[REAL] * site.weight), (BUILT_ON, copies[BUILT_ON])):
+            yield from (Order(kind, site, 1000 * number + copy) for copy in range(count))
+    yield from (Order(MADE_UP, None, seed) for seed in range(copies[MADE_UP]))
+
+
+def _scan(order: Order) -> Scan:
+    random = np.random.default_rng([order.seed, list(SHARES).index(order.kind)])
+    if order.site is None:
+        density = np.exp(random.uniform(*np.log(DENSITIES)))
+        side = np.clip(np.sqrt(TOWN_PULSES / density), *TOWN_SIDES)
+        return varied(make_town(order.seed, float(side), float(density)), 0, random)  # which is then not thinned
+    scan, density = _scans[order.site.name]
+    return varied(build_on(scan, order.seed) if order.kind == BUILT_ON else scan, density, random)
+
+
+def _without_doubts(patch: Patch) -> Patch:
+    is_near = (patch.inputs[:, FINE_HEIGHT].short() - ZERO).abs() < NEAR_SURFACE
+    for label in UNSURE_NEAR_SURFACE:
+        patch.labels.masked_fill_(is_near & (patch.labels == label), UNKNOWN)
+    return patch
