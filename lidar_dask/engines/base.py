@@ -15,11 +15,12 @@ from ..formats.records import Field
 from ..formats.source import Source
 from ..machine.metrics import Meter
 from ..models.forest import Forest
+from ..models.network import Network
 from ..spec.features import MAX_NEIGHBOURS, Needs
 from ..spec.grid import Metric
 from ..spec.recipe import Recipe
 from ..spec.tags import IGNORED, NOISE
-from .network import OnMap
+from .network import Layers, OnMap
 from .tin import Tin
 
 Array = Any  # a NumPy or a CuPy array, whichever the engine works on
@@ -229,9 +230,13 @@ class Session(ABC):
 
     @abstractmethod
     def network_inputs(
-        self, features: Array, table: np.ndarray, places: OnMap, return_number: Array, number_of_returns: Array
+        self, features: Array, table: Array, places: OnMap, return_number: Array, number_of_returns: Array
     ) -> Array:
         """The bytes that a network reads, from C-contiguous float32 rows, their `coding_table` and uint8 returns."""
+
+    @abstractmethod
+    def layers(self, network: Network) -> Layers:
+        """The network, ready to run in this session."""
 
 
 class RecordCodec(ABC):

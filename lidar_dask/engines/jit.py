@@ -21,7 +21,7 @@ from numba.core import event
 from ..machine.metrics import compiler
 
 PACKAGE = Path(__file__).parents[1]
-COMPILED_FROM = ("engines/*.py", "engines/cpu/*.py", "models/network*.py", "spec/*.py")
+COMPILED_FROM = ("engines/*.py", "engines/cpu/**/*.py", "models/network*.py", "spec/*.py")
 OPTIONS = {"error_model": "numpy", "_nrt": False}
 
 helper = numba.njit(forceinline=True, **OPTIONS)

@@ -157,6 +157,7 @@ template <class T> T __reduce_min_sync(unsigned, T value) { return emulator::red
 template <class T> T __reduce_max_sync(unsigned, T value) { return emulator::reduce(value, 4, max<T, T>); }
 
 template <class T> T atomicAdd(T* place, T value) { return std::exchange(*place, *place + value); }
+inline int atomicExch(int* place, int value) { return std::exchange(*place, value); }
 template <class T> T __ldcg(const T* place) { return *place; }
 template <class T> T atomicMin(T* place, T value) { return std::exchange(*place, min(*place, value)); }
 template <class T> T atomicCAS(T* place, T old, T value) { return std::exchange(*place, *place == old ? value : *place); }
@@ -182,4 +183,51 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
     for (int i = 0; i < 4; i++) result |= (bytes >> 8 * (choice >> 4 * i & 7) & 255) << 8 * i;
     return result;
 }
+
+// Unsigned bytes times signed bytes, as PTX's dp4a.u32.s32, mma.m8n8k16 and mma.m16n8k32. The places of the fragments
+// are those of the PTX manual, with groupID = lane / 4 and threadID_in_group = lane % 4.
+inline int dp4a(unsigned a, unsigned b, int sum) {
+    for (int i = 0; i < 4; i++) sum += (unsigned char)(a >> 8 * i) * (signed char)(b >> 8 * i);
+    return sum;
+}
+
+namespace emulator {
+
+struct Matrices {
+    unsigned char a[16][32];  // by row
+    signed char b[8][32];     // by column
+
+    int product(int row, int column, int depth) const {
+        int sum = 0;
+        for (int k = 0; k < depth; k++) sum += a[row][k] * b[column][k];
+        return sum;
+    }
+};
+static Matrices matrices[2];  // as the mailbox, since a lane may be one operation ahead of the others
+
+}  // namespace emulator
+
+inline void mma_m8n8k16(int& c0, int& c1, unsigned a, unsigned b) {
+    const int group = emulator::current / 4, thread = emulator::current % 4;
+    emulator::Matrices& all = emulator::matrices[emulator::rounds[emulator::current] & 1];
+    for (int i = 0; i < 4; i++) all.a[group][thread * 4 + i] = a >> 8 * i, all.b[group][thread * 4 + i] = b >> 8 * i;
+    emulator::exchange(0, 6);
+    c0 += all.product(group, thread * 2, 16), c1 += all.product(group, thread * 2 + 1, 16);
+}
+
+inline void mma_m16n8k32(int (&c)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
+    const int group = emulator::current / 4, thread = emulator::current % 4;
+    const unsigned a[4] = {a0, a1, a2, a3}, b[2] = {b0, b1};
+    emulator::Matrices& all = emulator::matrices[emulator::rounds[emulator::current] & 1];
+#pragma GCC unroll 16
+    for (int i = 0; i < 16; i++) {
+        const int row = i < 4 || (8 <= i && i < 12) ? group : group + 8;
+        all.a[row][thread * 4 + (i & 3) + (i >= 8 ? 16 : 0)] = a[i / 4] >> 8 * (i & 3);
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; i++) all.b[group][thread * 4 + (i & 3) + (i >= 4 ? 16 : 0)] = b[i / 4] >> 8 * (i & 3);
+    emulator::exchange(0, 7);
+    for (int i = 0; i < 4; i++) c[i] += all.product(i < 2 ? group : group + 8, thread * 2 + (i & 1), 32);
+}
+
 inline unsigned short half_bits(float value) { return __builtin_bit_cast(unsigned short, (_Float16)value); }

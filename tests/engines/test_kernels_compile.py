@@ -26,6 +26,7 @@ VARIANTS = [
     ("predict", sources.predict_constants(sources.MAX_STAGED_INPUTS, 3, Link.SOFTMAX, False)),
     ("predict", sources.predict_constants(300, 9, Link.SIGMOID, True)),
     ("network_inputs", sources.NETWORK_INPUT_CONSTANTS),
+    *(("network", sources.NETWORK_CONSTANTS | older) for older in ({}, {"ARCHITECTURE": 700})),
     ("tin", sources.TIN_CONSTANTS),
     (raster_kernels.FILE, raster_kernels.CONSTANTS),
     ("layered", {"ENCODING": 1, "WHOLE": 0}),

@@ -32,7 +32,7 @@ def input_batches(
     session: Session, recipe: Recipe, search: Search, points: Points, frame: Frame, count: int, most_rows: int
 ) -> Iterator[InputBatch]:
     """Of the first `count` points, which carry the FIELDS as uint8. They may be on the host."""
-    table = coding_table([column.name for column in recipe.columns])
+    table = session.upload(coding_table([column.name for column in recipe.columns]))
     for rows in host.slices(count, most_rows):
         features = search.rows(rows.start, rows.stop)
         places = on_map(session.upload(points.xyz[rows]), frame)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from ...engines.base import Session
-from ...engines.network import CELL
 from ...machine.metrics import Meter
 from ...models.network_inputs import FEATURES, FIELDS, KS, WIDTH
 from ...spec.settings import Settings
@@ -39,9 +38,7 @@ def network_inputs(
             session, executor.recipe, search, points, frame, count, workload.batch_rows(session)
         ):
             inputs[batch.rows] = session.to_host(batch.inputs)
-        steps, factors, shifts = on_map(session.to_host(points.xyz), frame)
-        for axis in (0, 1):
-            cells[:, axis] = np.rint(steps[:, axis] * factors[axis] + shifts[axis]).astype(np.int64) // CELL
+        cells[:] = on_map(points.xyz, frame).cells(session.to_host(points.xyz))
 
     if count:
         executor.run(compute, Meter(), whole.demand())

@@ -8,15 +8,17 @@ import numpy as np
 from ...machine import host
 from ...machine.metrics import Meter
 from ...models.forest import Forest
+from ...models.network import Network
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ..base import Array, Consumer, Demand, Engine, Extent, NeighbourTable, Points, Search, Session
 from ..host_codec import HostCodec
-from ..network import OnMap
+from ..network import Layers, OnMap
 from ..packed_forest import check_rows
 from ..tin import Tin
 from . import points as passes
-from .network_inputs import code_inputs
+from .network.inputs import code_inputs
+from .network.layers import CpuLayers
 from .predict import predict
 from .search import CpuSearch
 from .tin import CpuTin
@@ -92,10 +94,13 @@ class CpuSession(Session):
             return predict(forest, rows)
 
     def network_inputs(
-        self, features: Array, table: np.ndarray, places: OnMap, return_number: Array, number_of_returns: Array
+        self, features: Array, table: Array, places: OnMap, return_number: Array, number_of_returns: Array
     ) -> Array:
         with self.stage("features"):
             return code_inputs(features, table, places, return_number, number_of_returns)
+
+    def layers(self, network: Network) -> Layers:
+        return CpuLayers(network, self.meter)
 
 
 class CpuEngine(Engine):

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...machine.metrics import Meter
 from ...models.forest import Forest
+from ...models.network import Network
 from ...spec.grid import Metric
 from ...spec.recipe import Recipe
 from ...spec.settings import Settings
@@ -23,13 +24,13 @@ from ..base import (
     Search,
     Session,
 )
-from ..network import OnMap
+from ..network import Layers, OnMap
 from ..packed_forest import check_rows, packed
 from ..tin import Tin
 from .device import Device
 from .kernels import WARP, Kernel, launcher
 from .memory import PLANNED_SHARE, Share
-from .network import code_inputs
+from .network import GpuLayers, code_inputs
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, Constants, predict_constants
 from .timing import Stopwatch
@@ -202,6 +203,9 @@ class GpuSession(Session):
         return probabilities
 
     def network_inputs(
-        self, features: Array, table: np.ndarray, places: OnMap, return_number: Array, number_of_returns: Array
+        self, features: Array, table: Array, places: OnMap, return_number: Array, number_of_returns: Array
     ) -> Array:
         return code_inputs(self, features, table, places, return_number, number_of_returns)
+
+    def layers(self, network: Network) -> Layers:
+        return GpuLayers(self, network)

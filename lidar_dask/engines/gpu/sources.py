@@ -5,6 +5,7 @@ from importlib.resources import files
 
 from ...models import network_inputs
 from ...models.forest import Link
+from ...models.network import HEAD_LAYERS, MULTIPLIER_BITS, POINT_LAYERS
 from ...spec import features, grid, tags
 from ...spec.features import F, Needs
 from ...spec.recipe import Recipe
@@ -45,6 +46,15 @@ NETWORK_INPUT_CONSTANTS: Constants = {
         name: getattr(network_inputs, name)
         for name in ("WIDTH", "ZERO", "LATER_RETURN", "NOT_LAST_RETURN", "EAST", "NORTH")
     },
+}
+SLAB = 32  # channels that a warp multiplies at once
+NETWORK_CONSTANTS: Constants = {
+    **{name: getattr(network, name) for name in ("CELL", "NO_CELL", "NO_POINT", "FULL_ODDS")},
+    "SLAB": SLAB,
+    "MULTIPLIER_BITS": MULTIPLIER_BITS,
+    "POINT_SLABS": POINT_LAYERS[0].outputs // SLAB,
+    "HEAD_SLABS": HEAD_LAYERS[0].outputs // SLAB,
+    "ARCHITECTURE": "__CUDA_ARCH__",  # whose instructions multiply. A card can run those of an older one too
 }
 _FOREST_CONSTANTS = (
     *("INPUT_SHIFT", "INPUT_MASK", "CHILD_SHIFT", "MAGNITUDE_BITS", "INFINITY_BITS", "NAN_KEY"),

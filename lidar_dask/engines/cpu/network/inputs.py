@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ...machine import host
-from ...models.network_inputs import EAST, LATER_RETURN, NOT_LAST_RETURN, WIDTH, ZERO
-from ..jit import kernel
-from ..network import CELL, FRACTION_BITS, ONE_BITS, OnMap
+from ....machine import host
+from ....models.network_inputs import EAST, LATER_RETURN, NOT_LAST_RETURN, WIDTH, ZERO
+from ...jit import kernel
+from ...network import CELL, FRACTION_BITS, ONE_BITS, OnMap
 
 BLOCK = 1 << 14  # rows
 
