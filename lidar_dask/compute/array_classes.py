@@ -15,6 +15,7 @@ from .classifier import Classifier
 from .executor import Executor
 from .inputs import Input
 from .memory import Workload
+from .network import NetworkRun
 
 
 def classify_array(
@@ -28,7 +29,13 @@ def classify_array(
     whole = Workload(executor.recipe, count, True, memory.classifying_bytes(classifying))
 
     def compute(session: Session) -> None:
-        search, points, _, workload = index_array(executor, session, given, whole, warn)
+        search, points, frame, workload = index_array(executor, session, given, whole, warn)
+        if classifying.network:
+            points.fields = {name: fields[name] for name in classifying.network.fields}
+            run = NetworkRun(executor, session, workload, points, frame, count, count)
+            run.encode(search)
+            del search
+            search = run.classify()
         classifier, deliver = (
             Classifier(session, settings, classifying),
             session.to_host if xp is np else session.upload,

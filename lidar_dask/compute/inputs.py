@@ -48,7 +48,7 @@ class Input:
             masks += [np.ma.getmaskarray(classification)] if has_mask(classification) else []
         if recipe.ignore_withheld:
             masks.append(per_point(xyz, withheld, "withheld", "ignore_withheld needs").astype(bool))
-        if "number_of_returns" in recipe.step_fields:
+        if recipe.tags_returns:
             returns = per_point(xyz, number_of_returns, "number_of_returns", "The share of multiple returns needs")
             multiple = (returns > 1) * np.uint8(MULTIPLE)
             tags = multiple if tags is None else tags | multiple

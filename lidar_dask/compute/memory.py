@@ -97,10 +97,21 @@ class Workload:
 
     def release_sorting_memory(self, session: Session) -> int:
         """Once the index is built, gives other tiles the memory that sorting took. Returns the rows of a batch."""
+        if self.recipe.network and self.source:
+            return self._after_network(session)
         index = self._index_bytes(session)
         if not self.codes_records:
             session.give_back(session.memory - index - EFFICIENT_BATCH * self._batch_bytes())
         return self._rows_beside(session, index)
+
+    def _after_network(self, session: Session) -> int:
+        """As `release_sorting_memory`. A network has left no index behind, and only a few columns."""
+        columns = VALUE_BYTES * len(self.recipe.batch_columns)
+        point_bytes = TAG_BYTES + FIELD_BYTES * len(self.recipe.carried_fields) + columns
+        held, row_bytes = self.points * point_bytes if self._index_bytes(session) else 0, 2 * columns + self.row_bytes
+        if not self.codes_records:
+            session.give_back(session.memory - held - self.points * row_bytes)
+        return max(1, min(self.most_rows, session.batch_limit, (session.memory - held) // row_bytes))
 
     def _index_bytes(self, session: Session) -> int:
         return self.points * self._indexed_bytes() if session.splits and self.fits(session) else 0
@@ -124,6 +135,8 @@ class Workload:
         """For each point, throughout the call: itself, its place in the tree, and what the recipe adds."""
         held = self._coordinate_bytes() + VALUE_BYTES
         held += VALUE_BYTES * len(self.recipe.step_columns) + FIELD_BYTES * len(self.recipe.carried_fields)
+        if self.recipe.network:
+            held += VALUE_BYTES * len(self.recipe.passed_on.columns)
         if Needs.HEIGHT in self.recipe.needs:
             held += self._tree_bytes()  # the ground has a tree of its own
         if self.recipe.search == "cuml":
@@ -132,6 +145,8 @@ class Workload:
 
     def _indexed_bytes(self) -> int:
         normals = NORMAL_BYTES * self.recipe.output_scales if Needs.NORMALS in self.recipe.needs else 0
+        if network := self.recipe.network:  # it needs the coordinates again
+            return self._held_bytes() + self._tree_bytes() + normals + network.code_bytes
         freed = self._coordinate_bytes() - TAG_BYTES if self.source else 0  # once a tile is indexed, nothing holds them
         return self._held_bytes() - freed + self._tree_bytes() + normals
 

@@ -48,7 +48,7 @@ def compute_rasters(
     run = _Run(points, frame, recipe, step, {name: values[at] for at, name in enumerate(step.columns)})
     reach = max(metres for _, metres in step.reaches)
     of_strays: dict[int, Array] = {}  # by its tags, a point with nothing in reach: it has the same values anywhere
-    for patch in _patches(holder, points, frame, queries, reach, skips_ignored=kernels is not None):
+    for patch in patches(holder, points, frame, queries, reach, skips_ignored=kernels is not None):
         own = patch.in_cloud(slice(0, patch.queries))
         if len(patch.points) == 1 and (first := of_strays.setdefault(int(patch.points.tags[0]), own)) is not own:
             for column in run.columns.values():
@@ -105,7 +105,7 @@ class _Run(NamedTuple):
 def tag_extremes(session: Session, points: Points, frame: Frame) -> None:
     """Tags the lowest and highest point of each cell, and the lowest of each block: all that distant rasters need."""
     kernels = fused.Kernels.of(session)
-    for patch in _patches(session, points, frame, len(points), 0, skips_ignored=kernels is not None):
+    for patch in patches(session, points, frame, len(points), 0, skips_ignored=kernels is not None):
         if not kernels:
             _tag_extremes_with_numpy(session, points, frame, patch)
         elif boxes := fused.bound_points(kernels, on_grid := _on_grid(patch.points, frame), len(patch.points)):
@@ -126,7 +126,7 @@ def _tag(points: Points, rows: Array | slice, bits: Array) -> None:
     points.tags[rows] = points.tags[rows] | bits
 
 
-def _patches(
+def patches(
     holder: Session, points: Points, frame: Frame, queries: int, reach: float, skips_ignored: bool
 ) -> Iterator[Patch]:
     """An ordinary tile is one patch. Strays and wide clouds make several, so that no raster is large."""

@@ -2,18 +2,21 @@
 
 import os
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .. import text
-from ..compute.classifier import read_model_file
+from ..compute.network import network_step
 from ..errors import OutputError, RequestError, TileError
 from ..formats.provenance import PARQUET_MAGIC
+from ..models.builtin import builtin_revision, model_path
 from ..models.file import HEADER, damaged_model, pack_model, read_header, unpack_model
 from ..models.forest import Forest
 from ..models.network import Network
+from ..models.reading import read_model_file
 from ..reporting.scores import Scores
 from ..spec.classifying import Classifying
 from ..spec.recipe import Recipe
@@ -29,24 +32,26 @@ POINT_CLOUD_STARTS = (b"LASF", PARQUET_MAGIC)
 class Model:
     """Trees or a network, with the recipe of the inputs. `train` and `Samples.wrap` make one, and `load` reads one."""
 
-    def __init__(self, path: str, digest: str, description: Description) -> None:
-        self._path, self._digest, self._description = path, digest, description
+    def __init__(self, path: str, digest: str, description: Description, is_network: bool = False) -> None:
+        """`path` is absolute, or the name of a built-in model's revision."""
+        self._path, self._digest, self._description, self._is_network = path, digest, description, is_network
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Model":
-        """It runs no code from the file, and refuses one that is damaged."""
-        path = local_file(path, "A model")
+        """From a file, or "builtin". It runs no code from the file, and refuses one that is damaged."""
+        name = builtin_revision(path._path if isinstance(path, Model) else path) or local_file(path, "A model")
+        path = model_path(name)
         read_header(*_start_of(path), path)
         data, digest = read_model_file(path)
         stored, learnt = unpack_model(data, path)
         try:
-            return cls(path, digest, Description.of(stored, learnt))
+            return cls(name, digest, Description.of(stored, learnt), isinstance(learnt, Network))
         except ValueError as error:
             raise damaged_model(path, textwrap.shorten(str(error), LONGEST_CAUSE)) from None
 
     @property
     def path(self) -> Path:
-        return Path(self._path)
+        return Path(self)
 
     @property
     def classes(self) -> dict[int, list[int]]:
@@ -73,7 +78,7 @@ class Model:
         return None if own.confusion is None else Scores(own.classes, np.reshape(own.confusion, (len(own.classes), -1)))
 
     def __fspath__(self) -> str:
-        return self._path
+        return model_path(self._path)
 
     def __str__(self) -> str:
         own = self._description
@@ -90,7 +95,7 @@ class Model:
 
 def current_model(given: object, path: str) -> Model:
     """The model at `path`. If that came from a `Model`, the file must still be the one that it was loaded from."""
-    model = Model.load(path)
+    model = Model.load(given if isinstance(given, os.PathLike) else path)
     if isinstance(given, Model) and given._digest != model._digest:
         raise RequestError(
             f"{path} has been replaced since this Model was loaded from it. "
@@ -99,12 +104,19 @@ def current_model(given: object, path: str) -> Model:
     return model
 
 
+def name_in_jobs(model: Model) -> str:
+    """By which workers find it: its absolute path, or its revision if it is built in."""
+    return model._path
+
+
 def classifying_with(model: Model, written: tuple[str, ...]) -> tuple[Recipe, Classifying]:
     """What a job has to compute for it, and what it then does."""
     about = model._description
     classifying = Classifying(
         about.classes, model._digest, about.inputs, about.fields, about.density, written, about.learnt_on_another_filter
     )
+    if model._is_network:
+        classifying = replace(classifying, fields=(), network=network_step(model._path, model._digest))
     return about.computing(), classifying
 
 

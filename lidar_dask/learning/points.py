@@ -36,7 +36,8 @@ def classify_points(
     """Returns each point's class under "classification", beside any `features` and `confidence` that are asked for.
 
     `fields` gives columns by their LAS names, as laspy's data, a data frame or a dict does. It must have those that
-    the model reads. Its `classification` and `withheld`, if it has them, say which points keep their class.
+    the model reads, except that a network takes every point for an only return if return numbers are missing.
+    Its `classification` and `withheld`, if it has them, say which points keep their class.
     The kind of the results, and `same_kind`, are as for `compute_features`.
     """
     if unknown := [name for name in options if name not in ARRAY_OPTIONS]:
@@ -54,14 +55,15 @@ def classify_points(
     executor = Executor(settings, gpu_of(xyz), replace(recipe, ignore_withheld=ignoring))
     delivery, adopt = Delivery.of(xyz, same_kind), partial(adopted, engine=executor.engine.name)
     xyz, labels, withheld = map(adopt, (xyz, labels, withheld))
-    returns = adopt(_needed(fields, "number_of_returns")) if "number_of_returns" in recipe.step_fields else None
+    returns = adopt(_needed(fields, "number_of_returns")) if recipe.tags_returns else None
     doubts = list[str]()
     with on_device_of(xyz):
         given = Input.checked(recipe, xyz, labels, withheld, None, returns)
         checked = {name: per_point(given.xyz, adopt(_needed(fields, name)), name, "") for name in classifying.fields}
         if wrong := [name for name, values in checked.items() if values.dtype.kind not in "biuf"]:
             raise RequestError(f"{wrong[0]} must hold numbers, not {checked[wrong[0]].dtype}.")
-        for name, values in (("classification", labels), ("withheld", withheld)):
+        optional = {name: adopt(_field(fields, name)) for name in recipe.network.fields} if recipe.network else {}
+        for name, values in {"classification": labels, "withheld": withheld, **optional}.items():
             zeros = module_of(given.xyz).zeros(len(given.xyz), np.uint8)
             values = zeros if values is None else per_point(given.xyz, values, name, "")
             if len(values) and (values.dtype.kind not in "biu" or values.min() < 0 or values.max() >= CLASS_CODES):

@@ -6,13 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from ..errors import RequestError
+from ..models.builtin import builtin_revision
 from ..spec.classes import CONFIDENCE, GROUND_CLASS, NOT_FOR_CLASSIFY, VEGETATION
 from ..spec.classifying import HEIGHT, NOISE_SIDE, Classifying
 from ..spec.features import IS_GROUND
 from ..spec.settings import Settings, given_options
-from .model import classifying_with, current_model
+from .model import classifying_with, current_model, name_in_jobs
 
 DEFAULT_OUTPUT = "classified"
+BUILTIN_DEFAULTS: dict[str, Any] = {"noise": True, "vegetation_heights": (0.5, 1.5)}
 
 
 def classifying_request(
@@ -21,20 +23,20 @@ def classifying_request(
     """The settings' features are all that is computed: the model's inputs, and those that are written."""
     given = {name: value for name, value in given_options(options, config).items() if name not in NOT_FOR_CLASSIFY}
     written = given.get("features", ())
-    settings = replace(Settings(output=DEFAULT_OUTPUT, ground="auto"), **given)
-    settings = _with_implied_options(settings)
-    if settings.model is None:
+    model = current_model(options.get("model"), given["model"]) if "model" in given else None
+    defaults = BUILTIN_DEFAULTS if model and builtin_revision(name_in_jobs(model)) else {}
+    settings = _with_implied_options(replace(Settings(output=DEFAULT_OUTPUT, ground="auto"), **defaults | given))
+    if model is None:
         if settings.confidence:
             raise RequestError("The ground filter gives no confidence. Give a --model, or leave --confidence out.")
         inputs: tuple[str, ...] = (IS_GROUND.name,)
         classifying = Classifying(written=written)
     else:
-        model = current_model(options.get("model"), settings.model)
         recipe, classifying = classifying_with(model, written)
         if (settings.k or settings.radius) and settings.recipe().scales != recipe.scales:
             raise RequestError("Features are computed in the model's own neighbourhoods. Leave out `k` and `radius`.")
         inputs = recipe.features
-        settings = replace(settings, model=os.fspath(model), k=recipe.k, radius=recipe.radius)
+        settings = replace(settings, model=name_in_jobs(model), k=recipe.k, radius=recipe.radius)
     gives_ground = settings.model is not None and GROUND_CLASS in classifying.codes(settings)
     noise = [NOISE_SIDE] if settings.noise or gives_ground else []  # a model never makes ground of low noise
     if settings.vegetation_heights and not VEGETATION & {each.code for each in classifying.classes}:

@@ -17,6 +17,7 @@ from ..storage import store_for
 from ..tiles.footprints import Footprint
 from ..tiles.given import Giver
 from ..tiles.halo import Halo
+from ..tiles.margin import index_tile
 from ..tiles.output import Cloud, CloudOutput, FunctionError, FunctionOutput, NewValues, Output, Piece
 from ..tiles.pipeline import (
     FeatureSource,
@@ -74,7 +75,8 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
     def compute(session: Session) -> list[dict[Any, Any]]:
         holder = executor.holder(session, workload)
         points = _with_halo(holder, cloud, tile, halo, footprint)
-        search = executor.index(session, workload, points, halo.frame, metric, len(rows), spill_folder=file.folder)
+        box, folder = _in_metres(part, tile), file.folder
+        search = index_tile(executor, session, workload, points, len(rows), halo.frame, metric, footprint, box, folder)
         stages = stages_after_features(session, output, footprint)
         running = [ComputeFeatures(session, search, points), *stages]
         file.write(0, [rows.view(np.uint8).data])

@@ -70,8 +70,10 @@ class Plan:
         found = pacing.parallel(lambda tile: inspect_output(tile, product), tiles, self.settings, is_url(self.folder))
         if conflicts := [conflict for conflict, _ in found if conflict]:
             more = f" So do {len(conflicts) - 1:,} more outputs." if len(conflicts) > 1 else ""
+            hints = (f" {hint}" for tile in tiles if tile.previous and (hint := product.how_to_resume(tile.previous)))
             raise RequestError(
-                f"{conflicts[0]}, and stands in the way.{more} Add --overwrite to replace, or choose another folder."
+                f"{conflicts[0]}, and stands in the way.{more}{next(hints, '')} "
+                "Add --overwrite to replace, or choose another folder."
             )
         huge = sorted(tile.points for tile in tiles if tile.is_huge and not tile.existing and not tile.error)
         self.part_bytes = stored_bytes(sum(huge[-HUGE_TILES_AT_ONCE:]), len(product.columns))

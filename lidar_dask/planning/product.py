@@ -126,6 +126,10 @@ class Product(ABC):
         """Whatever changes its outputs beyond the recipe, as JSON holds it. None is not recorded."""
         return {}
 
+    def how_to_resume(self, made: Provenance) -> str:
+        """A sentence on an output that was made with other settings, if the user cannot know what to give."""
+        return ""
+
     # Its work
 
     @abstractmethod

@@ -9,11 +9,13 @@ from ..engines.base import Session
 from ..formats.fields import Fields
 from ..formats.header import Header
 from ..formats.provenance import Provenance
+from ..models.builtin import builtin_revision
 from ..planning.product import About
 from ..planning.tile import PlannedTile
 from ..spec.classifying import Classifying
 from ..spec.recipe import Column, Recipe
 from ..spec.steps import CLASS_BYTES, IN_CLASS_BYTES, CloudStep
+from ..text import printable
 from ..tiles.footprints import Footprint
 from ..tiles.output import Output
 from ..tiles.reader import InputTile
@@ -24,6 +26,7 @@ from .point_file import PointFile
 from .point_formats import check_has_fields, check_holds_classes
 
 GROUND_FILTER = "ground filter"  # stands for the model's digest where there is no model
+BUILTIN = "builtin"  # in provenance, the name of a built-in model's revision
 OTHER_FILTER = (
     "The model was trained with another revision of the ground filter. It works with this one, and may score a little "
     "better if it is trained again."
@@ -39,7 +42,8 @@ class Classes(Features):
     def recipe(self) -> Recipe:
         others = [name for name in self.classifying.fields if name not in IN_CLASS_BYTES]
         step = CloudStep("classes", revision=1, reaches=(), fields=(CLASS_BYTES, *others))
-        return replace(self.classifying.recipe(self.settings), product_steps=(step,))
+        recipe = self.classifying.recipe(self.settings)
+        return replace(recipe, product_steps=(*recipe.product_steps, step))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -53,7 +57,8 @@ class Classes(Features):
         return About(model=self.settings.model)
 
     def reported_settings(self) -> dict[str, Any]:
-        return super().reported_settings() | {"purpose": asdict(self.classifying)}
+        purpose = {name: value for name, value in asdict(self.classifying).items() if name != "network"}
+        return super().reported_settings() | {"purpose": purpose}
 
     def plan_output(self, tile: PlannedTile, header: Header, is_copc: bool) -> str:
         check_has_fields(tile.name, header, self.classifying.fields)
@@ -68,6 +73,7 @@ class Classes(Features):
         settings = self.settings
         return {
             "model": self.classifying.digest or GROUND_FILTER,
+            BUILTIN: builtin_revision(settings.model),
             "keep_classes": list(settings.keep_classes),
             "into": settings.into,
             "confidence": settings.confidence,
@@ -77,6 +83,12 @@ class Classes(Features):
             "vegetation_heights": list(settings.vegetation_heights) or None,
             "features": list(self.classifying.written),
         }
+
+    def how_to_resume(self, made: Provenance) -> str:
+        revision = made.settings.get(BUILTIN)
+        if not isinstance(revision, str) or revision == builtin_revision(self.settings.model):
+            return ""
+        return f"Give `model='{printable(revision)}'` to continue with the model that made it."
 
     def output(self, tile: InputTile, format: str) -> Output:
         return ClassifiedFile(tile, format, self)

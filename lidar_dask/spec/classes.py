@@ -30,6 +30,7 @@ CLASS_NAMES = {
 }
 VEGETATION = {3, 4, 5}
 CONFIDENCE = Feature("confidence", "", "", "0 to 1", "the probability of the class that was chosen")
+CHOICE = Feature("choice", "", "", "0 or more", "the place of the most probable class among a network's")
 PREDICTED_CLASS = Feature("class", "", "", "0 to 255", "the most probable class")
 LEARNERS = ("lightgbm", "cuml")
 # Options of `submit` that these commands do not take. Nothing that a model reads may come from the labels.

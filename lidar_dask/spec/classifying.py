@@ -1,4 +1,4 @@
-"""How points are to be classified: what a job or an array needs to know of the model, without its trees."""
+"""How points are to be classified: what a job or an array needs to know of the model, without its trees or layers."""
 
 from dataclasses import dataclass, replace
 
@@ -7,6 +7,7 @@ import numpy as np
 from .classes import CONFIDENCE, GROUND_AND_REST, HIGH_NOISE, LOW_NOISE, PREDICTED_CLASS, VEGETATION, Class
 from .recipe import NOISE_CLASSES, Column, Recipe
 from .settings import Settings
+from .steps import NetworkStep
 
 NOISE_SIDE = "noise_side"  # the feature that is -1 for low noise, 1 for high noise, and otherwise 0
 HEIGHT = "height_above_surface"  # by which vegetation is split
@@ -23,6 +24,7 @@ class Classifying:
     density: float | None = None  # points per square metre in the tiles that the model learnt from
     written: tuple[str, ...] = ()  # features that the outputs get too
     learnt_on_another_filter: bool = False  # whether the ground filter has had a new revision since the model was made
+    network: NetworkStep | None = None  # if the model is one. Then that step reads its inputs and fields
 
     def recipe(self, settings: Settings) -> Recipe:
         """Noise and withheld points that keep their class are left out, so they shape no result.
@@ -30,7 +32,13 @@ class Classifying:
         A model's inputs are never rounded. Features that are written are rounded afterwards.
         """
         ignored = {*settings.ignore_classes, *(set(settings.keep_classes) & set(NOISE_CLASSES))}
-        return replace(settings.recipe(), precision="full", ignore_classes=tuple(sorted(ignored)), ignore_withheld=True)
+        recipe = replace(
+            settings.recipe(), precision="full", ignore_classes=tuple(sorted(ignored)), ignore_withheld=True
+        )
+        if self.network is None:
+            return recipe
+        step = replace(self.network, passes_on=(NOISE_SIDE, HEIGHT, *self.written))
+        return replace(recipe, product_steps=(step,), margin=step.margin)
 
     def codes(self, settings: Settings) -> set[int]:
         """The classes that it can give."""

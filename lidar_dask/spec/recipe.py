@@ -8,9 +8,10 @@ import numpy as np
 
 from ..errors import RequestError
 from . import features as table
+from .classes import CHOICE, CONFIDENCE
 from .features import FEATURES, F, Feature, Needs
 from .raster_step import raster_step
-from .steps import IN_CLASS_BYTES, CloudStep
+from .steps import IN_CLASS_BYTES, CloudStep, NetworkStep
 from .tags import ANY_POINT, EXTREME, GROUND, IGNORED, NOISE, WATER, WITHHELD
 from .tin_step import SHORE, tin_step
 
@@ -144,9 +145,29 @@ class Recipe:
         return (*self.feature_steps, *self.product_steps)
 
     @property
+    def network(self) -> NetworkStep | None:
+        return next((step for step in self.product_steps if isinstance(step, NetworkStep)), None)
+
+    @cached_property
+    def passed_on(self) -> "Recipe":
+        """The part whose columns reach the stages. A network takes in the rest."""
+        return replace(self, features=self.network.passes_on, product_steps=()) if self.network else self
+
+    @cached_property
+    def batch_columns(self) -> tuple[Column, ...]:
+        """Those of a batch's values, as the stages get them."""
+        results = (CHOICE, CONFIDENCE) if self.network else ()
+        return (*self.passed_on.columns, *(Column(feature.name, feature) for feature in results))
+
+    @property
     def step_fields(self) -> tuple[str, ...]:
         """The fields that its steps read, of a tile's points and of its halo's."""
         return tuple(dict.fromkeys(name for step in self.steps for name in step.fields))
+
+    @property
+    def tags_returns(self) -> bool:
+        """Whether its features need the tag MULTIPLE."""
+        return any("number_of_returns" in step.fields for step in self.feature_steps)
 
     @property
     def carried_fields(self) -> tuple[str, ...]:

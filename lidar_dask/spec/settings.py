@@ -251,6 +251,11 @@ def _classes_or_none(value: Any) -> tuple[int, ...]:
     return () if str(value).strip().lower() == "none" else _CLASSES(value)
 
 
+def _heights_or_none(value: Any) -> tuple[float, ...]:
+    is_off = value is False or str(value).strip().lower() in ("none", "false", "off", "no")
+    return () if is_off or (not isinstance(value, str) and not _items(value)) else _several(_length, 2, 2)(value)
+
+
 @dataclass(frozen=True)
 class Settings:
     output: str = _option("enriched", _path, "DIR", "folder for the outputs, local or s3:// (default: enriched)")
@@ -286,7 +291,9 @@ class Settings:
     fields: tuple[str, ...] | None = _option(
         None, _field_names, "a,b", "the input's fields that a Parquet file carries beside x, y and z (default: all)"
     )
-    model: str | None = _option(None, _path, "FILE", "from `lidar-dask train` (default: only find the ground)")
+    model: str | None = _option(
+        None, _path, "FILE|builtin", "from `lidar-dask train`, or the built-in one (default: only find the ground)"
+    )
     keep_classes: tuple[int, ...] = _option(
         NOISE_CLASSES,
         _classes_or_none,
@@ -297,13 +304,18 @@ class Settings:
         None, _dimension_name, "NAME", "write the classes to this extra dimension, and keep the classification"
     )
     confidence: bool = _option(False, _switch, "", "add a column with the probability of each point's class")
-    noise: bool = _option(False, _switch, "", "give low noise class 7, and high noise class 18")
+    noise: bool = _option(
+        False, _switch, "", "give low noise class 7, and high noise class 18 (default with the built-in model)"
+    )
     withhold_noise: bool = _option(False, _switch, "", "as --noise, and also set those points' withheld flag")
     keep_ground: bool = _option(
         False, _switch, "", "class 2 is an approved ground: no point leaves it, and no other point joins it"
     )
     vegetation_heights: tuple[float, ...] = _option(
-        (), _several(_length, 2, 2), "M,M", "split a model's vegetation into 3, 4 and 5 at these heights: 0.5,1.5"
+        (),
+        _heights_or_none,
+        "M,M|none",
+        "split a model's vegetation into 3, 4 and 5 at these heights (default: 0.5,1.5 with the built-in model)",
     )
     products: tuple[str, ...] = _option(
         ("dtm", "dsm", "chm"),

@@ -15,6 +15,7 @@ IN_CLASS_BYTES = (
 )
 
 USUAL_METRES = 1280
+NETWORK = "network"
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,14 @@ class CloudStep:
         """For a cloud whose own points span so many metres."""
         rim = 2 * max((reach for _, reach in self.reaches), default=0.0)
         return points * self.point_bytes + int(self.fixed_bytes * min(1, (metres + rim) / (USUAL_METRES + rim)) ** 2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkStep(CloudStep):
+    """It runs once the cloud is indexed, since it reads the features of all points within its margin."""
+
+    margin: float
+    model: str  # its path, or its name if it is built in
+    digest: str
+    code_bytes: int  # for each point, beside the index
+    passes_on: tuple[str, ...] = ()  # the features that later stages read

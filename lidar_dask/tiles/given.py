@@ -13,8 +13,9 @@ from ..machine import host
 from ..spec.grid import Frame, Triple, is_whole
 from ..spec.steps import CLASS_BYTES
 from ..text import suggestion
-from .footprints import MARGIN, Footprint, grown, ordered
+from .footprints import Footprint
 from .halo import Halo
+from .margin import near_first
 from .reader import InputTile
 from .stages import Batch, CountTags, CountUndefined
 
@@ -72,8 +73,8 @@ class Giver:
         """The first `own` of the points are not halo. They lie in the footprint and, if given, in the part's box."""
         tile, frame, xp = self._tile, self._halo.frame, session.xp
         placement = tile.placement(footprint)
-        boxes = grown(_inside(footprint, part) if part else footprint, self._reach * max(*placement.scale, 1) + MARGIN)
-        points, count = _near_first(self._executor.holder(session, workload), points, own, boxes, frame)
+        holder, reach = self._executor.holder(session, workload), self._reach * max(*placement.scale, 1)
+        points, count = near_first(holder, points, own, frame, footprint, part, reach)
         columns = {name: session.upload(array[:count]) for name, array in points.fields.items() if name != CLASS_BYTES}
         if tile.recipe.columns:
             metric = self._halo.metric(placement)
@@ -95,30 +96,6 @@ class Giver:
         is_own[:own] = True
         xyz = _coordinates(session, points.xyz[:count], frame, tile.crs.unit)
         return Tile(self._name, tile, xp, xyz, is_own, columns)
-
-
-def _inside(footprint: Footprint, box: list[float]) -> Footprint:
-    cut = [[*map(max, each[:2], box[:2]), *map(min, each[2:], box[2:])] for each in footprint]
-    return [[x0, y0, x1, y1] for x0, y0, x1, y1 in cut if x0 <= x1 and y0 <= y1]
-
-
-def _near_first(holder: Session, points: Points, own: int, boxes: Footprint, frame: Frame) -> tuple[Points, int]:
-    """Puts the halo's points that lie in the boxes before its others, which only shape their features.
-
-    Also returns where those others begin.
-    """
-    if len(points) == own:
-        return points, own
-    xp, x, y = holder.xp, points.xyz[own:, 0], points.xyz[own:, 1]
-    is_near = xp.zeros(len(x), np.bool_)
-    for corners in (np.reshape(boxes, (-1, 2, 2)) - frame.origin[:2]) / frame.step[:2]:
-        (x0, y0), (x1, y1) = ordered(*corners)
-        is_near = is_near | (x >= x0) & (x <= x1) & (y >= y0) & (y <= y1)
-    near = xp.flatnonzero(is_near)
-    if len(near) < len(x):
-        order = xp.concatenate([near, xp.flatnonzero(~is_near)])
-        points = points.each(lambda array: xp.concatenate([array[:own], array[own:][order]]))
-    return points, own + len(near)
 
 
 def _coordinates(session: Session, steps: Array, frame: Frame, unit: Triple) -> Array:

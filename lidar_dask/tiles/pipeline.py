@@ -23,6 +23,7 @@ from .footprints import Footprint
 from .given import Giver, Tile
 from .halo import Halo
 from .location import Location, find_location
+from .margin import index_tile
 from .output import Cloud, CloudOutput, FunctionOutput, NewValues, Output, Piece
 from .reader import InputTile
 from .records import RecordReader
@@ -68,7 +69,7 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
         holder = executor.holder(session, workload)
         points, footprint = _with_halo(session, holder, task, tile, halo)
         metric = halo.metric(tile.placement(footprint))
-        search = executor.index(session, workload, points, halo.frame, metric, len(tile), spill_folder=folder)
+        search = index_tile(executor, session, workload, points, len(tile), halo.frame, metric, footprint, None, folder)
         return FeatureSource(ComputeFeatures(session, search, points), footprint, len(halo), halo.has_copies)
 
     return write_output(executor, meter, task, output, workload, index)

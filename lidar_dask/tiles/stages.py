@@ -118,7 +118,7 @@ class CountUndefined(Stage):
 
     def __init__(self, session: Session, recipe: Recipe, tags: CountTags) -> None:
         self._session, self._recipe, self._tags = session, recipe, tags
-        features = [column.feature for column in recipe.columns]
+        features = [column.feature for column in recipe.passed_on.columns]
         names = [feature.name for feature in features]
         shapes = (f for f in features if f.needs == Needs.NEIGHBOURHOOD and f.name not in ALWAYS_DEFINED)
         self._shape = next(map(features.index, shapes), None)
@@ -140,7 +140,7 @@ class CountUndefined(Stage):
                 "than 3, or lie on one line or spot. Give a larger --radius or --k, and check --units."
             )
         if self._height is not None:
-            is_height = self._recipe.columns[self._height].feature.name in HEIGHTS
+            is_height = self._recipe.passed_on.columns[self._height].feature.name in HEIGHTS
             if self._share(self._height) > (0 if is_height else MANY_UNDEFINED):
                 notes.append(self._recipe.no_ground())
             is_near = Needs.HEIGHT in self._recipe.needs

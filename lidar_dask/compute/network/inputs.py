@@ -34,8 +34,10 @@ def input_batches(
     """Of the first `count` points, which carry the FIELDS as uint8. They may be on the host."""
     table = session.upload(coding_table([column.name for column in recipe.columns]))
     for rows in host.slices(count, most_rows):
-        features = search.rows(rows.start, rows.stop)
-        places = on_map(session.upload(points.xyz[rows]), frame)
-        returns = (session.upload(points.fields[name][rows]) for name in FIELDS)
-        yield InputBatch(rows, features, session.network_inputs(features, table, places, *returns))
-        del features
+        with session.turn():
+            features = search.rows(rows.start, rows.stop)
+            places = on_map(session.upload(points.xyz[rows]), frame)
+            returns = [session.upload(points.fields[name][rows]) for name in FIELDS]
+            inputs = session.network_inputs(features, table, places, *returns)
+        yield InputBatch(rows, features, inputs)
+        del features, inputs

@@ -12,12 +12,15 @@ from ...spec.steps import CLASS_BYTES
 from ...spec.tin_step import MAPS, TIN
 from .coding.chunks import FIRST_LAYERED_FORMAT, MOST_EXTRA_BYTES
 from .kernels import Wanted
-from .sources import TIN_CONSTANTS, describe_constants
+from .sources import NETWORK_CONSTANTS, NETWORK_INPUT_CONSTANTS, TIN_CONSTANTS, describe_constants
 
 
 def kernels_for_search(recipe: Recipe) -> Iterator[Wanted]:
     if any(step.name in (TIN, MAPS) for step in recipe.steps):
         yield "tin", "find_levels", TIN_CONSTANTS
+    if recipe.network:
+        yield "network", "convolve", NETWORK_CONSTANTS
+        yield "network_inputs", "code_inputs", NETWORK_INPUT_CONSTANTS
     if (searched := recipe.searched) is None:
         return
     for normals_only in (False, True) if Needs.NORMALS in searched.needs else (False,):
