@@ -160,11 +160,6 @@ class Recipe:
         return (*self.passed_on.columns, *(Column(feature.name, feature) for feature in results))
 
     @property
-    def step_fields(self) -> tuple[str, ...]:
-        """The fields that its steps read, of a tile's points and of its halo's."""
-        return tuple(dict.fromkeys(name for step in self.steps for name in step.fields))
-
-    @property
     def tags_returns(self) -> bool:
         """Whether its features need the tag MULTIPLE."""
         return any("number_of_returns" in step.fields for step in self.feature_steps)

@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from scipy.special import softmax
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from lidar_dask.compute.executor import Executor
 from lidar_dask.engines.base import Demand
+from lidar_dask.engines.cpu.network.blas import single_threaded_blas
 from lidar_dask.engines.gpu import sources
 from lidar_dask.engines.network import OnMap, Window
 from lidar_dask.machine.metrics import Meter
@@ -95,6 +97,20 @@ def test_of_equal_scores_the_first_wins(device):
     last = Layer(np.zeros(SHAPES[-1], np.int8), scores, np.full(32, 2**24, np.int32))
     found = classified(device, replace(network, layers=(*network.layers[:-1], last)), inputs, cells)
     assert found.tolist() == [[9, np.float32(1 / 23)]] * 20
+
+
+def test_blas_gets_its_threads_back_when_the_last_user_ends():
+    def threads():
+        return max(library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"])
+
+    if not any("numpy" in library["filepath"] for library in threadpool_info()):
+        pytest.skip("NumPy brought no BLAS of its own")
+    first, second = single_threaded_blas(), single_threaded_blas()
+    with threadpool_limits(2, "blas"):
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert threads() == 1
+        second.__exit__(None, None, None)
+        assert threads() == 2
 
 
 def test_the_reach_is_as_stated():

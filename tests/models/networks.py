@@ -4,11 +4,14 @@ from functools import cache
 
 import numpy as np
 
+from lidar_dask.compute import network as compute
 from lidar_dask.learning.classes import parse_classes
 from lidar_dask.learning.description import Description
 from lidar_dask.learning.model import save_model
 from lidar_dask.models import network_inputs
 from lidar_dask.models.network import SHAPES, Layer, Network
+
+from ..clouds import street
 
 CLASSES = "1,2,5=3+4+5,6"
 
@@ -94,6 +97,13 @@ def random_points(seed, count, side, corner=(0, 0)):
 @cache
 def random_network(seed=0, classes=4):
     return fitted_to(*random_points(seed, 600, 23), seed, classes)
+
+
+@cache
+def street_network():
+    """Scaled for the inputs of points that look real."""
+    returns = np.random.default_rng(0).integers(1, 3, (2, 1500))
+    return fitted_to(*compute.network_inputs(compute.input_executor("cpu"), street(1500, size=47)[0] / 100, *returns))
 
 
 def saved(path, network, classes=CLASSES):
