@@ -43,7 +43,7 @@ class Site(NamedTuple):
         return Scan.joined(
             [
                 Scan(las.xyz, np.array(las.return_number), np.array(las.number_of_returns), labels[las.classification])
-                for las in map(laspy.read, paths)
+                for las in (laspy.read(path, laz_backend=laspy.LazBackend.Lazrs) for path in paths)  # no threads, so safe to fork
             ]
         )
 

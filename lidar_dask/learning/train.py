@@ -36,7 +36,7 @@ from ..storage.store import Life
 from . import fit
 from .classes import parse_classes
 from .description import NEVER_INPUTS
-from .model import Model, check_writable, save_model
+from .model import Model, check_writable, name_in_jobs, save_model
 from .network.train import NetworkTraining, check_count, network_in
 from .pace import Pace
 from .samples import Samples, description_of, gather, scored
@@ -210,7 +210,7 @@ def _for_network(given: Mapping[str, Any], draw: Draw) -> tuple[Settings, Callab
     check_count(classes or ())
     if draw.steps is not None:
         _check_number("steps", draw.steps, 1)
-    start = None if draw.start is None else os.fspath(draw.start)
+    start = None if draw.start is None else name_in_jobs(Model.load(draw.start))
     if start is not None:
         network_in(start)
     settings = Settings(**{name: value for name, value in given.items() if name not in NOT_FOR_TRAIN})

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ... import text
-from ...compute.classifier import read_model_file
 from ...compute.network import input_executor
 from ...errors import RequestError
 from ...models.file import unpack_model
 from ...models.network import MOST_CLASSES, Network
+from ...models.reading import read_model_file
 from ...planning.product import About, Ending
 from ...spec.classes import CLASS_CODES, Class, sure_labels
 from ..classes import check_present, common_classes
