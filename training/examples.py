@@ -1,9 +1,10 @@
 """What the built-in model learns from: varied copies of the real sites, the same with made-up buildings, and towns."""
 
 import multiprocessing
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,18 +12,20 @@ import torch
 
 from lidar_dask.compute.network import input_executor
 from lidar_dask.learning.network.patches import SIDE, Patch, patches_of
-from lidar_dask.learning.network.scans import Scan, allowed_classes, varied
+from lidar_dask.learning.network.scans import Scan, allowed_classes, on_hills, varied
 from lidar_dask.machine import host
 from lidar_dask.models.network_inputs import COLUMNS, ZERO
-from training.sites import CLASSES, NOT_GROUND, OTHER_OR_PLANT, SITES, Site
-from training.towns import build_on, make_town
-from training.towns.labels import OTHER, UNKNOWN
+from training.sites import CLASSES, SITES, Site
+from training.towns import build_on, make_town, make_wilderness
+from training.towns.labels import NOT_GROUND, OTHER, OTHER_OR_PLANT, UNKNOWN
 
 REAL, BUILT_ON, MADE_UP = "real", "built on", "made up"
-SHARES = {REAL: 0.45, BUILT_ON: 0.2, MADE_UP: 0.35}  # of the patches that are drawn
+SHARES = {REAL: 0.4, BUILT_ON: 0.15, MADE_UP: 0.45}  # of the patches that are drawn
 COPIES = {REAL: 14, BUILT_ON: 10, MADE_UP: 480}  # the first times a site's weight; the last in all
 DENSITIES = 0.3, 70  # of the towns, in pulses per square metre
 TOWN_PULSES, TOWN_SIDES = 400_000, (2 * SIDE, 4 * SIDE)
+WILD_EVERY = 7  # one made-up scene in so many has no buildings
+FLATTEST, STEEPEST, WILD_HILL_METRES = 0.3, 1.3, (10, 50)  # half the copies of a wild site get lower plants, on hills
 # Some surveys leave part of the ground unclassified, so such a label means nothing within 12 cm of the surface.
 FINE_HEIGHT = max(at for at, (name, _) in enumerate(COLUMNS) if name == "height_above_surface")
 NEAR_SURFACE = 47  # 12 cm, as that input codes it
@@ -42,17 +45,18 @@ class Example(NamedTuple):
     patch: Patch
 
 
-def make_examples(scans: Mapping[str, Scan], device: torch.device, copies: Mapping[str, int] = COPIES) -> list[Example]:
+def make_examples(scans: Mapping[str, Scan], device: str, copies: Mapping[str, int] = COPIES) -> list[Example]:
     _scans.update({name: (scan, scan.density) for name, scan in scans.items()})
     make_town(0, SIDE, 1)  # compiles the scanner once for all processes
     orders, threads = list(_orders(copies)), host.cores()
     allowed = allowed_classes(CLASSES)
     with ProcessPoolExecutor(threads, multiprocessing.get_context("fork")) as processes:
         processes.submit(int).result()  # they all start now, before this process has threads or a CUDA context
-        executor = input_executor("gpu" if device.type == "cuda" else "cpu", threads)
+        executor = input_executor(device, threads)
+        place = torch.device("cuda" if device == "gpu" else "cpu")
 
         def examples(order: Order) -> list[Example]:
-            patches = patches_of(executor, processes.submit(_scan, order).result(), allowed, device)
+            patches = patches_of(executor, processes.submit(_scan, order).result(), allowed, place)
             return [Example(order, _without_doubts(patch) if order.site else patch) for patch in patches]
 
         with ThreadPoolExecutor(threads) as pool:
@@ -61,10 +65,10 @@ def make_examples(scans: Mapping[str, Scan], device: torch.device, copies: Mappi
 
 def weights(examples: list[Example], fold: int | None, shares: Mapping[str, float] = SHARES) -> np.ndarray:
     """How often each is drawn. A site of this fold never is, with or without made-up buildings."""
-    areas = Counter[tuple[str, str]]()
+    areas = defaultdict[tuple[str, str], float](float)
     groups = [(order.kind, order.site.name if order.site else "") for order, _ in examples]
     for group, (_, patch) in zip(groups, examples, strict=True):
-        areas[group] += round(patch.area)
+        areas[group] += patch.area
     drawn = np.array(
         [
             patch.area / areas[group] * _weight(order, fold)
@@ -78,7 +82,7 @@ def weights(examples: list[Example], fold: int | None, shares: Mapping[str, floa
 
 
 def _weight(order: Order, fold: int | None) -> int:
-    if order.site is not None and order.site.fold == fold:
+    if order.site is not None and fold is not None and order.site.fold == fold:
         return 0
     return order.site.weight if order.site and order.kind == REAL else 1
 
@@ -95,9 +99,15 @@ def _scan(order: Order) -> Scan:
     if order.site is None:
         density = np.exp(random.uniform(*np.log(DENSITIES)))
         side = np.clip(np.sqrt(TOWN_PULSES / density), *TOWN_SIDES)
-        return varied(make_town(order.seed, float(side), float(density)), 0, random)  # which is then not thinned
+        make = make_wilderness if order.seed % WILD_EVERY == 0 else make_town
+        return varied(make(order.seed, float(side), float(density)), 0, random)  # which is then not thinned
     scan, density = _scans[order.site.name]
-    return varied(build_on(scan, order.seed) if order.kind == BUILT_ON else scan, density, random)
+    if order.kind == BUILT_ON:
+        scan = build_on(scan, order.seed)
+    elif order.site.is_wild and order.seed % 2:
+        flattened = replace(scan, xyz=scan.xyz * [1, 1, random.uniform(FLATTEST, 1)])
+        scan = on_hills(flattened, random.uniform(0, STEEPEST), random.uniform(*WILD_HILL_METRES))
+    return varied(scan, density, random)
 
 
 def _without_doubts(patch: Patch) -> Patch:

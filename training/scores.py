@@ -3,8 +3,8 @@
 import numpy as np
 
 from lidar_dask.learning.network.scans import allowed_classes
-from training.sites import CLASSES, NOT_GROUND, OTHER_OR_PLANT
-from training.towns.labels import BUILDING, GROUND, OTHER, VEGETATION
+from training.sites import CLASSES
+from training.towns.labels import BUILDING, GROUND, NOT_GROUND, OTHER, OTHER_OR_PLANT, VEGETATION
 
 SCORED = GROUND, VEGETATION, BUILDING
 HEADINGS = "Ground", "Vegetation", "Buildings", "Other found", "Called building"

@@ -9,10 +9,18 @@ import numpy as np
 
 from lidar_dask.learning.network.scans import Scan
 from lidar_dask.spec.classes import CLASS_CODES, Class
-from training.towns.labels import BRIDGE, BUILDING, GROUND, OTHER, UNKNOWN, VEGETATION
+from training.towns.labels import (
+    BRIDGE,
+    BUILDING,
+    GROUND,
+    NOT_GROUND,
+    OTHER,
+    OTHER_OR_PLANT,
+    UNKNOWN,
+    VEGETATION,
+    WATER,
+)
 
-WATER = 9
-OTHER_OR_PLANT, NOT_GROUND = 101, 102  # partial labels
 CLASSES = (
     Class(OTHER, (OTHER, BRIDGE, OTHER_OR_PLANT, NOT_GROUND)),
     Class(GROUND, (GROUND, WATER)),
@@ -33,6 +41,7 @@ class Site(NamedTuple):
     labels: dict[int, int]
     fold: int | None  # which of the trial models leaves it out. None if no model learns from it
     weight: int = 1
+    is_wild: bool = False  # whether it has no buildings
 
     def read(self, folders: Sequence[Path]) -> Scan:
         """All sites are in metres."""
@@ -43,7 +52,9 @@ class Site(NamedTuple):
         return Scan.joined(
             [
                 Scan(las.xyz, np.array(las.return_number), np.array(las.number_of_returns), labels[las.classification])
-                for las in (laspy.read(path, laz_backend=laspy.LazBackend.Lazrs) for path in paths)  # no threads, so safe to fork
+                for las in (
+                    laspy.read(path, laz_backend=laspy.LazBackend.Lazrs) for path in paths
+                )  # no threads, so safe to fork
             ]
         )
 
@@ -55,16 +66,16 @@ SITES = (
     Site("nl_delft_oldtown", _AHN, 0, TOWN),
     Site("nl_campus", _AHN, 0),
     Site("nl_farmland", _AHN, 0),
-    Site("ign_forest", _IGN, 0),
-    Site("ign_riverside", _IGN, 1),
-    Site("ign_cliff", _IGN, 0),
-    Site("fr_scrub", _IGN, 1),
-    Site("nz_bush", _FULL, 1),
+    Site("ign_forest", _IGN, 0, is_wild=True),
+    Site("ign_riverside", _IGN, 1, is_wild=True),
+    Site("ign_cliff", _IGN, 0, is_wild=True),
+    Site("fr_scrub", _IGN, 1, is_wild=True),
+    Site("nz_bush", _FULL, 1, is_wild=True),
     Site("de_farmland", {2: GROUND, 9: WATER, 17: BRIDGE, 20: NOT_GROUND, 1: NOT_GROUND}, 0),
     Site("us_industry", _GROUND_ONLY, 1),
     Site("us_motorway", _GROUND_ONLY | {17: BRIDGE}, 1),
     Site("us_river_town", _GROUND_ONLY, 0),
-    Site("us_mountain", _GROUND_ONLY | {1: OTHER_OR_PLANT}, 0),
+    Site("us_mountain", _GROUND_ONLY | {1: OTHER_OR_PLANT}, 0, is_wild=True),
     # No source says where these files come from, or under what licence. So they are only scored.
     Site("ch_city", _FULL, None),
     Site("fr_park", _IGN | {1: UNKNOWN}, None),

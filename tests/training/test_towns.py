@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial import cKDTree
 
 from lidar_dask.learning.network.scans import Scan
-from training.towns import build_on, buildings, make_town
+from training.towns import build_on, buildings, make_town, make_wilderness
 from training.towns.scanner import fly_over
 from training.towns.terrain import make_land
 from training.towns.world import Frame
@@ -40,12 +40,16 @@ def test_towns_have_the_density_asked_for_and_every_class(density):
     towns = [make_town(seed, 120, density) for seed in range(8)]
     pulses = [(town.return_number == 1).sum() / 120**2 for town in towns]
     assert np.median(pulses) == pytest.approx(density, rel=0.1)
-    assert {1, 2, 5, 6} <= set(np.concatenate([town.classes for town in towns])) <= {0, 1, 2, 5, 6, 17}
+    assert {1, 2, 5, 6} <= set(np.concatenate([town.classes for town in towns])) <= {0, 1, 2, 5, 6, 17, 101}
     for town in towns:
         assert [column.dtype for column in astuple(town)] == [np.float64, np.uint8, np.uint8, np.uint8]
         assert ((town.xyz[:, :2] >= 0) & (town.xyz[:, :2] < 120)).all()
         assert ((town.return_number >= 1) & (town.return_number <= town.number_of_returns)).all()
         assert (town.return_number == town.number_of_returns)[town.classes == 2].all()
+
+
+def test_a_wilderness_has_only_ground_and_plants():
+    assert {int(code) for seed in range(4) for code in np.unique(make_wilderness(seed, 80, 2).classes)} == {2, 5}
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -65,7 +69,7 @@ def test_new_buildings_take_over_the_pulses_that_they_stop(returns):
     before = meadow(returns)
     after = build_on(before, 1)
     assert same(before, meadow(returns))
-    assert set(after.classes) == {1, 2, 6}
+    assert {1, 2, 6} <= set(after.classes) <= {0, 1, 2, 6, 101}
     assert len(after.xyz) == pytest.approx(len(before.xyz), rel=0.05)
     assert set(after.return_number) == set(after.number_of_returns) == {returns}
     ground, roofs = after.xyz[after.classes == 2], after.xyz[after.classes == 6]

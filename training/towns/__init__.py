@@ -2,5 +2,6 @@
 
 from training.towns.layout import make_town
 from training.towns.real_scans import build_on
+from training.towns.wilderness import make_wilderness
 
-__all__ = ["build_on", "make_town"]
+__all__ = ["build_on", "make_town", "make_wilderness"]

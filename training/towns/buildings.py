@@ -2,8 +2,8 @@
 
 import math
 
-from training.towns.labels import BUILDING
-from training.towns.world import SCREEN, Frame, Material, Plane, World, round_sides
+from training.towns.labels import BUILDING, UNKNOWN
+from training.towns.world import HEDGE, SCREEN, Frame, Material, Plane, World, round_sides
 
 MASONRY = Material(BUILDING)
 RAILING = Material(BUILDING, SCREEN, 0.5)
@@ -12,12 +12,14 @@ QUARTER = math.pi / 2
 
 
 def _roofing(world: World) -> Material:
+    if world.chance(0.03):
+        return _glass(world)
     echoes = world.uniform(0.1, 0.7) if world.chance(0.07) else 1.0  # slate and wet bitumen lose pulses
     return Material(BUILDING, echoes=echoes, roughness=world.choice([0, 0, 0.05, 0.1, 0.15]))
 
 
 def _glass(world: World) -> Material:
-    return Material(BUILDING, SCREEN, world.uniform(0.35, 0.95), stopping=world.uniform(0.3, 1.5))
+    return Material(BUILDING, SCREEN, min(world.uniform(0.35, 1.3), 1), stopping=world.spread(0.15, 1.5))
 
 
 def _roof_planes(style: str, length: float, width: float, eaves: float, pitch: float) -> list[Plane]:
@@ -240,7 +242,7 @@ def hall(world: World, frame: Frame, length: float | None = None, width: float |
     width = width or length * world.uniform(0.3, 0.8)
     if not (plot := world.claim(frame, length, width, 6)):
         return
-    style = world.choice(["flat"] * 4 + ["gable"] * 3 + ["barrel", "sawtooth", "greenhouse"])
+    style = world.choice(["flat"] * 4 + ["gable"] * 3 + ["barrel", "sawtooth", "greenhouse", "greenhouse"])
     eaves, material = world.spread(3.5, 9 + width / 12), _roofing(world)
     if style == "flat":
         _furnished_wing(world, plot, length, width, eaves, style, 0, 0)
@@ -249,13 +251,10 @@ def hall(world: World, frame: Frame, length: float | None = None, width: float |
         if style == "sawtooth":
             style, bay, pitch = "shed", world.uniform(5, 10), world.uniform(0.8, 1.6)
         elif style == "greenhouse":
-            style, bay, pitch, eaves, material = (
-                "gable",
-                world.uniform(3.2, 8),
-                0.45,
-                world.uniform(3, 6),
-                _glass(world),
-            )
+            style, bay, pitch = "gable", world.uniform(3.2, 12), world.uniform(0.35, 0.65)
+            eaves, material = world.uniform(2.2, 6), _glass(world)
+            crop = Material(UNKNOWN, HEDGE, world.spread(0.1, 2), 0.1, 0.6, world.uniform(-1, 1))
+            world.add(plot, length - 1, width - 1, 0, eaves * world.uniform(0.3, 1), crop)
         elif style == "barrel":
             bay, pitch = world.uniform(10, 40), world.uniform(0.4, 1.2)
         count = max(round(width / bay), 1)
@@ -271,7 +270,7 @@ def hall(world: World, frame: Frame, length: float | None = None, width: float |
         if not world.claim(annex.at(0, side), breadth, reach - 2):
             continue
         if world.chance(0.3):  # a canopy over a loading bay
-            world.add(annex, breadth, reach, height - 0.4, height, MASONRY)
+            world.add(annex, breadth, reach, height - 0.4, height, _glass(world) if world.chance(0.3) else MASONRY)
         else:
             _furnished_wing(world, annex, breadth, reach, height, "flat", 0, 0)
 

@@ -1,3 +1,5 @@
-"""The ASPRS classes of made-up points."""
+"""The labels of the points that the built-in model learns from: ASPRS classes, and two partial labels."""
 
 UNKNOWN, OTHER, GROUND, VEGETATION, BUILDING, BRIDGE = 0, 1, 2, 5, 6, 17
+WATER = 9
+OTHER_OR_PLANT, NOT_GROUND = 101, 102

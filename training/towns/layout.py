@@ -90,6 +90,7 @@ class Block:
     def estate(self) -> None:
         self.build(buildings.flats, 14)
         self.build(buildings.shed, 2)
+        self.build(buildings.hall, 2)
         self.scatter(self.car_park, 1.5)
         self.scatter(lambda spot: self.boundary(spot, 25), 4)
         self.build(objects.crane, 0.1)

@@ -2,7 +2,7 @@
 
 import math
 
-from training.towns.labels import OTHER
+from training.towns.labels import OTHER, OTHER_OR_PLANT
 from training.towns.world import HEDGE, SCREEN, Frame, Material, World, round_sides
 
 PLAIN = Material(OTHER)
@@ -86,8 +86,9 @@ def stacks(world: World, frame: Frame) -> None:
 
 
 def fence(world: World, frame: Frame, length: float) -> None:
+    """Surveys disagree on whether one is vegetation, so the real ones are left to decide that."""
     width, material = world.choice([(0.08, PLAIN), (0.15, MESH), (0.25, PLAIN), (0.45, PLAIN)])
-    world.strip(frame, length, width, world.uniform(0.8, 2.2), material)
+    world.strip(frame, length, width, world.uniform(0.8, 2.2), material._replace(label=OTHER_OR_PLANT))
 
 
 def crane(world: World, frame: Frame) -> None:

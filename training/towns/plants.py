@@ -56,12 +56,17 @@ class Flora:
             foliage = Material(
                 VEGETATION, ROUND_CROWN, world.spread(1.5, 8), world.uniform(0.03, 0.2), self.stopping, -1
             )
+            foliage = (
+                foliage._replace(echoes=world.spread(5, 25), stopping=5, gaps=-9) if world.chance(0.3) else foliage
+            )
             world.add(world.grounded(frame), width * world.uniform(1, 1.7), width, -0.3 * height, height, foliage)
 
     def hedge(self, frame: Frame, length: float) -> None:
         world = self.world
         foliage = Material(VEGETATION, HEDGE, world.spread(2, 14), world.spread(0.015, 0.2), self.stopping * 1.3, -1.6)
-        world.strip(frame, length, world.spread(0.6, 2.5), world.spread(1, 3.8), foliage)
+        if world.chance(0.5):  # evergreen and clipped, so that no pulse passes
+            foliage = foliage._replace(echoes=world.spread(6, 30), stopping=5, gaps=-9)
+        world.strip(frame, length, world.spread(0.6, 3.5), world.spread(1, 3.8), foliage)
 
     def rows(self, frame: Frame, length: float, width: float) -> None:
         """A vineyard, or an orchard."""

@@ -49,7 +49,7 @@ def _land(world: World, xy: np.ndarray, directions: np.ndarray) -> tuple[np.ndar
     z = map_coordinates(world.terrain, xy.T / world.cell, order=1, mode="nearest")
     cell = tuple((xy.T / world.cell + 0.5).astype(np.int32))
     draw = world.arrays.random(len(xy))
-    herbs = world.herbs[cell] * np.sqrt(np.maximum(1 - draw / world.uniform(0.4, 0.95), 0))
+    herbs = world.herbs[cell] * np.maximum(1 - draw / world.herb_cover, 0) ** world.herb_depth
     labels = np.where(herbs > LOWEST_VEGETATION, VEGETATION, GROUND).astype(np.uint8)
     wet = np.flatnonzero(world.water[cell])
     labels[wet] = np.where(draw[wet] < np.where(directions[wet, 2] > 0.997, 0.5, 0.01), UNKNOWN, NO_ECHO)

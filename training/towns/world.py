@@ -48,6 +48,8 @@ class World:
         self.arrays = np.random.default_rng(seed)
         self.terrain, self.cell = terrain, cell
         self.herbs = np.zeros(terrain.shape, np.float32)  # the height of grass and crops
+        self.herb_cover = self.random.uniform(0.4, 0.95)  # the share of pulses that end in them
+        self.herb_depth = 0.5  # at 1 those end evenly at every height, and near 0 at the top
         self.water = np.zeros(terrain.shape, bool)
         self.taken = np.zeros(terrain.shape, bool)  # nothing more may stand here
         self.wooded = np.zeros(terrain.shape, bool)  # under a real crown, which may cover only part of a roof

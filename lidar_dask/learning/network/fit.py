@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...models.network import Network
 from .module import Module
+from .muon import Muon
 from .patches import Patch, batch_of
 
 WARM_UP = 0.04  # the share of the steps in which the rate rises. It then falls to nothing
@@ -39,19 +40,18 @@ def fit_network(
     """It runs where the patches are, and draws them in proportion to `weights`. `allowed` is `allowed_classes`."""
     device, random = patches[0].inputs.device, np.random.default_rng(seed)
     module, table, on_gpu = module.to(device), torch.from_numpy(allowed).to(device), device.type == "cuda"
-    groups = [{"params": module.weights, "weight_decay": schedule.decay}, {"params": module.biases, "weight_decay": 0}]
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
+    muon, adam = Muon(module.weights), torch.optim.Adam(module.biases, betas=(0.9, 0.98), fused=True)
     for step, drawn in enumerate(random.choice(len(patches), schedule[:2], p=weights / weights.sum())):
         done = (step + 0.5) / schedule.steps
-        for group in optimizer.param_groups:
-            group["lr"] = schedule.rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+        rate = adam.param_groups[0]["lr"] = schedule.rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
         batch, labels = batch_of([patches[at] for at in drawn], random)
         with torch.autocast("cuda", torch.bfloat16, enabled=on_gpu):
             scores = module(batch)
-        optimizer.zero_grad()
+        module.zero_grad()
         _loss(scores, table[labels.long()]).backward()
         torch.nn.utils.clip_grad_norm_(module.parameters(), LARGEST_GRADIENT)
-        optimizer.step()
+        muon.step(rate, schedule.decay)
+        adam.step()
         progress((step + 1) / schedule.steps)
     return module.rounded()
 

@@ -20,17 +20,20 @@ from ...models.network import (
     Network,
     Shape,
 )
-from ...models.network_inputs import ZERO
+from ...models.network_inputs import COLUMNS, ZERO
 
 
 class Scale(NamedTuple):
     """A byte stands for `(byte - zero) * step`."""
 
-    zero: int
+    zero: int | np.ndarray  # the same for all of a layer's inputs, or one for each
     step: float
 
 
-INPUTS, HIDDEN, SCORES = Scale(ZERO, 1 / 64), Scale(0, 6 / 255), Scale(128, 1 / SCORE_STEPS)
+# A fit is quicker if its inputs lie about 0, so those that are never negative are measured from a usual value.
+SIGNED, USUAL = ("normal_", "height_", "noise_side"), 176
+CENTRES = np.array([*(ZERO if name.startswith(SIGNED) else USUAL for name, _ in COLUMNS), *[ZERO] * 4], np.float32)
+INPUTS, HIDDEN, SCORES = Scale(CENTRES, 1 / 48), Scale(0, 6 / 255), Scale(128, 1 / SCORE_STEPS)
 SCALES = (INPUTS, *[HIDDEN] * (len(SHAPES) - 1), SCORES)  # before and after each layer
 HIGHEST_WEIGHT = 127
 
@@ -121,11 +124,11 @@ def _rounded(weights: np.ndarray, biases: np.ndarray, before: Scale, after: Scal
     multipliers = np.maximum(np.ceil(np.max(least, axis=0) * 2**MULTIPLIER_BITS), 1)
     steps = multipliers / 2**MULTIPLIER_BITS
     whole = np.rint(weights / steps[:, None, None])
-    biases = np.rint(biases / steps - before.zero * whole.sum(axis=(1, 2)))
+    biases = np.rint(biases / steps - (before.zero * whole).sum(axis=(1, 2)))
     return Layer(whole.astype(np.int8), biases.astype(np.int32), multipliers.astype(np.int32))
 
 
 def _unrounded(layer: Layer, before: Scale, after: Scale) -> tuple[np.ndarray, np.ndarray]:
     steps, whole = layer.multipliers / 2**MULTIPLIER_BITS, layer.weights.astype(np.float64)
-    biases = (layer.biases + before.zero * whole.sum(axis=(1, 2))) * steps - after.zero - 0.5
+    biases = (layer.biases + (before.zero * whole).sum(axis=(1, 2))) * steps - after.zero - 0.5
     return whole * steps[:, None, None] * after.step / before.step, biases * after.step

@@ -11,7 +11,7 @@ from ...compute.executor import Executor
 from ...compute.network import network_inputs
 from ...models.network import COARSEST_CELL
 from ...models.network_inputs import COLUMNS, EAST, NORTH, WIDTH
-from .module import INPUTS, Batch
+from .module import CENTRES, INPUTS, Batch
 from .scans import Scan
 
 SIDE = 72  # cells
@@ -46,18 +46,20 @@ def cut_patches(inputs: Tensor, cells: Tensor, labels: Tensor, is_labelled: Tens
     keys, order = ((row * (column.max() + 1) + column) * SIDE**2 + within[:, 1] * SIDE + within[:, 0]).sort(stable=True)
     cell_keys, counts = keys.unique_consecutive(return_counts=True)
     places = torch.stack([cell_keys % SIDE, cell_keys // SIDE % SIDE], 1).int()
-    cells_each = (cell_keys // SIDE**2).unique_consecutive(return_counts=True)[1].tolist()
-    _, patch_of, points_each = (keys // SIDE**2).unique_consecutive(return_inverse=True, return_counts=True)
-    shares = (torch.bincount(patch_of, is_labelled[order].float()) / points_each).tolist()
+    _, patch_of, cells_each = (cell_keys // SIDE**2).unique_consecutive(return_inverse=True, return_counts=True)
+    # A sparse survey leaves most of the finest cells empty, so the area is counted in the coarsest.
+    coarse = (patch_of * SIDE**2 + places[:, 1] // COARSEST_CELL * SIDE + places[:, 0] // COARSEST_CELL).unique()
+    areas = (coarse // SIDE**2).unique_consecutive(return_counts=True)[1] * COARSEST_CELL**2
+    ends = counts.cumsum(0)[cells_each.cumsum(0) - 1]
+    points_each, labelled = (_steps(totals) for totals in (ends, is_labelled[order].cumsum(0)[ends - 1]))
     of_points = (array[order].split(points_each.tolist()) for array in (inputs, labels))
-    patches = zip(*of_points, counts.split(cells_each), places.split(cells_each), shares, strict=True)
-    return [Patch(*arrays, share * _covered(arrays[-1])) for *arrays, share in patches if share]
+    of_cells = (array.split(cells_each.tolist()) for array in (counts, places))
+    patches = map(Patch, *of_points, *of_cells, (areas * labelled / points_each).tolist())
+    return [patch for patch in patches if patch.area]
 
 
-def _covered(places: Tensor) -> float:
-    """In square metres. It counts the coarsest cells, since a sparse survey leaves most of the finest empty."""
-    column, row = (places // COARSEST_CELL).T
-    return len((row * SIDE + column).unique()) * COARSEST_CELL**2
+def _steps(totals: Tensor) -> Tensor:
+    return totals.diff(prepend=totals.new_zeros(1))
 
 
 def batch_of(patches: Sequence[Patch], random: np.random.Generator) -> tuple[Batch, Tensor]:
@@ -86,4 +88,5 @@ def batch_of(patches: Sequence[Patch], random: np.random.Generator) -> tuple[Bat
     asked = upload((sizes.cumsum() - sizes + random.integers(0, sizes, (ASKED, len(patches)))).T.ravel())
     asked_cells = cells[torch.searchsorted(counts.cumsum(0), asked, right=True)]
     shape = len(patches), RASTER_SIDE, RASTER_SIDE
-    return Batch((inputs.float() - INPUTS.zero) @ upload(turn), counts, cells, shape, asked, asked_cells), labels[asked]
+    turned = torch.addmm(upload(-CENTRES @ turn), inputs.float(), upload(turn))
+    return Batch(turned, counts, cells, shape, asked, asked_cells), labels[asked]

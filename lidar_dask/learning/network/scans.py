@@ -10,10 +10,12 @@ from ...spec.classes import CLASS_CODES, Class
 UNLABELLED = CLASS_CODES  # as a label, it is a member of no class
 MOST_STRETCH = 1.25
 SPARSEST = 0.4  # points per square metre
-MOST_NOISE = 0.04  # metres, in z
-MOST_SLOPE, HILL_METRES = 0.15, (20, 80)  # of the hills that are added, and their width in radians
+MOST_NOISE = 0.05  # metres, in z
+LINES_APART = 0.12, 0.12, 0.05  # metres: the deviation of a flight line's shift, at most
+HILL_SLOPE, HILL_METRES = 0.15, (20, 80)  # at most; and the hills' width for each radian
+BAND_METRES, MOST_REPEATS, REPEAT_METRES = 6, 6, 0.04  # where a scanner's mirror turns, its points crowd together
 # How often a copy gets each change.
-THINNED, NOISY, HILLY, WITHOUT_RETURNS = 0.75, 0.4, 0.3, 0.2
+THINNED, NOISY, MISALIGNED, CROWDED, HILLY, WITHOUT_RETURNS, FIRST_RETURNS = 0.65, 0.35, 0.25, 0.12, 0.3, 0.2, 0.08
 DENSITY_CELL = 4  # metres
 
 
@@ -58,19 +60,40 @@ def allowed_classes(classes: Sequence[Class]) -> np.ndarray:
 
 
 def varied(scan: Scan, density: float, random: np.random.Generator) -> Scan:
-    """Turned, stretched and perhaps mirrored; and at times thinned, noisy, on hills, or without return numbers."""
+    """Turned, stretched and perhaps mirrored; and at times sparser, on hills, or with another scanner's faults."""
     if random.random() < THINNED and density > SPARSEST:
         scan = scan.thinned((SPARSEST / density) ** random.random(), random)
-    if random.random() < WITHOUT_RETURNS:
+    if random.random() < FIRST_RETURNS and (is_first := scan.return_number <= 1).any():
+        scan = scan.take(np.flatnonzero(is_first)).without_returns()
+    elif random.random() < WITHOUT_RETURNS:
         scan = scan.without_returns()
     angle, mirror = random.uniform(0, 2 * np.pi), random.choice([-1, 1])
     across, up = MOST_STRETCH ** random.uniform(-1, 1, 2)
     x, y, z = (scan.xyz - scan.xyz[0]).T
     cos, sin = across * np.cos(angle), across * np.sin(angle)
-    x, y, z = mirror * (cos * x - sin * y), sin * x + cos * y, up * z
+    scan = replace(scan, xyz=np.column_stack([mirror * (cos * x - sin * y), sin * x + cos * y, up * z]))
     if random.random() < HILLY:
-        width, slope = random.uniform(*HILL_METRES), random.uniform(0, MOST_SLOPE)
-        z += slope * width * np.sin(x / width) * np.cos(y / width)
+        scan = on_hills(scan, random.uniform(0, HILL_SLOPE), random.uniform(*HILL_METRES))
+    if random.random() < MISALIGNED:
+        shifts = random.normal(0, LINES_APART, (random.integers(2, 4), 3)) * random.random()
+        scan.xyz[:] += shifts[random.integers(len(shifts), size=len(scan))]
     if random.random() < NOISY:
-        z += random.normal(0, random.uniform(0, MOST_NOISE), len(z))
-    return replace(scan, xyz=np.column_stack([x, y, z]).round(3))
+        scan.xyz[:, 2] += random.normal(0, random.uniform(0, MOST_NOISE), len(scan))
+    if random.random() < CROWDED:
+        scan = _crowded(scan, random)
+    return replace(scan, xyz=scan.xyz.round(3))
+
+
+def on_hills(scan: Scan, slope: float, width: float) -> Scan:
+    xyz = scan.xyz.copy()
+    xyz[:, 2] += slope * width * np.sin(xyz[:, 0] / width) * np.cos(xyz[:, 1] / width)
+    return replace(scan, xyz=xyz)
+
+
+def _crowded(scan: Scan, random: np.random.Generator) -> Scan:
+    """In every fifth band, each point comes several times, almost in one place."""
+    repeats = np.where(scan.xyz[:, 0] // BAND_METRES % 5 == 0, random.integers(2, MOST_REPEATS + 1), 1)
+    rows = np.repeat(np.arange(len(scan)), repeats)
+    scan, is_repeat = scan.take(rows), np.diff(rows, prepend=-1) == 0
+    scan.xyz[is_repeat] += random.normal(0, random.uniform(0, REPEAT_METRES, 3) * [1, 1, 0.5], (is_repeat.sum(), 3))
+    return scan

@@ -1,0 +1,69 @@
+"""Trains the built-in model, and a trial model for each fold, and scores each site by a model that has not seen it."""
+
+import argparse
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from lidar_dask import classify_points
+from lidar_dask.learning.classes import parse_classes
+from lidar_dask.learning.description import Description
+from lidar_dask.learning.model import save_model
+from lidar_dask.learning.network.fit import Schedule, fit_network
+from lidar_dask.learning.network.module import Module
+from lidar_dask.learning.network.scans import Scan, allowed_classes
+from lidar_dask.learning.pace import Pace
+from training.examples import Example, make_examples, weights
+from training.scores import HEADINGS, scores
+from training.sites import CLASSES, FOLDS, SITES, TOWN
+
+SCHEDULE = Schedule(steps=5000, patches=48, rate=1e-2)
+STORED_CLASSES = parse_classes("1,2,5=3+4+5,6")
+SPARSE = 2  # points per square metre, to which the towns are also thinned
+
+
+def path_of(folder: Path, fold: int | None) -> Path:
+    return folder / ("builtin.model" if fold is None else f"without-fold-{fold}.model")
+
+
+def fit(examples: list[Example], fold: int | None, folder: Path, schedule: Schedule = SCHEDULE) -> None:
+    patches, path = [example.patch for example in examples], path_of(folder, fold)
+    drawn, pace = weights(examples, fold), Pace(print, f"Fitting {path}")
+    network = fit_network(Module(len(CLASSES)), patches, drawn, allowed_classes(CLASSES), schedule, 0, pace)
+    save_model(str(path), Description.of_network(STORED_CLASSES), network)
+
+
+def score_rows(scans: Mapping[str, Scan], folder: Path) -> Iterator[list[str]]:
+    yield ["Site", "Points/m²", *HEADINGS]
+    for site in SITES:
+        versions = {site.name: (whole := scans[site.name])}
+        if site.weight == TOWN and whole.density > SPARSE:
+            versions[f"{site.name}, thinned"] = whole.thinned(SPARSE / whole.density, np.random.default_rng(0))
+            versions[f"{site.name}, no return numbers"] = whole.without_returns()
+        for name, scan in versions.items():
+            fields = {"return_number": scan.return_number, "number_of_returns": scan.number_of_returns}
+            given = classify_points(scan.xyz, path_of(folder, site.fold), fields, noise=True)["classification"]
+            figures = ("" if np.isnan(figure) else f"{figure:.2f}" for figure in scores(scan.classes, given))
+            yield [name, f"{scan.density:.2g}", *figures]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m training", description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, help="together they hold a folder of tiles for each site")
+    parser.add_argument("-o", "--output", required=True, type=Path, help="models that are here already are kept")
+    parser.add_argument("--device", choices=("gpu", "cpu"), default="gpu", help="for the training")
+    given = parser.parse_args()
+    given.output.mkdir(parents=True, exist_ok=True)
+    scans = {site.name: site.read(given.folders) for site in SITES}
+    if folds := [fold for fold in (None, *range(FOLDS)) if not path_of(given.output, fold).exists()]:
+        print("Making the examples.")
+        examples = make_examples(scans, given.device)
+        for fold in folds:
+            fit(examples, fold, given.output)
+    for row in score_rows(scans, given.output):
+        print(*row, sep="\t")
+
+
+if __name__ == "__main__":
+    main()

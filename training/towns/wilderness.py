@@ -1,0 +1,40 @@
+"""Land without buildings that is easily taken for them: cliffs, and thickets with a smooth, closed top."""
+
+import numpy as np
+
+from lidar_dask.learning.network.scans import Scan
+from training.towns.layout import MARGIN
+from training.towns.plants import Flora
+from training.towns.scanner import fly_over
+from training.towns.terrain import make_land, raise_hills, smooth_noise
+from training.towns.world import Frame, World
+
+
+def make_wilderness(seed: int, size: float, density: float) -> Scan:
+    """As `make_town`."""
+    extent = size + 2 * MARGIN
+    world, centre = make_land(seed, extent), Frame(extent / 2, extent / 2, 0)
+    raise_hills(world, world.spread(0.05, 0.8))
+    flora, is_rocky = Flora(world), world.chance(0.5)
+    (_cliffs if is_rocky else _thicket)(world)
+    for _ in range(int(extent**2 * world.spread(0.0002, 0.008))):
+        world.choice([flora.tree, flora.shrub, flora.shrub])(world.within(centre, extent, extent))
+    return fly_over(world, size, MARGIN, density)
+
+
+def _cliffs(world: World) -> None:
+    edge = smooth_noise(world, world.uniform(60, 200)) + 0.08 * smooth_noise(world, 12)
+    rise = np.clip(edge / world.spread(0.05, 0.8), 0, 1)
+    rock = np.clip(1.5 - abs(edge), 0, 1)
+    crags = abs(smooth_noise(world, 12)) * world.uniform(0.3, 2) + smooth_noise(world, 3) * world.uniform(0.05, 0.4)
+    world.terrain += rise * world.spread(5, 45) + rock * crags
+    world.herbs *= rock < 0.5
+    world.taken |= (rise > 0) & (rise < 1)
+
+
+def _thicket(world: World) -> None:
+    height, crown = world.spread(1.2, 12), world.spread(3, 12)
+    crowns = smooth_noise(world, crown) * crown * world.spread(0.015, 0.12) + smooth_noise(world, 40) * height / 5
+    inside = np.clip((smooth_noise(world, 80) + world.uniform(0, 2.5)) * world.spread(2, 20), 0, 1)
+    world.herbs = np.maximum(world.herbs, inside * (height + crowns)).astype(np.float32)
+    world.herb_cover, world.herb_depth = 1 - world.spread(0.005, 0.2), world.spread(0.03, 0.5)
