@@ -52,7 +52,7 @@ def test_a_stored_log_opens_and_goes_on(run, tmp_path, stored):
     assert (folder / "_log.jsonl").read_bytes().startswith((stored / "_log.jsonl").read_bytes())
 
 
-@pytest.mark.parametrize("stored", sorted(STORED.glob("model-*")), ids=lambda path: path.name)
+@pytest.mark.parametrize("stored", [STORED / "model-1", STORED / "model-2"], ids=lambda path: path.name)
 def test_a_stored_model_gives_its_classes_and_its_job_resumes(client, device, tmp_path, stored):
     folder = shutil.copytree(stored, tmp_path / "survey")
     model = Model.load(folder / "street.model")
@@ -68,6 +68,25 @@ def test_a_stored_model_gives_its_classes_and_its_job_resumes(client, device, tm
     if stored.name == "model-1":  # its release let points that keep their class shape the others' features
         now = classify_points(raw.xyz, fields={"number_of_returns": raw.number_of_returns}, **options)
     assert np.allclose(now["confidence"][given], before["confidence"][given], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_stored_network_gives_its_classes_and_its_job_resumes(client, device, tmp_path):
+    """Its weights are random."""
+    folder = shutil.copytree(STORED / "model-3", tmp_path / "survey")
+    model = Model.load(folder / "random.model")
+    assert model.classes == {1: [1], 2: [2], 5: [1, 3, 4, 5], 6: [6]}
+    options = {"model": model, "confidence": True, "device": device}
+    resumed = classify(folder / "tiles", folder / "classified", client=client, **options).wait()
+    assert [tile["status"] for tile in resumed.tiles] == ["kept"]
+    raw, before = (laspy.read(folder / name / "t.laz") for name in ("tiles", "classified"))
+    now = classify_points(raw.xyz, fields=raw, **options)
+    assert {1, 2, 5, 6} <= set(before.classification)
+    if device == "cpu":
+        assert np.array_equal(now["classification"], before.classification)
+        assert np.array_equal(now["confidence"], before["confidence"], equal_nan=True)
+    else:  # the CPU made it, and the engines' features may differ in their last bits
+        assert np.mean(now["classification"] == before.classification) > 0.98
 
 
 @pytest.mark.parametrize("stored", sorted(STORED.glob("headers-*")), ids=lambda path: path.name)

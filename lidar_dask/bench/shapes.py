@@ -24,6 +24,7 @@ from .tiles import BenchTile, build_block, build_tile
 GROUPS = ("dense", "sparse", "small", "huge")
 THINNING, SPARSE_COPIES = 14, 70  # a sparse tile has every 14th point of the scene, 70 times over
 SIDES = {"dense": 5, "sparse": 10, "small": 14}  # tiles along each side of a block on a GPU
+BUILTIN = "classify --model builtin"
 Job = Callable[..., Run]
 
 
@@ -48,10 +49,11 @@ def shapes(bench: Bench, groups: Collection[str] = GROUPS) -> Iterator[str]:
                 "submit": partial(run_job, bench),
             }
             warming = build_block(scene.path, scene.size, (4, 4 if bench.engine == "gpu" else 1), folder / "warming")
-            _warm_up(jobs, client, warming)
+            builtin: dict[str, Job] = {BUILTIN: partial(run_job, bench, start=classify, model="builtin")}
+            _warm_up(builtin | jobs, client, warming)
             files = making.result()
             for shape in files.tiles:
-                yield from _blocks(bench, jobs, client, files, shape)
+                yield from _blocks(bench, jobs if shape == "small" else builtin | jobs, client, files, shape)
             alone = {name: job(client, [files.huge]) for name, job in jobs.items() if files.huge}
             for name, run in alone.items():
                 yield from with_peak(f"{name}, {text.points(run.tiles[0]['points'])} points, one worker", run)
@@ -74,13 +76,13 @@ def _blocks(bench: Bench, jobs: dict[str, Job], client: Client, files: Files, sh
     side = SIDES[shape] if on_gpu else bench.block
     for name, job in jobs.items():
         with TemporaryDirectory(dir=bench.folder) as folder:
-            source = files.raw[shape] if name == "classify" else tile.path
+            source = files.raw[shape] if name != "submit" else tile.path
             paths = build_block(source, tile.size, (side, side), Path(folder, "block"))
             if on_gpu and (name, shape) == ("submit", "dense"):  # the first large outputs pin the worker's buffers
                 job(client, paths[:WARMING_TILES])
             title = f"{name}, {len(paths)} {shape} tiles of {text.points(tile.count)} points"
             yield from with_peak(title, job(client, paths))
-            if on_gpu and (name, shape) == ("classify", "dense"):
+            if on_gpu and name != "submit" and shape == "dense":
                 yield from with_peak(
                     f"the same, job limited to {SMALL_CARD}", job(client, paths, vram_limit=SMALL_CARD)
                 )

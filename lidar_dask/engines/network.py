@@ -69,7 +69,7 @@ class Layers(ABC):
 
         Ignored points, and those outside the window, are in no cell.
         """
-        numbers, levels = count(len(POINT_LAYERS)), []
+        numbers, levels = count(len(POINT_LAYERS)), list[Array]()
         raster, cells = self._pool(codes, places, tags, window)
         for shapes in DOWN_LAYERS:
             raster = self._halve(raster) if levels else raster

@@ -26,7 +26,7 @@ MAX_DESCRIPTION_BYTES = 1 << 22
 MAX_FILE_BYTES = 1 << 30  # more than the largest forest takes
 CHECKSUM_BYTES = hashlib.sha256().digest_size
 HEADER = struct.Struct(f"<{len(MAGIC)}s9I")
-LAYER_TYPES = (np.dtype("i1"), np.dtype("<i4"), np.dtype("<i4"))  # of the arrays of a `Layer`
+LAYER_TYPES: tuple[np.dtype, ...] = (np.dtype("i1"), np.dtype("<i4"), np.dtype("<i4"))  # of the arrays of a `Layer`
 
 _PICKLE = "a pickle or joblib file, which could run code if it were loaded"
 _PACKED = "a compressed file, perhaps from joblib"

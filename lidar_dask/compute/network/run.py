@@ -8,10 +8,10 @@ import numpy as np
 from ...engines.base import Array, Points, Search, Session
 from ...engines.network import CODE_BYTES, Window
 from ...models.network import Network
-from ...models.reading import stored_model
 from ...spec.grid import Frame
 from ...spec.recipe import Recipe
 from .. import memory
+from ..classifier import stored_model
 from ..columns import side_by_side
 from ..executor import Executor
 from ..memory import Workload
@@ -82,7 +82,7 @@ class _PassedOn(Search):
         names, wanted = [column.name for column in recipe.columns], recipe.passed_on
         self._session, self._places = session, [names.index(column.name) for column in wanted.columns]
         self._on_host = StoredRows(session, count, wanted, room, spill_folder) if holder.xp is np else None
-        self._table = None if self._on_host else session.xp.empty((count, len(self._places)), np.float32)
+        self._table: Array = None if self._on_host else session.xp.empty((count, len(self._places)), np.float32)
 
     def put(self, start: int, features: Array) -> None:
         if not len(features):
