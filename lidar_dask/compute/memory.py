@@ -5,7 +5,7 @@ into an index, and the index with one batch of results. Its need is the largest 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..engines.base import POINT_BYTES, Demand, Session
 from ..formats.source import Source
@@ -103,6 +103,10 @@ class Workload:
         if not self.codes_records:
             session.give_back(session.memory - index - EFFICIENT_BATCH * self._batch_bytes())
         return self._rows_beside(session, index)
+
+    def coding_rows(self, session: Session, row_bytes: int) -> int:
+        """The rows of a batch that a network turns into codes. It needs these bytes for each, and no sink waits."""
+        return replace(self, row_bytes=row_bytes)._rows_beside(session, self._index_bytes(session))
 
     def _after_network(self, session: Session) -> int:
         """As `release_sorting_memory`. A network has left no index behind, and only a few columns."""

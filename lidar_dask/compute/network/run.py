@@ -18,6 +18,7 @@ from ..memory import Workload
 from ..partition import StoredRows
 from ..rasterize import patches
 from .inputs import input_batches, on_map
+from .step import ROW_BYTES
 
 
 class NetworkRun:
@@ -50,7 +51,9 @@ class NetworkRun:
         """`search` has the features of the near points. Nothing else should hold it afterwards."""
         session, recipe, holder = self._session, self._executor.recipe, self._holder
         move = session.upload if holder is session else session.to_host
-        room, most_rows = memory.host_share(self._executor.settings.tiles_in_flight), self._workload.batch_rows(session)
+        room = memory.host_share(self._executor.settings.tiles_in_flight)
+        row_bytes = ROW_BYTES + memory.VALUE_BYTES * len(recipe.passed_on.columns)
+        most_rows = self._workload.coding_rows(session, row_bytes)
         self._codes = holder.xp.empty((self._near, CODE_BYTES), np.uint8)
         self._passed_on = _PassedOn(session, holder, recipe, self._own, room, spill_folder)
         for batch in input_batches(session, recipe, search, self._points, self._frame, self._near, most_rows):

@@ -2,7 +2,7 @@
 
 from ...engines.network import CODE_BYTES
 from ...models.network import COARSEST_CELL, REACH
-from ...models.network_inputs import FIELDS
+from ...models.network_inputs import FIELDS, WIDTH
 from ...spec.raster_step import CELL_METRES, PATCH_METRES
 from ...spec.steps import NETWORK, NetworkStep
 
@@ -11,6 +11,7 @@ MARGIN = (REACH + 1) * CELL_METRES  # from a point at one edge of its cell to th
 # For each point: its code, its cell and its link, and its result twice. A patch's copy of its points takes the place
 # of the raster features, which are gone by then.
 POINT_BYTES = CODE_BYTES + 8 + 2 * 8
+ROW_BYTES = WIDTH + CODE_BYTES + 26  # for each row of a batch: its inputs, its code, and its point if that is uploaded
 CELL_BYTES = 130  # the pooled codes and the first layer's outputs, or the last layer's inputs and outputs
 
 
