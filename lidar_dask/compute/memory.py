@@ -47,6 +47,9 @@ SMALLEST_BATCH = 100_000  # rows; a cloud that leaves room for fewer is cut into
 EFFICIENT_BATCH = 1_300_000  # rows; with fewer, a batch's fixed costs outweigh the memory saved
 RECORD_CODING_BYTES = 3_000_000_000  # worth a wait if each batch's records are decoded, which takes as long as a tile's
 
+# A network.
+NETWORK_BATCHES = 4  # in which a tile is written once its points have their classes
+
 # Decoding.
 DECODER_MODEL_BYTES = 800_000  # for each chunk, so that all of a tile's can be decoded at once
 WHOLE_DECODING_BYTES = 640_000_000  # for an ordinary tile at once. It is worth a wait: each part would take as long
@@ -114,7 +117,7 @@ class Workload:
         point_bytes = TAG_BYTES + FIELD_BYTES * len(self.recipe.carried_fields) + columns
         held, row_bytes = self.points * point_bytes if self._index_bytes(session) else 0, 2 * columns + self.row_bytes
         if not self.codes_records:
-            session.give_back(session.memory - held - self.points * row_bytes)
+            session.give_back(session.memory - held - max(self.points // NETWORK_BATCHES, EFFICIENT_BATCH) * row_bytes)
         return max(1, min(self.most_rows, session.batch_limit, (session.memory - held) // row_bytes))
 
     def _index_bytes(self, session: Session) -> int:

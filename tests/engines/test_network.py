@@ -1,15 +1,16 @@
 """A network's layers on each engine, against plain int64 NumPy."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.special import softmax
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from lidar_dask.compute.executor import Executor
 from lidar_dask.engines.base import Demand
-from lidar_dask.engines.cpu.network.blas import single_threaded_blas
+from lidar_dask.engines.cpu.network.blas import parallel_with_blas
 from lidar_dask.engines.gpu import sources
 from lidar_dask.engines.network import OnMap, Window
 from lidar_dask.machine.metrics import Meter
@@ -99,18 +100,19 @@ def test_of_equal_scores_the_first_wins(device):
     assert found.tolist() == [[9, np.float32(1 / 23)]] * 20
 
 
-def test_blas_gets_its_threads_back_when_the_last_user_ends():
+def test_blas_has_one_thread_meanwhile_and_gets_its_own_back():
     def threads():
-        return max(library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"])
+        return [library["num_threads"] for library in threadpool_info() if "numpy" in library["filepath"]]
 
-    if not any("numpy" in library["filepath"] for library in threadpool_info()):
-        pytest.skip("NumPy brought no BLAS of its own")
-    first, second = single_threaded_blas(), single_threaded_blas()
-    with threadpool_limits(2, "blas"):
-        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
-        assert threads() == 1
-        second.__exit__(None, None, None)
-        assert threads() == 2
+    def tile(number):
+        parallel_with_blas(lambda part: meanwhile.extend(threads()), [slice(0)] * 4)
+
+    if (before := threads()) in ([], [1]):
+        pytest.skip("NumPy brought no BLAS of its own, or that has one thread")
+    meanwhile = []
+    with ThreadPoolExecutor(3) as tiles:
+        list(tiles.map(tile, range(6)))
+    assert meanwhile == [1] * 24 and threads() == before
 
 
 def test_the_reach_is_as_stated():

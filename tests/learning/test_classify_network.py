@@ -140,21 +140,22 @@ def test_the_kernels_on_tiles_and_parts(classified, gpu, network_model, tmp_path
 
 
 @pytest.mark.parametrize("unit", ["ft", "us-ft"])
-def test_tiles_in_feet(classified, real_device, network_model, tmp_path, unit):
-    steps, fields = cloud(4000, 300)
+def test_tiles_in_feet(classified, device, network_model, tmp_path, unit):
+    steps, fields = cloud(1500, 200)
     tiles, options = random_tiling(tmp_path / "in", steps, fields, 3), {"units": unit, "confidence": True}
-    assert classified(tmp_path / "in", device=real_device, model=network_model, **options).ok
-    whole = classify_points(steps / 100 + OFFSET, network_model, fields, device=real_device, **options)
+    assert classified(tmp_path / "in", device=device, model=network_model, **options).ok
+    whole = classify_points(steps / 100 + OFFSET, network_model, fields, device=device, **options)
     assert_outputs_are(whole, tmp_path / "out", tiles)
 
 
-def test_a_small_gpu_gives_the_same_classes(classified, gpu, network_model, tmp_path):
+def test_a_small_gpu_gives_the_same_classes(classified, gpu, network_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("lidar_dask.compute.memory.SORT_BYTES", 30_000)  # so that this small cloud is cut into pieces
     steps, fields = cloud(1500, 60)
     tiles = {"a.laz": np.flatnonzero(steps[:, 0] < 1000), "b.laz": np.flatnonzero(steps[:, 0] >= 1000)}
     paths = [write(tmp_path / "in" / name, steps, fields, rows) for name, rows in tiles.items()]
     options = {"confidence": True, "features": "curvature", "device": gpu}
     report = classified(paths, model=network_model, vram_limit="32MB", **options)
-    assert report.ok and "computed on the CPU" in str(report), report
+    assert report.ok and "computed on the CPU" in str(report) and max(tile["pieces"] for tile in report.tiles) > 1
     whole = classify_points(steps / 100 + OFFSET, network_model, fields, **options)
     assert_outputs_are(whole, tmp_path / "out", tiles)
     small = classify_points(steps / 100 + OFFSET, network_model, fields, vram_limit="32MB", **options)

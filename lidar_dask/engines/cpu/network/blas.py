@@ -1,28 +1,21 @@
 """Keeps BLAS to one thread while our own threads call it. Otherwise they queue for its threads, 50 times as slowly."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
+from ....machine import host
+
 _controller = cache(ThreadpoolController)  # finding the libraries takes milliseconds
-_lock, _limit, _users = threading.Lock(), ExitStack(), 0
+_limiting = threading.Lock()  # a limit may be the whole process's, so tiles take turns. Each fills the cores anyway
 
 
-@contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """The limit is the whole process's, so it is lifted when the last of the tiles in flight is done with it."""
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
+def parallel_with_blas(work: Callable[[slice], None], parts: Sequence[slice]) -> None:
+    def limited(part: slice) -> None:
+        with _controller().limit(limits=1, user_api="blas"):  # again, since under OpenMP each thread has its own limit
+            work(part)
+
+    with _limiting, _controller().limit(limits=1, user_api="blas"):
+        host.parallel(limited, parts)

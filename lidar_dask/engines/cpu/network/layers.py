@@ -13,7 +13,7 @@ from ....machine.metrics import Meter
 from ....models.network import HEAD_LAYERS, MULTIPLIER_BITS, POINT_LAYERS, Network
 from ...jit import kernel
 from ...network import CODE_BYTES, FULL_ODDS, NO_CELL, ODDS, Layers, OnMap, Window
-from .blas import single_threaded_blas
+from .blas import parallel_with_blas
 from .pooling import halve, pool
 
 BLOCK_VALUES = 1 << 16  # float32 inputs that a thread multiplies at once
@@ -81,8 +81,13 @@ class CpuLayers(Layers):
 
     def _in_blocks(self, work: Callable[[slice], None], count: int, width: int) -> None:
         blocks = host.slices(count, BLOCK_VALUES // width)
-        with self._meter.stage("features"), single_threaded_blas():
-            host.parallel(lambda task: list(map(work, blocks[task])), host.slices(len(blocks), BLOCKS_IN_TASK))
+
+        def task(part: slice) -> None:
+            for block in blocks[part]:
+                work(block)
+
+        with self._meter.stage("features"):
+            parallel_with_blas(task, host.slices(len(blocks), BLOCKS_IN_TASK))
 
 
 @kernel
