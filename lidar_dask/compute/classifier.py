@@ -1,18 +1,13 @@
 """From a batch's features to its classes."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from ..engines.base import Array, Session
-from ..errors import RequestError, TileError
-from ..models.builtin import builtin_revision, model_path
-from ..models.file import unpack_model
 from ..models.forest import Forest
-from ..models.network import Network
+from ..models.reading import stored_model
 from ..spec.classes import (
     CHOICE,
     CLASS_CODES,
@@ -28,7 +23,6 @@ from ..spec.classifying import HEIGHT, NOISE_SIDE, Classifying
 from ..spec.recipe import dropped_bits
 from ..spec.settings import Settings
 from ..spec.tags import IGNORED
-from ..storage import store_for
 from .columns import alone, rounded, side_by_side
 
 KEEPING_FIELDS = ("classification", "withheld")  # they say which points keep their class
@@ -39,27 +33,6 @@ class Classified(NamedTuple):
     is_chosen: Array  # whether that is the model's choice, and not an old class or one that overruled it
     is_noise: Array | None  # whether a point was found to be noise, if noise was asked for
     columns: Array  # float32 of shape (points, columns): the features and the confidence that were asked for
-
-
-def read_model_file(path: str) -> tuple[bytes, str]:
-    """Its bytes, and their digest."""
-    try:
-        with store_for(path).open(path) as file:
-            data = file.read(0, file.size)
-    except TileError as error:
-        raise RequestError(f"The model {path} cannot be read. {error}") from None
-    return data, xxhash.xxh3_64_hexdigest(data)
-
-
-@lru_cache(maxsize=2)
-def stored_model(name: str, digest: str) -> Forest | Network:
-    """Workers read the model for themselves, as they do the tiles. A built-in one comes from their own installation."""
-    data, found = read_model_file(model_path(name))
-    if found != digest and builtin_revision(name):
-        raise RequestError(f"A worker's {name} is not the one that the job began with. Install lidar-dask there again.")
-    if found != digest:
-        raise RequestError(f"The model {name} has changed since it was loaded. Run the job again.")
-    return unpack_model(data, name)[1]
 
 
 class Classifier:

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from .. import text
-from ..compute.classifier import read_model_file
 from ..compute.network import network_step
 from ..errors import OutputError, RequestError, TileError
 from ..formats.provenance import PARQUET_MAGIC
@@ -17,6 +16,7 @@ from ..models.builtin import builtin_revision, model_path
 from ..models.file import HEADER, damaged_model, pack_model, read_header, unpack_model
 from ..models.forest import Forest
 from ..models.network import Network
+from ..models.reading import read_model_file
 from ..reporting.scores import Scores
 from ..spec.classifying import Classifying
 from ..spec.recipe import Recipe

@@ -9,9 +9,9 @@ import pytest
 
 from lidar_dask import Model, RequestError, classify_points
 from lidar_dask.cli import main
-from lidar_dask.compute.classifier import stored_model
 from lidar_dask.learning.request import classifying_request
 from lidar_dask.models import builtin
+from lidar_dask.models.reading import stored_model
 
 from ..lasfiles import Raw
 from ..models.networks import random_network, saved, street_network

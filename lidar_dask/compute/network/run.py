@@ -8,10 +8,10 @@ import numpy as np
 from ...engines.base import Array, Points, Search, Session
 from ...engines.network import CODE_BYTES, Window
 from ...models.network import Network
+from ...models.reading import stored_model
 from ...spec.grid import Frame
 from ...spec.recipe import Recipe
 from .. import memory
-from ..classifier import stored_model
 from ..columns import side_by_side
 from ..executor import Executor
 from ..memory import Workload
