@@ -5,7 +5,7 @@ into an index, and the index with one batch of results. Its need is the largest 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..engines.base import POINT_BYTES, Demand, Session
 from ..formats.source import Source
@@ -46,6 +46,9 @@ COLUMN_COPIES = 2  # of its old record, as columns: coordinates and single bits 
 SMALLEST_BATCH = 100_000  # rows; a cloud that leaves room for fewer is cut into pieces instead
 EFFICIENT_BATCH = 1_300_000  # rows; with fewer, a batch's fixed costs outweigh the memory saved
 RECORD_CODING_BYTES = 3_000_000_000  # worth a wait if each batch's records are decoded, which takes as long as a tile's
+
+# A network.
+NETWORK_BATCHES = 4  # in which a tile is written once its points have their classes
 
 # Decoding.
 DECODER_MODEL_BYTES = 800_000  # for each chunk, so that all of a tile's can be decoded at once
@@ -104,13 +107,17 @@ class Workload:
             session.give_back(session.memory - index - EFFICIENT_BATCH * self._batch_bytes())
         return self._rows_beside(session, index)
 
+    def coding_rows(self, session: Session, row_bytes: int) -> int:
+        """The rows of a batch that a network turns into codes. It needs these bytes for each, and no sink waits."""
+        return replace(self, row_bytes=row_bytes)._rows_beside(session, self._index_bytes(session))
+
     def _after_network(self, session: Session) -> int:
         """As `release_sorting_memory`. A network has left no index behind, and only a few columns."""
         columns = VALUE_BYTES * len(self.recipe.batch_columns)
         point_bytes = TAG_BYTES + FIELD_BYTES * len(self.recipe.carried_fields) + columns
         held, row_bytes = self.points * point_bytes if self._index_bytes(session) else 0, 2 * columns + self.row_bytes
         if not self.codes_records:
-            session.give_back(session.memory - held - self.points * row_bytes)
+            session.give_back(session.memory - held - max(self.points // NETWORK_BATCHES, EFFICIENT_BATCH) * row_bytes)
         return max(1, min(self.most_rows, session.batch_limit, (session.memory - held) // row_bytes))
 
     def _index_bytes(self, session: Session) -> int:

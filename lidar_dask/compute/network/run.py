@@ -18,6 +18,7 @@ from ..memory import Workload
 from ..partition import StoredRows
 from ..rasterize import patches
 from .inputs import input_batches, on_map
+from .step import ROW_BYTES
 
 
 class NetworkRun:
@@ -50,7 +51,9 @@ class NetworkRun:
         """`search` has the features of the near points. Nothing else should hold it afterwards."""
         session, recipe, holder = self._session, self._executor.recipe, self._holder
         move = session.upload if holder is session else session.to_host
-        room, most_rows = memory.host_share(self._executor.settings.tiles_in_flight), self._workload.batch_rows(session)
+        room = memory.host_share(self._executor.settings.tiles_in_flight)
+        row_bytes = ROW_BYTES + memory.VALUE_BYTES * len(recipe.passed_on.columns)
+        most_rows = self._workload.coding_rows(session, row_bytes)
         self._codes = holder.xp.empty((self._near, CODE_BYTES), np.uint8)
         self._passed_on = _PassedOn(session, holder, recipe, self._own, room, spill_folder)
         for batch in input_batches(session, recipe, search, self._points, self._frame, self._near, most_rows):
@@ -82,7 +85,7 @@ class _PassedOn(Search):
         names, wanted = [column.name for column in recipe.columns], recipe.passed_on
         self._session, self._places = session, [names.index(column.name) for column in wanted.columns]
         self._on_host = StoredRows(session, count, wanted, room, spill_folder) if holder.xp is np else None
-        self._table = None if self._on_host else session.xp.empty((count, len(self._places)), np.float32)
+        self._table: Array = None if self._on_host else session.xp.empty((count, len(self._places)), np.float32)
 
     def put(self, start: int, features: Array) -> None:
         if not len(features):
