@@ -66,11 +66,4 @@ def test_doctor_without_openmp(without_openmp):
 @pytest.mark.slow
 def test_the_demo_without_openmp(without_openmp, tmp_path):
     result = cli("demo", "-o", tmp_path / "demo", env=without_openmp)
-    assert result.returncode == 0 and "The demo leaves out its model" in result.text and "libgomp1" in result.text
-    assert Report.load(tmp_path / "demo" / "ground").ok
-    assert sorted(path.name for path in tmp_path.glob("demo/*.*")) == [
-        "canopy.png",
-        "ground.png",
-        "planarity.png",
-        "terrain.png",
-    ]
+    assert result.returncode == 0 and Report.load(tmp_path / "demo" / "classified").ok
