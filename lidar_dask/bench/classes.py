@@ -1,4 +1,4 @@
-"""Raw LAZ to classified LAZ with the built-in model and with trees, beside a pipeline of PDAL, pgeof and scikit-learn."""
+"""Raw LAZ to classified LAZ with the built-in model and with trees, beside PDAL, pgeof and scikit-learn."""
 
 import shutil
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def classifying(bench: Bench) -> Iterator[str]:
         job(paths[: WARMING_TILES if on_gpu else 1], model="builtin")
         yield from with_peak(f"the built-in model, {text.counted(len(paths), 'tile')}", job(paths, model="builtin"))
         run = job(paths, model=model)
-        yield from with_peak(f"the default trees, {text.counted(len(paths), 'tile')}", run)
+        yield from with_peak(f"the default model, {text.counted(len(paths), 'tile')}", run)
     size = np.mean([tile["output_bytes"] for tile in run.tiles]) / bench.tile.path.stat().st_size
     yield f"      an output is {size:.3f} times the size of the tile with its own classes"
     if bench.peers and peers.installed("pgeof") and peers.installed("sklearn"):
