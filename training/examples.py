@@ -1,10 +1,13 @@
 """What the built-in model learns from: varied copies of the real sites, the same with made-up buildings, and towns."""
 
 import multiprocessing
+import pickle
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
@@ -50,13 +53,15 @@ def make_examples(scans: Mapping[str, Scan], device: str, copies: Mapping[str, i
     make_town(0, SIDE, 1)  # compiles the scanner once for all processes
     orders, threads = list(_orders(copies)), host.cores()
     allowed = allowed_classes(CLASSES)
-    with ProcessPoolExecutor(threads, multiprocessing.get_context("fork")) as processes:
+    with TemporaryDirectory() as folder, ProcessPoolExecutor(threads, multiprocessing.get_context("fork")) as processes:
         processes.submit(int).result()  # they all start now, before this process has threads or a CUDA context
         executor = input_executor(device, threads)
         place = torch.device("cuda" if device == "gpu" else "cpu")
 
         def examples(order: Order) -> list[Example]:
-            patches = patches_of(executor, processes.submit(_scan, order).result(), allowed, place)
+            path = processes.submit(_save_scan, order, folder).result()  # a pipe would keep this process's GIL busy
+            patches = patches_of(executor, pickle.loads(path.read_bytes()), allowed, place)
+            path.unlink()
             return [Example(order, _without_doubts(patch) if order.site else patch) for patch in patches]
 
         with ThreadPoolExecutor(threads) as pool:
@@ -92,6 +97,12 @@ def _orders(copies: Mapping[str, int]) -> Iterator[Order]:
         for kind, count in ((REAL, copies[REAL] * site.weight), (BUILT_ON, copies[BUILT_ON])):
             yield from (Order(kind, site, 1000 * number + copy) for copy in range(count))
     yield from (Order(MADE_UP, None, seed) for seed in range(copies[MADE_UP]))
+
+
+def _save_scan(order: Order, folder: str) -> Path:
+    path = Path(folder, f"{order.kind} {order.seed}")
+    path.write_bytes(pickle.dumps(_scan(order)))
+    return path
 
 
 def _scan(order: Order) -> Scan:

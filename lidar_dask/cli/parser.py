@@ -129,7 +129,7 @@ def build_parser() -> Parser:
         help="boosted trees (default), cuML's random forest, or a network, which reads each point's surroundings",
     )
     train.add_argument("--from", dest="start", metavar="MODEL", help="the network to begin from, such as builtin")
-    train.add_argument("--steps", type=int, metavar="N", help="of a network's fit (default: 4000, or 1000 with --from)")
+    train.add_argument("--steps", type=int, metavar="N", help="of a network's fit (default: 2000, or 500 with --from)")
     add_groups(train, NOT_FOR_TRAIN, TRAIN_HELPS)
 
     demo = command("demo.demo", "generate a small town, and draw its features, classes, terrain and canopy")

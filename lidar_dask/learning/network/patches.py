@@ -35,7 +35,7 @@ class Patch(NamedTuple):
 
 def patches_of(executor: Executor, scan: Scan, allowed: np.ndarray, device: torch.device) -> list[Patch]:
     inputs, cells = network_inputs(executor, scan.xyz, scan.return_number, scan.number_of_returns)
-    arrays = inputs, cells, scan.classes.astype(np.int16), allowed.any(axis=1)[scan.classes]
+    arrays = inputs, cells, scan.classes.astype(np.int16), (allowed.sum(axis=1) > 0)[scan.classes]
     return cut_patches(*(torch.from_numpy(array).to(device) for array in arrays))
 
 

@@ -25,7 +25,7 @@ from .squares import Squares, read_squares
 
 PATCHES = 16  # in each step
 # Steps and their rate: from nothing, and from a model, which must not forget what it knows.
-FROM_NOTHING, FROM_A_MODEL = (4000, 2e-3), (1000, 5e-4)
+FROM_NOTHING, FROM_A_MODEL = (2000, 1e-2), (500, 2e-3)
 MOST_COPIES = 24  # of each square. The first is as it came, and the others are varied
 MOST_COPIED_POINTS = 100_000_000  # before they are thinned
 
@@ -123,7 +123,7 @@ def check_count(classes: Sequence[Class]) -> None:
 def _split(scans: list[Scan], allowed: np.ndarray, seed: int) -> tuple[list[Scan], list[Scan], str]:
     """All points stay, since they are each other's surroundings. Each label goes to the fit or to the scores."""
     whole = Scan.joined(scans)
-    rows = np.flatnonzero(allowed.any(axis=1)[whole.classes])
+    rows = np.flatnonzero(allowed.sum(axis=1)[whole.classes])
     labels = np.unique(whole.classes[rows], return_inverse=True)[1]
     chosen, words = hold_out(np.zeros(len(rows), int), whole.xyz[rows, :2], labels, seed)
     is_held_out = np.zeros(len(whole), np.bool_)
