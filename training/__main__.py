@@ -18,7 +18,7 @@ from training.examples import Example, make_examples, weights
 from training.scores import HEADINGS, scores
 from training.sites import CLASSES, FOLDS, SITES, TOWN
 
-SCHEDULE = Schedule(steps=5000, patches=48, rate=1e-2)
+SCHEDULE = Schedule(steps=2000, patches=112, rate=1e-2)
 STORED_CLASSES = parse_classes("1,2,5=3+4+5,6")
 SPARSE = 2  # points per square metre, to which the towns are also thinned
 

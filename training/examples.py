@@ -24,10 +24,10 @@ from training.towns.labels import NOT_GROUND, OTHER, OTHER_OR_PLANT, UNKNOWN
 
 REAL, BUILT_ON, MADE_UP = "real", "built on", "made up"
 SHARES = {REAL: 0.4, BUILT_ON: 0.15, MADE_UP: 0.45}  # of the patches that are drawn
-COPIES = {REAL: 14, BUILT_ON: 10, MADE_UP: 480}  # the first times a site's weight; the last in all
+COPIES = {REAL: 14, BUILT_ON: 10, MADE_UP: 560}  # the first times a site's weight; the last in all
 DENSITIES = 0.3, 70  # of the towns, in pulses per square metre
 TOWN_PULSES, TOWN_SIDES = 400_000, (2 * SIDE, 4 * SIDE)
-WILD_EVERY = 7  # one made-up scene in so many has no buildings
+WILD_EVERY = 5  # one made-up scene in so many has no buildings
 FLATTEST, STEEPEST, WILD_HILL_METRES = 0.3, 1.3, (10, 50)  # half the copies of a wild site get lower plants, on hills
 # Some surveys leave part of the ground unclassified, so such a label means nothing within 12 cm of the surface.
 FINE_HEIGHT = max(at for at, (name, _) in enumerate(COLUMNS) if name == "height_above_surface")

@@ -9,16 +9,19 @@ WOOD = Material(VEGETATION)
 class Flora:
     """The plants of one scene, which share a climate and a season."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, thick_crowns: float | None = None) -> None:
         self.world = world
         self.bare = world.choice([0, 0, 0.5, 0.95])  # the share of broadleaf trees without leaves
         self.conifers, self.palms = world.choice([0.03, 0.1, 0.3, 0.7]), world.choice([0, 0, 0, 0, 0.3])
         self.stopping = world.spread(0.17, 0.6)
+        self.thick_crowns = thick_crowns or world.choice([0, 0.1, 0.3, 0.8])  # the share that stop most pulses
 
     def _foliage(self, fill: int) -> Material:
         world = self.world
         if fill == ROUND_CROWN and world.chance(self.bare):
             return Material(VEGETATION, fill, world.spread(0.15, 0.7), 0.15, world.uniform(0.1, 0.2), -0.6)
+        if world.chance(self.thick_crowns):
+            return Material(VEGETATION, fill, world.spread(2, 12), world.spread(0.02, 0.2), world.spread(0.5, 3), -1.8)
         stopping = self.stopping * world.uniform(0.7, 1.3)
         return Material(
             VEGETATION, fill, world.spread(0.7, 3), world.uniform(0.08, 0.2), stopping, world.uniform(-1, 0.5)

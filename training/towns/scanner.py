@@ -68,7 +68,7 @@ def fly_over(world: World, size: float, margin: float, density: float) -> Scan:
     """Scan a square world, and keep the square of `size` that lies `margin` inside it."""
     geometry = geometry_of(world)
     pattern = world.choice(["lines", "lines", "zigzag", "elliptic"])
-    noise, footprint, gap = world.spread(0.01, 0.06), world.uniform(0.1, 0.55), world.spread(0.4, 2.2)
+    noise, footprint, gap = world.spread(0.01, 0.06), world.uniform(0.1, 0.55), world.spread(0.4, 3.2)
     shares = [world.uniform(1, 2) for _ in range(world.choice([1, 2, 3] if density > 3 else [1, 1, 2]))]
     parts = []
     for line, share in enumerate(shares):

@@ -15,8 +15,10 @@ def make_wilderness(seed: int, size: float, density: float) -> Scan:
     extent = size + 2 * MARGIN
     world, centre = make_land(seed, extent), Frame(extent / 2, extent / 2, 0)
     raise_hills(world, world.spread(0.05, 0.8))
-    flora, is_rocky = Flora(world), world.chance(0.5)
-    (_cliffs if is_rocky else _thicket)(world)
+    flora, cover = Flora(world, world.uniform(0.3, 1)), world.choice([_cliffs, _thicket, _thicket])
+    cover(world)
+    if cover is _thicket and world.chance(0.5):
+        flora.forest(centre, extent, extent)
     for _ in range(int(extent**2 * world.spread(0.0002, 0.008))):
         world.choice([flora.tree, flora.shrub, flora.shrub])(world.within(centre, extent, extent))
     return fly_over(world, size, MARGIN, density)
