@@ -187,6 +187,18 @@ class Session(ABC):
     def snap(self, xyz: Array, terms: np.ndarray, wide: bool) -> Array:
         """`rint((xyz - terms[0]) * terms[1] + terms[2])`, as int64 if `wide`, else int32."""
 
+    def upload_joined(self, arrays: Sequence[np.ndarray]) -> Array:
+        """Some arrays of the host, end to end on the engine."""
+        return self.upload(np.concatenate(arrays))
+
+    def snap_joined(self, runs: Sequence[np.ndarray], terms: np.ndarray, wide: bool) -> Array:
+        """Some runs of int32 coordinates on the host, end to end on the engine, each snapped with its own terms."""
+        return self.xp.concatenate([self.snap(self.upload(run), terms[at], wide) for at, run in enumerate(runs)])
+
+    def count_values(self, values: Array, counts: Array) -> None:
+        """Adds to the int64 `counts` how often each of their places occurs among some int32."""
+        counts += np.bincount(values, minlength=len(counts))
+
     @abstractmethod
     def cell_boxes(self, xyz: Array, shifts: Sequence[int], boxes: Array) -> None:
         """Widens the XY box of each point's cell, in a table of CELL_TABLE_SIDE squared that wraps around."""
@@ -262,8 +274,8 @@ class RecordCodec(ABC):
         """LAZ chunks that begin at `starts` (whose last entry is the end): their sizes, and their bytes end to end."""
 
     @abstractmethod
-    def class_layers(self, session: Session, blank: Array, starts: np.ndarray) -> list[ClassLayer]:
-        """Of such chunks, only the layer of classes, from `class_layer.blank_records`."""
+    def class_layers(self, session: Session, class_bytes: Array, starts: np.ndarray) -> list[ClassLayer]:
+        """Of such chunks, only the layer of classes, from the points' CLASS_BYTES on the engine."""
 
     @abstractmethod
     def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:
