@@ -47,7 +47,8 @@ class HostRecords(RecordCodec):
             chunks = host.parallel(lambda part: compress_chunk(part, point_format), np.split(records, starts[1:-1]))
             return list(map(len, chunks)), np.concatenate(chunks)
 
-    def class_layers(self, session: Session, blank: np.ndarray, starts: np.ndarray) -> list[class_layer.ClassLayer]:
+    def class_layers(self, session: Session, class_bytes: Array, starts: np.ndarray) -> list[class_layer.ClassLayer]:
+        blank = class_layer.blank_records(session.to_host(class_bytes), np)
         return class_layer.class_layers(*self.compress(session, blank, class_layer.POINT_FORMAT, starts))
 
     def columns(

@@ -16,6 +16,8 @@ from .laz import BASE_LAYERS
 POINT_FORMAT = 6  # of the blank records
 LAYER, FLAGS_LAYER = 2, 3  # after those of XY and of Z
 DECIDING_BYTES, AT_FLAGS, AT_CLASS = slice(14, 17), 15, 16
+FLAGS_BYTE, CLASS_BYTE = (at - DECIDING_BYTES.start for at in (AT_FLAGS, AT_CLASS))  # among those
+WITHHELD_FLAG = 4
 
 
 class ClassLayer(NamedTuple):
@@ -27,10 +29,25 @@ class ClassLayer(NamedTuple):
     flags: memoryview | None = None
 
 
+def as_bytes(class_bytes: Any) -> Any:
+    """Records' deciding bytes, which are given as one uint32 each, with a row for each record."""
+    return class_bytes.view(np.uint8).reshape(-1, 4)
+
+
+def with_classes(class_bytes: Any, classes: Any, withhold: Any) -> Any:
+    """A copy with these classes, and the withheld flag set where a mask says, if there is one."""
+    changed = class_bytes.copy()
+    rows = as_bytes(changed)
+    rows[:, CLASS_BYTE] = classes
+    if withhold is not None:
+        rows[:, FLAGS_BYTE] = rows[:, FLAGS_BYTE] | withhold * np.uint8(WITHHELD_FLAG)
+    return changed
+
+
 def blank_records(class_bytes: Any, xp: ModuleType) -> Any:
-    """Records that have only their deciding bytes, which are given as one uint32 each."""
+    """Records that have only their deciding bytes."""
     blank = xp.zeros((len(class_bytes), BASE_LENGTHS[POINT_FORMAT]), np.uint8)
-    blank[:, DECIDING_BYTES] = class_bytes.view(np.uint8).reshape(-1, 4)[:, :3]
+    blank[:, DECIDING_BYTES] = as_bytes(class_bytes)[:, :3]
     return blank
 
 

@@ -30,23 +30,34 @@ def _new_bytes(session: Session, schema: Schema, batch: Batch) -> Array:
 
 
 class SplicingSink(Sink):
-    """The engine encodes the columns as new LAZ layers, and the classes as theirs. Other layers are copied."""
+    """The engine encodes the columns as new LAZ layers, and the classes as theirs. Other layers are copied.
+
+    A GPU takes as long to encode a few chunks as many. So batches that bring only classes wait for the next ones.
+    """
 
     def __init__(
         self, session: Session, tile: InputTile, reader: RecordReader, schema: Schema, splicer: Splicer
     ) -> None:
         self._session, self._codec, self._splicer = session, tile.codec, splicer
-        self._reader, self._schema = reader, schema
+        self._record_codec, self._schema = reader.codec, schema
         self._chunks, self._starts = tile.source.chunks, tile.source.chunks.starts
+        self._waiting: list[Array] = []  # the new class bytes of the rows that are yet to be written
+        self._written = self._most_waiting = 0  # rows
 
     def batches(self, most_rows: int) -> list[slice]:
+        if not self._schema.columns and self._record_codec.name == "gpu":
+            self._most_waiting = memory.waiting_class_rows(most_rows)
         overhead = memory.encoder_model_rows(self._schema.column_words)
         return [self._chunks.rows(part) for part in self._chunks.batches(most_rows, overhead=overhead)]
 
     def encode(self, batch: Batch) -> Callable[[], None]:
-        session = self._session
-        first, end = np.searchsorted(self._starts, [batch.rows.start, batch.rows.stop]).tolist()
-        starts = self._starts[first : end + 1] - batch.rows.start
+        session, stop, with_flags = self._session, batch.rows.stop, batch.withhold is not None
+        if batch.classes is not None and not self._schema.has_class_column:
+            self._waiting.append(class_layer.with_classes(batch.fields[CLASS_BYTES], batch.classes, batch.withhold))
+            if not with_flags and stop < min(self._starts[-1], self._written + self._most_waiting):
+                return lambda: None
+        first, end = np.searchsorted(self._starts, [self._written, stop]).tolist()
+        starts, self._written = self._starts[first : end + 1] - self._written, stop
         first_rows = sizes = np.empty((end - first, 0), np.uint8)
         layers = None
         if self._schema.columns:
@@ -54,7 +65,7 @@ class SplicingSink(Sink):
             first_rows, sizes, layers = self._codec.encode_layers(session, rows, batch.tags, starts)
 
         def write() -> None:
-            classes = None if batch.classes is None or self._schema.has_class_column else self._classes(batch, starts)
+            classes = self._encode_classes(starts, with_flags) if self._waiting else None
             with session.meter.stage("write"):
                 write_block = self._splicer.add(slice(first, end), first_rows, sizes, classes)
             if layers is not None:
@@ -62,15 +73,14 @@ class SplicingSink(Sink):
 
         return write
 
-    def _classes(self, batch: Batch, starts: np.ndarray) -> list[class_layer.ClassLayer]:
-        session, codec = self._session, self._reader.codec
-        xp, class_bytes = session.xp, batch.fields[CLASS_BYTES]
-        if codec.name == "host":
-            xp, class_bytes = np, session.to_host(class_bytes)
-        blank = self._reader.with_classes(class_layer.blank_records(class_bytes, xp), batch.classes, batch.withhold)
-        if batch.withhold is None:
-            return codec.class_layers(session, blank, starts)
-        sizes, chunks = codec.compress(session, blank, class_layer.POINT_FORMAT, starts)
+    def _encode_classes(self, starts: np.ndarray, with_flags: bool) -> list[class_layer.ClassLayer]:
+        session, codec = self._session, self._record_codec
+        class_bytes = session.xp.concatenate(self._waiting) if len(self._waiting) > 1 else self._waiting[0]
+        self._waiting.clear()
+        if not with_flags:
+            return codec.class_layers(session, class_bytes, starts)
+        on_codec = (session.to_host(class_bytes), np) if codec.name == "host" else (class_bytes, session.xp)
+        sizes, chunks = codec.compress(session, class_layer.blank_records(*on_codec), class_layer.POINT_FORMAT, starts)
         return class_layer.class_layers(sizes, session.to_host(chunks), with_flags=True)
 
 

@@ -91,6 +91,17 @@ def test_hard_tiles(gpu, tmp_path, monkeypatch, seed):
     assert_codes_like_the_peers(hard_tile(tmp_path / "a.laz", seed, count), gpu)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(14))
+def test_tiny_tiles_outside_the_pool(tmp_path, monkeypatch, seed):
+    """For compute-sanitizer, which is slow over a long chunk and sees no overrun inside CuPy's pool."""
+    import cupy
+
+    monkeypatch.setattr(laz, "CHUNK_POINTS", 130)
+    with cupy.cuda.using_allocator(None):
+        assert_codes_like_the_peers(hard_tile(tmp_path / "a.laz", seed, 200), "gpu")
+
+
 @pytest.mark.parametrize("point_format", [1, 6])
 def test_noise_which_needs_more_room_for_models(gpu, tmp_path, point_format):
     las = make_las(np.zeros((900, 3)), point_format=point_format)

@@ -61,8 +61,8 @@ class GpuRecords(RecordCodec):
     ) -> tuple[list[int], Array]:
         return encoding.encode_chunks(_on_gpu(session), records, point_format, starts)
 
-    def class_layers(self, session: Session, blank: Array, starts: np.ndarray) -> list[ClassLayer]:
-        return encoding.encode_classes(_on_gpu(session), blank, starts)
+    def class_layers(self, session: Session, class_bytes: Array, starts: np.ndarray) -> list[ClassLayer]:
+        return encoding.encode_classes(_on_gpu(session), class_bytes, starts)
 
     def columns(self, session: Session, records: Array, fields: Sequence[Field], features: Array) -> list[np.ndarray]:
         features, sources = cp.ascontiguousarray(features), [(records, field) for field in fields]

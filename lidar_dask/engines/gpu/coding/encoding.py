@@ -60,11 +60,12 @@ def encode_chunks(
     return np.hstack([part.sizes for part in parts]).sum(axis=1).tolist(), _joined(session, parts)
 
 
-def encode_classes(session: GpuSession, records: Array, starts: np.ndarray) -> list[ClassLayer]:
+def encode_classes(session: GpuSession, class_bytes: Array, starts: np.ndarray) -> list[ClassLayer]:
+    records = class_layer.as_bytes(class_bytes)
     worst = [0] * class_layer.LAYER + [LAYER_BYTES[class_layer.LAYER], 0]
     room, places, sizes = _encode_fields(session, records, class_layer.POINT_FORMAT, starts, worst, whole=False)
     layers = Streams(room, places[:, [class_layer.LAYER]], sizes[:, [class_layer.LAYER]])
-    firsts = session.to_host(records[session.upload(starts[:-1])])[:, class_layer.AT_CLASS]
+    firsts = class_layer.as_bytes(session.to_host(class_bytes[session.upload(starts[:-1])]))[:, class_layer.CLASS_BYTE]
     data = np.split(session.to_host(_joined(session, [layers])), np.cumsum(layers.sizes)[:-1])
     return [ClassLayer(int(first), layer.data) for first, layer in zip(firsts, data, strict=True)]
 

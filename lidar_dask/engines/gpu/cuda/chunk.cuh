@@ -33,6 +33,15 @@ struct RecordArray {
     int length, format;
 
     INLINE u8* at(i64 row) const { return bytes + row * length; }
+
+    // An encoder of the classes alone is given a word of class bytes in place of each record.
+    template <class Record> INLINE Record load(i64 row) const {
+#if WHOLE || !ENCODING
+        return Record::load(at(row), format);
+#else
+        return ModernRecord::of_class_bytes(((const u32*)bytes)[row]);
+#endif
+    }
 };
 
 template <class Record> INLINE Record record_from_lane(Record record, int lane) {
@@ -52,7 +61,9 @@ INLINE void code_points(Coder& coder, Record own, Chunk& chunk, const RecordArra
     for (int first = 0; first < count && !coder.models.overflowed() && !any_lane(coder.failed()); first += WARP) {
         const int run = min(WARP, count - first);
         const i64 own_row = first_row + first + min(lane, run - 1);
-        if (ENCODING) own = Record::load(records.at(own_row), records.format);
+#if ENCODING
+        own = records.load<Record>(own_row);
+#endif
 #pragma unroll 1
         for (int point = first == 0; point < run; point++) {
             const Record found = coder.code(ENCODING ? record_from_lane(own, point) : Record(), first_row + first + point);

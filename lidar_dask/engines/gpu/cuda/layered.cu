@@ -238,7 +238,7 @@ code_chunks(u8* data, Chunk* chunks, u8* arenas, int arena_units, u8* record_byt
     __shared__ u32 directory[STATES + CHANNELS * MODELS];
     Chunk& chunk = chunks[blockIdx.x];
     const RecordArray records = {record_bytes, record_length, format};
-    const ModernRecord first = ModernRecord::load(ENCODING ? records.at(chunk.row) : data + chunk.offset, format);
+    const ModernRecord first = ENCODING ? records.load<ModernRecord>(chunk.row) : ModernRecord::load(data + chunk.offset, format);
     RestingChannel resting[CHANNELS];
     LayeredCoder coder = {Models(directory, CHANNELS * MODELS, arenas + (i64)blockIdx.x * arena_units * ARENA_UNIT, arena_units), resting};
     coder.start(data, chunk, first, format);

@@ -102,6 +102,12 @@ struct ModernRecord {
                 has_infrared(format) ? load_bytes<8>(at + 30) : has_colour(format) ? load_bytes<6>(at + 30) : 0};
     }
 
+    // A record that has only its bytes 14 to 16.
+    INLINE static ModernRecord of_class_bytes(u32 bytes) {
+        const u32 flags = bytes >> 8 & 255;
+        return {{{}, bytes & 15, bytes >> 4 & 15, bytes >> 16 & 255, (flags & 15) | flags >> 6 << 4}, flags >> 4 & 3};
+    }
+
     INLINE u32 class_bytes() const {
         const u32 flags = (core.flags & 15) | channel << 4 | core.flags >> 4 << 6;
         return core.number | core.returns << 4 | flags << 8 | core.classification << 16;
