@@ -90,7 +90,8 @@ def _compute(
         else:
             _download(session, search.rows(part.start, part.stop), targets)
         session.meter.batches += 1
-    if executor.recipe.needs & (Needs.HEIGHT | Needs.TIN) and not (points.tags & np.uint8(GROUND)).any():
+    needs_ground = executor.recipe.needs & (Needs.HEIGHT | Needs.TIN)
+    if needs_ground and not executor.holder(session, workload).count_tags(points.tags, GROUND, GROUND):
         warn(executor.recipe.no_ground())
 
 

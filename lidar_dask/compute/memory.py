@@ -31,8 +31,8 @@ QUERY_BYTES = 24  # its place in the tree, the sort's copy of that, and its coun
 SPLICING_BYTES_PER_COLUMN = 16  # room for the encoder's worst case (8), and two batches' packed layers (4 each)
 DOWNLOAD_BYTES_PER_COLUMN = 8  # one batch's columns being laid out, and the last one's on their way to the host
 TABLE_BYTES_PER_NEIGHBOUR = 8  # the caller's row numbers, and their 32-bit copy
-CLASSIFYING_BYTES = 130  # its old and new class, its confidence, and two blank records with their layers
-FLAGS_LAYER_BYTES = 160  # another blank record, with room to encode all its layers, to get that of the flags
+CLASSIFYING_BYTES = 130  # its old and new class, its confidence, and room to encode the classes of several batches
+FLAGS_LAYER_BYTES = 160  # a blank record, with room to encode all its layers, to get that of the flags
 
 # The encoder of new layers has models for each chunk, and each group of columns.
 ENCODER_MODEL_BYTES, ENCODER_GROUP_COLUMNS = 98_304, 8
@@ -45,6 +45,8 @@ COLUMN_COPIES = 2  # of its old record, as columns: coordinates and single bits 
 
 SMALLEST_BATCH = 100_000  # rows; a cloud that leaves room for fewer is cut into pieces instead
 EFFICIENT_BATCH = 1_300_000  # rows; with fewer, a batch's fixed costs outweigh the memory saved
+MOST_BATCHES = 16  # a huge cloud keeps enough of its memory for so few
+WAITING_BATCHES, WAITING_ROWS = 15, 25_000_000  # whose classes may wait, to be encoded with the next batch's
 RECORD_CODING_BYTES = 3_000_000_000  # worth a wait if each batch's records are decoded, which takes as long as a tile's
 
 # A network.
@@ -56,6 +58,7 @@ WHOLE_DECODING_BYTES = 640_000_000  # for an ordinary tile at once. It is worth 
 DECODING_SHARE = 0.7  # of the memory, for a file and its points; the rest is for the decoder's models
 SELECTING_FACTOR = 1.5  # a file and its points, with room for the models and for the strips cut from them
 PARTS_HELD = 3  # while decoding in parts: the one in use, the next, and as much again for models and strips
+TAGGING_SHARE = 8  # one part in this many of the memory is surely left beside the decoded points
 STREAMED_BYTES = 400_000_000  # of a huge file, with its points if the host decodes them, at a time
 STREAMED_PARTS = 4  # a GPU takes up to so many parts' points at once, since a few chunks take it as long as thousands
 
@@ -104,7 +107,8 @@ class Workload:
             return self._after_network(session)
         index = self._index_bytes(session)
         if not self.codes_records:
-            session.give_back(session.memory - index - EFFICIENT_BATCH * self._batch_bytes())
+            rows = max(EFFICIENT_BATCH, self.points // MOST_BATCHES)
+            session.give_back(session.memory - index - rows * self._batch_bytes())
         return self._rows_beside(session, index)
 
     def coding_rows(self, session: Session, row_bytes: int) -> int:
@@ -166,14 +170,14 @@ def _decoded_bytes(source: Source) -> int:
     return len(source.data) + POINT_BYTES * source.header.count
 
 
-def decoding_demand(source: Source, row_bytes: int = 0) -> Demand:
-    """For one pass over a file's points, which can be made in parts. The caller needs `row_bytes` for each point."""
-    most = 2 * _decoded_bytes(source) + DECODER_MODEL_BYTES * len(source.chunks) + row_bytes * source.header.count
+def decoding_demand(source: Source, more: int = 0) -> Demand:
+    """For one pass over a file's points, which can be made in parts. The caller can use `more` bytes."""
+    most = 2 * _decoded_bytes(source) + DECODER_MODEL_BYTES * len(source.chunks) + more
     return Demand(min(most, WHOLE_DECODING_BYTES), most)
 
 
 def decoding_rows(session: Session, source: Source, row_bytes: int = 0) -> int:
-    """How many points to decode at once in such a pass."""
+    """How many points to decode at once in such a pass, if each needs `row_bytes` more."""
     rows, further = max(source.header.count, 1), row_bytes * source.header.count
     if SELECTING_FACTOR * _decoded_bytes(source) + further > session.memory:
         rows = rows * session.memory // (PARTS_HELD * _decoded_bytes(source) + further)
@@ -186,10 +190,22 @@ def streamed_rows(source: Source, part_points: int, on_gpu: bool) -> int:
     return min(part_points * (STREAMED_PARTS if on_gpu else 1), int(STREAMED_BYTES / row_bytes))
 
 
-def cutting_bytes(recipe: Recipe) -> int:
-    """What the engine needs for each decoded point, to cut strips: a copy, and its place in a raster, or nothing."""
+def _tagging_bytes(recipe: Recipe) -> tuple[int, int]:
+    """What the engine needs to thin a halo: for each point a copy and its place in a raster, and for the raster."""
     tagging = max(raster_step.TAGGING_BYTES * recipe.halo_has_extremes, tin_step.SHORE_BYTES * recipe.halo_has_shores)
-    return POINT_BYTES + tagging if tagging else 0
+    cells = (raster_step.PATCH_METRES + raster_step.ROUNDING_METRES) ** 2 * recipe.halo_has_extremes
+    return POINT_BYTES + tagging if tagging else 0, cells * raster_step.TAGGING_CELL_BYTES
+
+
+def cutting_demand(source: Source, recipe: Recipe) -> Demand:
+    point_bytes, raster_bytes = _tagging_bytes(recipe)
+    return decoding_demand(source, point_bytes * source.header.count + raster_bytes)
+
+
+def tagging_rows(session: Session, recipe: Recipe, decoded: int) -> int:
+    """How many points can be tagged at once for a thinned halo, beside so many `decoded` bytes."""
+    point_bytes, raster_bytes = _tagging_bytes(recipe)
+    return max(session.memory - decoded - raster_bytes, session.memory // TAGGING_SHARE) // max(point_bytes, 1)
 
 
 def carrying_bytes(recipe: Recipe, source: Source) -> int:
@@ -216,6 +232,11 @@ def classifying_bytes(classifying: Classifying) -> int:
     """What the engine needs for each row of a batch, to classify it."""
     values = len(classifying.inputs) + len(classifying.classes) + 2 * len(classifying.written)
     return VALUE_BYTES * values + CLASSIFYING_BYTES
+
+
+def waiting_class_rows(batch_rows: int) -> int:
+    """Once so many rows have their classes, those are encoded."""
+    return min(WAITING_BATCHES * batch_rows, WAITING_ROWS)
 
 
 def reading_bytes(source: Source) -> int:

@@ -141,7 +141,7 @@ def patches(
         return
     for own, rows in cut(holder, points, queries, Metric.of(np.abs(frame.step)), (reach, reach), fits):
         counted = points.tags[rows] & np.uint8(IGNORED) == 0
-        if count := int(holder.xp.count_nonzero(counted[:own])):
+        if count := int(holder.count_tags(counted[:own].view(np.uint8), 1, 1)):
             rows = rows[counted]
             yield Patch(Points(points.xyz[rows], points.tags[rows]), count, rows)
 

@@ -40,7 +40,7 @@ def offer(worker: Worker) -> None:
 
 def strip_for(number: int, cut: Outcome) -> Outcome:
     """One neighbour's strip, or None, out of all that a task cut."""
-    return replace(cut, value=cut.value and cut.value.strips.get(number), meter=Meter(), retries=[])
+    return replace(cut, meter=Meter(), retries=[]) if cut.error else Outcome(cut.value.strips.get(number))
 
 
 def without_strips(cut: Outcome) -> Outcome:

@@ -27,7 +27,7 @@ from ..tiles import pipeline
 from ..tiles.footprints import Footprint
 from ..tiles.location import Location
 from ..tiles.output import FunctionError
-from ..tiles.strips import TrimmedStrips
+from ..tiles.strips import Strip
 from ..tiles.task import TileResult, TileTask
 from . import halo_exchange, tile_file
 from .halo_exchange import HeldStrips
@@ -63,8 +63,7 @@ def enrich(product: Product, number: int, task: TileTask, sources: StripSources,
     if holders is None:  # if the driver itself halted the job, it has a reason already, which stands
         return Outcome(error=CANCELLED, stops_job=True)
     cuts = _fetch_strips(product, number, task, sources, holders)
-    strips = _strips_of(product, task, cuts)
-    outcome = _without_failed(product, file, task, list(cuts.values()), pipeline.enrich, strips)
+    outcome = _without_failed(product, file, task, list(cuts.values()), pipeline.enrich, _strips_of(cuts))
     return replace(outcome, neighbours=_failures_and_costs(cuts))
 
 
@@ -77,7 +76,7 @@ def compute_part(
 ) -> Outcome:
     holders = {key: scheduler_plugin.holders(get_worker(), key) for key in _keys(sources)}
     cuts = _fetch_strips(product, number, task, sources, holders)
-    outcome = _attempt(product, file, parts.compute_part, task, part, _strips_of(product, task, cuts))
+    outcome = _attempt(product, file, parts.compute_part, task, part, _strips_of(cuts))
     return replace(outcome, neighbours=_failures_and_costs(cuts))
 
 
@@ -107,9 +106,8 @@ def _fetch_strips(
     }
 
 
-def _strips_of(product: Product, task: TileTask, cuts: dict[int, Outcome]) -> TrimmedStrips:
-    strips = [cut.value for cut in cuts.values() if cut.value is not None]
-    return TrimmedStrips(strips, task.halo_footprint, product.recipe)
+def _strips_of(cuts: dict[int, Outcome]) -> list[Strip]:
+    return [cut.value for cut in cuts.values() if cut.value is not None]
 
 
 def _failures_and_costs(cuts: dict[int, Outcome]) -> dict[int, Outcome]:

@@ -44,4 +44,4 @@ def _around(tile: InputTile, box: np.ndarray, placement: Placement) -> np.ndarra
     on_the_map = grown(in_metres, reach * max(*placement.scale, 1) - reach)
     if tile.recipe.buffered:  # any of the file's points may have a copy in a neighbour's strip
         return np.insert(widened(on_the_map, reach, frame), 4, 0, 1)
-    return reach_boxes(tile, on_the_map)
+    return reach_boxes(tile.recipe, frame, on_the_map)

@@ -62,7 +62,7 @@ def compute_part(executor: Executor, meter: Meter, task: TileTask, part: Part, s
             meter,
             memory.decoding_demand(tile.source),
         )
-    halo, output = Halo(tile, strips), task.output_of(tile, task.format)
+    halo, output = Halo(tile, strips, task.location, task.halo_footprint), task.output_of(tile, task.format)
     if isinstance(output, FunctionOutput):
         return _map_part(executor, meter, task, part, Gathered(cloud, rows), halo, output)
     if isinstance(output, CloudOutput):

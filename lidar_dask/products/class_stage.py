@@ -36,15 +36,14 @@ class Classify(Stage):
         self.counts = {CHANGES: session.xp.zeros(2 * CLASS_CODES**2, np.int64)}
 
     def apply(self, batch: Batch) -> None:
-        xp, names = self._session.xp, (*KEEPING_FIELDS, *self._classifying.fields)
-        class_bytes = batch.fields[CLASS_BYTES]
+        class_bytes, names = batch.fields[CLASS_BYTES], (*KEEPING_FIELDS, *self._classifying.fields)
         fields = {name: from_class_bytes(class_bytes, self._header, name) for name in names if name in IN_CLASS_BYTES}
         fields, batch.fields = fields | batch.fields, {CLASS_BYTES: class_bytes}  # which the sink needs
         found = self._classifier.classify(batch.values, batch.tags, fields)
         batch.classes, batch.values = found.classes, found.columns
         batch.withhold = found.is_noise if self._settings.withhold_noise else None
         old = ~found.is_chosen * np.int32(CLASS_CODES) + fields["classification"]
-        self.counts[CHANGES] += xp.bincount(old * np.int32(CLASS_CODES) + found.classes, minlength=2 * CLASS_CODES**2)
+        self._session.count_values(old * np.int32(CLASS_CODES) + found.classes, self.counts[CHANGES])
 
     def figures(self) -> dict[str, Any]:
         counts = self._session.to_host(self.counts[CHANGES]).reshape(2, CLASS_CODES, CLASS_CODES)

@@ -18,7 +18,6 @@ from ..tiles.footprints import Footprint, are_near
 from ..tiles.given import Tile
 from ..tiles.halo import Halo
 from ..tiles.reader import InputTile
-from ..tiles.strips import TrimmedStrips
 from .functions import Functions
 
 
@@ -56,7 +55,7 @@ def _read(plan: Plan, product: Functions) -> Tile:
         for other in layout.neighbours[0]
     ]
     tile = InputTile.read(executor, meter, first.path, location.digest)
-    halo = Halo(tile, TrimmedStrips([cut.strips[0] for cut in strips], task.halo_footprint, recipe))
+    halo = Halo(tile, [cut.strips[0] for cut in strips], task.location, task.halo_footprint)
     workload = pipeline.workload_of(executor, task, tile, halo)
 
     def give(session: Session) -> Tile:

@@ -17,12 +17,13 @@ from .. import text
 from ..engines.base import Points
 from ..spec.grid import Frame, is_whole
 from ..spec.tags import GROUND
-from .footprints import Footprint, hull, widened
+from .footprints import Footprint, hull, ordered, widened
 from .strips import Strip
 
 SAMPLE_POINTS = 20_000  # of an overlap, which are enough to tell copies from other points
 COPIED_SHARE = 0.02  # of an overlap's points. By chance, overlapping flight lines share about one in 10,000
 SelectOwn = Callable[[Footprint], Strip]  # the tile's own points in some boxes
+WIDEST_GAP = 0.75  # steps between boxes that may overlap: `_overlap` spares half a step, and this has room for rounding
 EDGE_STEPS = 2  # of the grid: how far from one straight line the copies on an edge may lie
 
 CURE = (
@@ -48,6 +49,23 @@ GROUND_DIFFERS = (
 class _Band(NamedTuple):
     box: np.ndarray
     is_whole: bool  # whether it holds all of the overlap
+
+
+def may_overlap(footprint: Footprint, strips: Sequence[Strip]) -> np.ndarray:
+    """A mask of the strips whose boxes meet the tile's or another strip's. Only they can have copies."""
+    meet = _meeting(strips, [hull(np.array(footprint))] if footprint else [])
+    np.fill_diagonal(meet, False)
+    return meet.any(axis=1)[: len(strips)]
+
+
+def _meeting(strips: Sequence[Strip], more: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """For each pair among the strips' boxes and some `more`, whether `_overlap` may find one."""
+    frames = np.reshape([(strip.frame.step, strip.frame.origin) for strip in strips], (-1, 2, 3))[..., :2]
+    corners = np.reshape([strip.extremes for strip in strips], (-1, 2, 3))[..., :2] * frames[:, :1] + frames[:, 1:]
+    boxes = np.vstack([np.hstack(ordered(corners[:, 0], corners[:, 1])), *more])
+    widest_gap = WIDEST_GAP * np.abs(frames[:, 0, 0]).max(initial=0)
+    reaches = (boxes[:, None, :2] <= boxes[None, :, 2:] + widest_gap).all(axis=2)
+    return reaches & reaches.T
 
 
 def note_on_copies(footprint: Footprint, select_own: SelectOwn, strips: Sequence[Strip]) -> str | None:
@@ -97,10 +115,7 @@ def _overlaps(
 
 def _touching_pairs(strips: Sequence[Strip]) -> list[tuple[Strip, Strip]]:
     """A small tile has dozens of strips, and most pairs of them lie far apart."""
-    boxes = np.array([strip.box for strip in strips]).reshape(-1, 4)
-    step = max((abs(strip.frame.step[0]) for strip in strips), default=0)
-    reaches = (boxes[:, None, :2] <= boxes[None, :, 2:] + step).all(axis=2)
-    return [(strips[first], strips[second]) for first, second in np.argwhere(np.triu(reaches & reaches.T, 1))]
+    return [(strips[first], strips[second]) for first, second in np.argwhere(np.triu(_meeting(strips), 1))]
 
 
 def _lie_on_a_line(steps: np.ndarray) -> bool:

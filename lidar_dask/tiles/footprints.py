@@ -136,6 +136,16 @@ def covered_share(boxes: Footprint, cover: Footprint) -> float:
     return covered / sum((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in boxes) if boxes else 0.0
 
 
+def most_covered_shares(boxes: Footprint, covers: Sequence[Footprint], reach: float) -> np.ndarray:
+    """For many covers at once, each grown by `reach`: at least its `covered_share`, as overlaps count twice."""
+    own = np.reshape(grown(boxes, MARGIN), (-1, 4))
+    theirs = np.reshape([box for cover in covers for box in cover], (-1, 1, 4)) + OUTWARDS * (reach + POINT_GAP)
+    sides = (np.minimum(own[:, 2:], theirs[..., 2:]) - np.maximum(own[:, :2], theirs[..., :2])).clip(0)
+    owners = np.repeat(np.arange(len(covers)), [len(cover) for cover in covers])
+    covered = np.bincount(owners, sides.prod(axis=2).sum(axis=1), len(covers))
+    return covered / ((own[:, 2:] - own[:, :2]).prod(axis=1).sum() or 1)
+
+
 def sweep(footprints: Sequence[Footprint], widest: float = math.inf) -> list[int]:
     """An order that crosses the survey's shorter side, so that few strips wait at any time.
 

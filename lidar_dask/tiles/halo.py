@@ -2,29 +2,51 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from ..engines.base import Points, Session
 from ..formats.crs.decision import Placement
-from ..spec.grid import Frame, Metric, common_frame
+from ..spec.grid import Metric, common_frame
 from . import copies
 from .footprints import Footprint, widened
-from .location import INT32
+from .location import INT32, Location
 from .reader import InputTile
 from .strips import Strip
 
-SURELY_WHOLE = 0.25  # a shift so near a whole number of steps rounds every point as that number does
-
 
 class Halo:
-    """The neighbours' points, on a grid that they share with the tile."""
+    """The neighbours' points, on a grid that they share with the tile.
 
-    def __init__(self, tile: InputTile, strips: Sequence[Strip]) -> None:
-        self._tile, self._strips = tile, [strip for strip in strips if len(strip.points)]
-        self.frame = frame = common_frame([tile.frame, *(strip.frame for strip in self._strips)], tile.crs.unit)
-        self.wide = frame != tile.frame or any(_exceeds_32_bits(strip, frame) for strip in self._strips)
+    A strip may have points that are out of reach. They change no value, unless they decide the grid or count as
+    copies, so it is trimmed only if they might. A small tile has dozens of strips, which are handled all at once.
+    """
+
+    def __init__(self, tile: InputTile, strips: Sequence[Strip], location: Location | None, around: Footprint) -> None:
+        """The strips have at least the points within reach of the footprint `around`."""
+        self._tile = tile
+        self._take(strips)
+        footprint = location.footprint if location else []
+        may_matter = np.ones(len(self._strips), bool) if self.wide else copies.may_overlap(footprint, self._strips)
+        self._may_have_copies = bool(may_matter.any())
+        if self._may_have_copies:
+            trim = partial(Strip.within_reach, footprint=around, recipe=tile.recipe)
+            self._take([trim(strip) if may_matter[at] else strip for at, strip in enumerate(self._strips)])
         self.has_copies = False  # known once it is added to the tile
+
+    def _take(self, strips: Sequence[Strip]) -> None:
+        tile, self._strips = self._tile, [strip for strip in strips if len(strip.points)]
+        self.frame = common_frame([tile.frame, *(strip.frame for strip in self._strips)], tile.crs.unit)
+        terms, extremes = self._terms(), np.reshape([strip.extremes for strip in self._strips], (-1, 2, 3))
+        on_grid = np.rint(extremes * terms[:, 1:2] + terms[:, 2:])
+        self.wide = self.frame != tile.frame or bool(((on_grid < INT32.min) | (on_grid > INT32.max)).any())
+
+    def _terms(self) -> np.ndarray:
+        """For `Session.snap`, those that take each strip to the grid."""
+        frames = np.reshape([(strip.frame.step, strip.frame.origin) for strip in self._strips], (-1, 2, 3))
+        factors, shifts = frames[:, 0] / self.frame.step, (frames[:, 1] - self.frame.origin) / self.frame.step
+        return np.stack([np.zeros_like(factors), factors, shifts], axis=1)
 
     def __len__(self) -> int:
         return sum(len(strip.points) for strip in self._strips)
@@ -35,7 +57,8 @@ class Halo:
 
     def add_to(self, session: Session, own: Points, footprint: Footprint) -> Points:
         """The tile's points, followed by the halo's."""
-        self._handle_copies(session, own, footprint)
+        if self._may_have_copies:
+            self._handle_copies(session, own, footprint)
         kind = np.int64 if self.wide else np.int32
         if self.frame != self._tile.frame:
             terms = np.array([np.zeros(3), *self._tile.frame.conversion(self.frame)])
@@ -43,13 +66,11 @@ class Halo:
         own = replace(own, xyz=own.xyz.astype(kind, copy=False))
         if not len(self):
             return own
-        xyz, end = np.empty((len(self), 3), kind), 0
-        for strip in self._strips:
-            start, end = end, end + len(strip.points)
-            _put_on_grid(strip, self.frame, xyz[start:end])
-        tags = np.concatenate([strip.points.tags for strip in self._strips])
-        fields = {name: np.concatenate([strip.points.fields[name] for strip in self._strips]) for name in own.fields}
-        return Points.joined(session.xp, [own, Points(xyz, tags, fields).each(session.upload)])
+        parts = [strip.points for strip in self._strips]
+        xyz = session.snap_joined([part.xyz for part in parts], self._terms(), self.wide)
+        tags = session.upload_joined([part.tags for part in parts])
+        fields = {name: session.upload_joined([part.fields[name] for part in parts]) for name in own.fields}
+        return Points.joined(session.xp, [own, Points(xyz, tags, fields)])
 
     def _handle_copies(self, session: Session, own: Points, footprint: Footprint) -> None:
         """Removes the points that the halo has twice, or shares with the tile; without `buffered`, only notes them."""
@@ -65,20 +86,3 @@ class Halo:
         elif note := copies.note_on_copies(footprint, select_own, self._strips):
             self.has_copies = True
             session.meter.notes.append(note)
-
-
-def _put_on_grid(strip: Strip, frame: Frame, target: np.ndarray) -> None:
-    """An axis at a time, since NumPy is slow over rows of three."""
-    if strip.frame == frame:
-        target[:] = strip.points.xyz
-        return
-    for source, axis, factor, shift in zip(strip.points.xyz.T, target.T, *strip.frame.conversion(frame), strict=True):
-        if factor == 1 and abs(shift - round(shift)) < SURELY_WHOLE:
-            np.add(source, np.int64(round(shift)), out=axis, casting="unsafe")
-        else:
-            axis[:] = np.rint(source * factor + shift)
-
-
-def _exceeds_32_bits(strip: Strip, frame: Frame) -> bool:
-    factor, shift = strip.frame.conversion(frame)
-    return strip.frame != frame and bool(np.abs(np.rint(strip.extremes * factor + shift)).max() > INT32.max)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ..compute.executor import Executor
-from ..compute.memory import Workload, cutting_bytes, decoding_demand
+from ..compute.memory import Workload, cutting_demand, decoding_demand
 from ..compute.steps import run_steps
 from ..engines.base import Points, Session
 from ..formats.crs.decision import Placement
@@ -55,7 +55,7 @@ def enrich(executor: Executor, meter: Meter, task: TileTask, strips: Sequence[St
     """The path of a tile: read, add the halo, index, and then run the stages over batches, and write to a sink."""
     digest = task.location.digest if task.location else None
     tile = InputTile.read(executor, meter, task.path, digest).ready_to_copy(executor, meter)
-    halo = Halo(tile, strips)
+    halo = Halo(tile, strips, task.location, task.halo_footprint)
     output = task.output_of(tile, task.format)
     if isinstance(output, CloudOutput):
         return _enrich_whole(executor, meter, task, halo, output)
@@ -309,4 +309,4 @@ def cut_strips(
                 return cut_from_border(session, tile, location, neighbours)
             return locate_and_cut(session, tile, location.footprint, neighbours, cache)
 
-        return executor.run(cut, meter, decoding_demand(tile.source, cutting_bytes(tile.recipe)))
+        return executor.run(cut, meter, cutting_demand(tile.source, tile.recipe))

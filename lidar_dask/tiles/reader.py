@@ -96,11 +96,9 @@ class InputTile:
         placement.check()
         return placement
 
-    def decode_in_parts(
-        self, session: Session, xy_only: bool = False, row_bytes: int = 0
-    ) -> Iterator[tuple[slice, Points]]:
-        """Runs of chunks with their points, in as few parts as leave the caller `row_bytes` for each point."""
-        row_bytes += 0 if xy_only else memory.carrying_bytes(self.recipe, self.source)
+    def decode_in_parts(self, session: Session, xy_only: bool = False) -> Iterator[tuple[slice, Points]]:
+        """Runs of chunks with their points, in as few parts as the memory allows."""
+        row_bytes = 0 if xy_only else memory.carrying_bytes(self.recipe, self.source)
         rows = min(self.most_rows, memory.decoding_rows(session, self.source, row_bytes))
         for part in self.source.chunks.batches(rows):
             yield part, self._decoded(session, part, xy_only)
@@ -116,16 +114,14 @@ class InputTile:
                 points.fields[name] = from_class_bytes(class_bytes, self.source.header, name)
         return points
 
-    def decode_chunks(
-        self, session: Session, wanted: np.ndarray, row_bytes: int = 0
-    ) -> Iterator[tuple[np.ndarray, Points]]:
+    def decode_chunks(self, session: Session, wanted: np.ndarray) -> Iterator[tuple[np.ndarray, Points]]:
         """The chunks that the mask selects, some at a time: their numbers, and their points."""
         numbers, counts = np.flatnonzero(wanted), self.source.chunks.counts[wanted]
         groups = np.split(numbers, np.flatnonzero(np.diff((np.cumsum(counts) - 1) // self.most_rows)) + 1)
         for group in filter(len, groups):
             with session.meter.stage("read"):
                 subset = replace(self, source=self.source.only(np.isin(np.arange(len(wanted)), group)))
-            for part, points in subset.decode_in_parts(session, row_bytes=row_bytes):
+            for part, points in subset.decode_in_parts(session):
                 yield group[part], points
 
     def decode(self, session: Session, holder: Session) -> Points:

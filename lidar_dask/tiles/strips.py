@@ -1,19 +1,20 @@
 """Border strips: the points of a tile that can change its neighbours' features."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from ..compute.memory import cutting_bytes
+from ..compute.memory import tagging_rows
 from ..compute.steps import tag_far_points
 from ..engines.base import Points, Session
+from ..machine import host
 from ..spec.grid import Frame
 from ..spec.recipe import Recipe
-from .footprints import Footprint, covered_share, grown, ordered, widened
+from .footprints import Footprint, covered_share, grown, most_covered_shares, ordered, widened
 from .location import Location, find_location
 from .reader import InputTile
 
@@ -29,7 +30,7 @@ class Strip:
 
     frame: Frame
     points: Points
-    extremes: np.ndarray  # of shape (2, 3): a box that holds them all
+    extremes: np.ndarray  # of shape (2, 3): a box that holds them all. Once the strip is trimmed, the least
 
     @classmethod
     def of(cls, frame: Frame, points: Points) -> "Strip":
@@ -50,38 +51,20 @@ class Strip:
         return self.points.nbytes
 
     def within_reach(self, footprint: Footprint, recipe: Recipe) -> "Strip":
-        """What a cut around this footprint alone gives. One on a guess, or for several neighbours, gives more.
-
-        The further points are in no neighbourhood, but they would count in the choice of a grid, and as copies.
-        """
+        """What a cut around this footprint alone gives. One on a guess, or for several neighbours, gives more."""
         xyz, tags = self.points.xyz, self.points.tags
         low, high = self.extremes[:, :2]
-        boxes, insides = _reach_boxes(recipe, self.frame, footprint), []
+        boxes, insides = reach_boxes(recipe, self.frame, footprint), []
         for box in boxes[(boxes[:, :2] <= high).all(axis=1) & (boxes[:, 2:4] >= low).all(axis=1)].tolist():
             # Each pass over the points gives up the GIL, and most sides of a box pass the strip by.
             tests = [tags & box[4] == box[4]] if box[4] else []
             tests += [xyz[:, axis] >= box[axis] for axis in (0, 1) if box[axis] > low[axis]]
             tests += [xyz[:, axis] <= box[2 + axis] for axis in (0, 1) if box[2 + axis] < high[axis]]
             if not tests:
-                return self
+                return Strip.of(self.frame, self.points)
             insides.append(reduce(np.logical_and, tests))
         rows = np.flatnonzero(reduce(np.logical_or, insides) if insides else [])
-        return self if len(rows) == len(tags) else Strip.of(self.frame, self.points.take(rows))
-
-
-@dataclass(frozen=True)
-class TrimmedStrips(Sequence[Strip]):
-    """The strips for one tile. Each is trimmed as it is taken, which is then a part of the work on that tile."""
-
-    strips: list[Strip]
-    footprint: Footprint
-    recipe: Recipe
-
-    def __len__(self) -> int:
-        return len(self.strips)
-
-    def __getitem__(self, place: Any) -> Any:
-        return self.strips[place].within_reach(self.footprint, self.recipe)
+        return Strip.of(self.frame, self.points if len(rows) == len(tags) else self.points.take(rows))
 
 
 class Cut(NamedTuple):
@@ -101,8 +84,8 @@ def cut_from_border(session: Session, tile: InputTile, location: Location, neigh
     cutter, wanted = _Cutter(session, tile, location.footprint, neighbours), np.ones(len(tile.source.chunks), bool)
     if location.chunks:
         wanted = location.chunks_meeting(cutter.reach, tile.frame)
-    for _, points in tile.decode_chunks(session, wanted, cutting_bytes(tile.recipe)):
-        cutter.add(points)
+    for numbers, points in tile.decode_chunks(session, wanted):
+        cutter.add(points, np.cumsum([0, *tile.source.chunks.counts[numbers]]))
     return Cut(cutter.strips(), location)
 
 
@@ -116,9 +99,9 @@ def locate_and_cut(
     def decode_and_cut() -> Iterator[tuple[slice, Points]]:
         cutter = _Cutter(session, tile, claimed, neighbours)
         whole.clear()
-        for part, points in tile.decode_in_parts(session, row_bytes=cutting_bytes(tile.recipe)):
+        for part, points in tile.decode_in_parts(session):
             starts = tile.source.chunks.starts[part.start : part.stop + 1]
-            cutter.add_chunks(points, starts - starts[0])
+            cutter.add(points, starts - starts[0])
             whole.extend([points] if cache and part == tile.all_chunks else [])
             yield part, points
         strips.update(cutter.strips())
@@ -132,49 +115,81 @@ class _Cutter:
 
     def __init__(self, session: Session, tile: InputTile, own: Footprint, neighbours: dict[int, Footprint]) -> None:
         self._session, self._frame, self._recipe = session, tile.frame, tile.recipe
-        self._boxes = {
-            group: reach_boxes(tile, [box for number in group for box in neighbours[number]])
-            for group in _sharing_groups(own, neighbours, tile.recipe.ground_reach)
-        }
-        self.reach = np.vstack([np.empty((0, 5), np.int64), *self._boxes.values()])[:, :4]
-        self._found: dict[tuple[int, ...], list[Points]] = defaultdict(list)
+        self._groups = _sharing_groups(own, neighbours, tile.recipe.ground_reach)
+        footprints = [[box for number in group for box in neighbours[number]] for group in self._groups]
+        boxes = reach_boxes(tile.recipe, tile.frame, [box for footprint in footprints for box in footprint])
+        ends = list(accumulate((len(footprint) * len(tile.recipe.reaches) for footprint in footprints), initial=0))
+        self._boxes, self.reach = [boxes[start:end] for start, end in pairwise(ends)], boxes[:, :4]
+        self._found: list[list[Points]] = []  # for each selection, the points of each group
+        self._corners: list[np.ndarray] = []  # of the points that each was made from
 
-    def add(self, points: Points) -> None:
-        """It may change their tags."""
-        tag_far_points(self._session, points, self._frame, self._recipe)
-        for group, found in zip(self._boxes, self._session.select(points, list(self._boxes.values())), strict=True):
-            self._found[group].append(found)
-
-    def add_chunks(self, points: Points, starts: np.ndarray) -> None:
+    def add(self, points: Points, starts: np.ndarray) -> None:
         """Leaves the points as they are. Tags that thin a halo are slow to find, so only near chunks get them."""
+        session = self._session
+        if not self._groups or not len(points):
+            return None
         if not self._recipe.halo_is_thinned:
-            return self.add(points)
-        own = self._session.chunk_boxes(points.xyz, starts)[:, None]
+            return self._select(points)
+        own = session.chunk_boxes(points.xyz, starts)[:, None]
         meet = (own[..., :2] <= self.reach[:, 2:]) & (own[..., 2:] >= self.reach[:, :2])
         is_near = np.any(meet[..., 0] & meet[..., 1], axis=1)
         runs = starts[np.flatnonzero(np.diff(is_near, prepend=False, append=False))].reshape(-1, 2).tolist()
-        if runs:
-            self.add(points.each(lambda array: self._session.xp.concatenate([array[a:b] for a, b in runs])))
+        for group in _in_groups(runs, tagging_rows(session, self._recipe, points.nbytes)):
+            near = Points.joined(session.xp, [points.take(rows) for rows in group])
+            near.tags = near.tags.copy()
+            tag_far_points(session, near, self._frame, self._recipe)
+            self._select(near)
+            del near
+        return None
+
+    def _select(self, points: Points) -> None:
+        extent = self._session.inspect(points.xyz)
+        self._corners += [extent.low, extent.high]
+        self._found.append(self._session.select(points, self._boxes))
 
     def strips(self) -> dict[int, Strip]:
-        strips = {group: Strip.of(self._frame, Points.joined(np, parts)) for group, parts in self._found.items()}
-        return {number: strip for group, strip in strips.items() for number in group}
+        if not self._found:
+            nothing = Strip.of(self._frame, Points(np.empty((0, 3), np.int32), np.empty(0, np.uint8)))
+            return {number: nothing for group in self._groups for number in group}
+        # A strip lies within the tile and within its boxes. That is known without a pass over its points.
+        corners = np.array(self._corners, np.int64)
+        low, high = corners.min(axis=0), corners.max(axis=0)
+        extremes = np.tile([low, high], (len(self._groups), 1, 1))
+        has_boxes = np.flatnonzero(counts := np.array([len(boxes) for boxes in self._boxes]))
+        firsts = (np.cumsum(counts) - counts)[has_boxes]
+        extremes[has_boxes, 0, :2] = np.maximum(low[:2], np.minimum.reduceat(self.reach[:, :2], firsts))
+        extremes[has_boxes, 1, :2] = np.minimum(high[:2], np.maximum.reduceat(self.reach[:, 2:], firsts))
+        parts = zip(*self._found, strict=True)
+        strips = [Strip(self._frame, Points.joined(np, own), box) for own, box in zip(parts, extremes, strict=True)]
+        return {number: strip for group, strip in zip(self._groups, strips, strict=True) for number in group}
+
+
+def _in_groups(runs: list[list[int]], most_rows: int) -> Iterator[list[slice]]:
+    """The rows between each start and stop, in groups of at most so many."""
+    group, room = list[slice](), most_rows
+    for start, stop in runs:
+        for part in host.slices(stop - start, most_rows):
+            if part.stop - part.start > room:
+                yield group
+                group, room = [], most_rows
+            group.append(slice(start + part.start, start + part.stop))
+            room -= part.stop - part.start
+    yield from [group] if group else []
 
 
 def _sharing_groups(footprint: Footprint, neighbours: dict[int, Footprint], reach: float) -> list[tuple[int, ...]]:
-    parts = {number: covered_share(footprint, grown(boxes, reach)) for number, boxes in neighbours.items()}
-    large = tuple(number for number, part in parts.items() if part > LARGE_PART)
-    if sum(parts[number] for number in large) <= MOST_PARTS:
-        large = ()
+    large: tuple[int, ...] = ()
+    at_most = most_covered_shares(footprint, list(neighbours.values()), reach)
+    if at_most[at_most > LARGE_PART].sum() > MOST_PARTS:
+        parts = {number: covered_share(footprint, grown(boxes, reach)) for number, boxes in neighbours.items()}
+        large = tuple(number for number, part in parts.items() if part > LARGE_PART)
+        large = large if sum(parts[number] for number in large) > MOST_PARTS else ()
     return [(number,) for number in neighbours if number not in large] + [large] * bool(large)
 
 
-def reach_boxes(tile: InputTile, footprint: Footprint) -> np.ndarray:
-    """For `Session.select`: boxes around the footprint for any point, and wider ones for those that reach far."""
-    return _reach_boxes(tile.recipe, tile.frame, footprint)
-
-
-def _reach_boxes(recipe: Recipe, frame: Frame, footprint: Footprint) -> np.ndarray:
-    reaches = recipe.reaches
-    boxes = [[*box, tag] for tag, reach in reaches.items() for box in widened(footprint, reach, frame).tolist()]
-    return np.array(boxes, np.int64).reshape(-1, 5)
+def reach_boxes(recipe: Recipe, frame: Frame, footprint: Footprint) -> np.ndarray:
+    """For `Session.select`: around each of the footprint's boxes, one for any point, and wider ones for far reaches."""
+    boxes = np.empty((len(footprint), len(recipe.reaches), 5), np.int64)
+    for at, (tag, reach) in enumerate(recipe.reaches.items()):
+        boxes[:, at, :4], boxes[:, at, 4] = widened(footprint, reach, frame), tag
+    return boxes.reshape(-1, 5)

@@ -28,7 +28,7 @@ from ..network import Layers, OnMap
 from ..packed_forest import check_rows, packed
 from ..tin import Tin
 from .device import Device
-from .kernels import WARP, Kernel, launcher
+from .kernels import BLOCK, WARP, Kernel, launcher
 from .memory import PLANNED_SHARE, Share
 from .network import GpuLayers, code_inputs
 from .search import GpuSearch
@@ -39,6 +39,7 @@ from .transfer import BLOCK_BYTES, StreamSet, Transfers
 
 C_TYPES = {"float64": "double", "float32": "float", "int32": "int", "int64": "i64"}
 INSPECTING_THREADS = 1 << 17
+INSPECTED_ROWS = 64  # by a thread, at least, so that a small cloud leaves the host few results to combine
 
 
 def _pass(name: str, dtype: np.dtype | None = None) -> Kernel:
@@ -126,7 +127,7 @@ class GpuSession(Session):
         self.transfers.wait()
 
     def inspect(self, xyz: Array, find_grid: bool = False) -> Extent:
-        threads = min(INSPECTING_THREADS, -(-len(xyz) // 256) * 256)
+        threads = min(INSPECTING_THREADS, -(-len(xyz) // (BLOCK * INSPECTED_ROWS)) * BLOCK)
         results, kernel = cp.empty((threads // WARP, 7), np.float64), _pass("inspect", xyz.dtype)
         with self.stage("index"):
             kernel(threads, *_strided(xyz), find_grid, results)
@@ -137,6 +138,19 @@ class GpuSession(Session):
         with self.stage("index"):
             kernel(xyz.size, *_strided(xyz), self.upload(terms), wide, snapped)
         return snapped
+
+    def upload_joined(self, arrays: Sequence[np.ndarray]) -> Array:
+        return self.transfers.upload_joined(arrays)
+
+    def snap_joined(self, runs: Sequence[np.ndarray], terms: np.ndarray, wide: bool) -> Array:
+        xyz, kernel = self.upload_joined(runs), _pass("snap_runs")
+        ends, snapped = np.cumsum(list(map(len, runs))), cp.empty(xyz.shape, np.int64 if wide else np.int32)
+        kernel(xyz.size, xyz, self.upload(ends), len(runs), self.upload(terms), wide, snapped)
+        return snapped
+
+    def count_values(self, values: Array, counts: Array) -> None:
+        # CuPy's bincount waits for the GPU twice, and takes 20 s to compile on a new machine.
+        _pass("count_values")(len(values), values, np.int64(len(values)), counts)
 
     def cell_boxes(self, xyz: Array, shifts: Sequence[int], boxes: Array) -> None:
         _pass("bound_cells")(len(xyz), xyz, np.int64(len(xyz)), *shifts, CELL_TABLE_SIDE, boxes)

@@ -6,7 +6,7 @@ therefore holds back the copies, and the host never holds more than the pool.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import cycle
@@ -23,6 +23,7 @@ from .timing import Events, Stopwatch
 BLOCK_BYTES = 1 << 24
 FIRST_BLOCKS, MAX_BLOCKS = 5, 48
 SMALL_BYTES = 1 << 16  # not worth a pinned buffer
+BRIEF_COPY_BYTES = 1 << 18  # copied in less time than it takes to pass the GIL on and get it back
 
 
 class BufferPool:
@@ -108,6 +109,21 @@ class Transfers:
             _finish(helpers)
         return target
 
+    def upload_joined(self, arrays: Sequence[np.ndarray]) -> Any:
+        """Some arrays end to end. They are joined in the pinned buffer."""
+        kind = np.result_type(*{array.dtype for array in arrays})
+        target = cp.empty((sum(map(len, arrays)), *arrays[0].shape[1:]), kind)
+        self._meter.uploads += 1
+        self._meter.upload_bytes += target.nbytes
+        self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
+        pieces = deque(np.ascontiguousarray(array, kind).data.cast("B") for array in arrays if array.size)
+        with self._buffers.buffers(1) as (buffer,):
+            for part in host.slices(target.nbytes, BLOCK_BYTES):
+                staged, place = buffer[: part.stop - part.start], target.data.ptr + part.start
+                _fill(staged, pieces)
+                _await(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
+        return target
+
     def download(self, array: Any, consume: Consumer, threads: int | None) -> None:
         """Returns once the array is computed and the download before it is consumed."""
         self.wait()
@@ -161,6 +177,19 @@ class Transfers:
         with self._issuing, self._stopwatch.span(stage, stream) as end:
             cp.cuda.runtime.memcpyAsync(target, source, size, cp.cuda.runtime.memcpyDefault, stream.ptr)
         return end
+
+
+def _fill(block: np.ndarray, pieces: deque[memoryview]) -> None:
+    """Takes as many bytes as the block holds from the first pieces."""
+    at, view = 0, block.data
+    while at < len(block):
+        piece = pieces.popleft()
+        if len(piece) > len(block) - at:
+            pieces.appendleft(piece[len(block) - at :])
+            piece = piece[: len(block) - at]
+        # NumPy gives up the GIL for a copy, and a memoryview does not.
+        (view if len(piece) < BRIEF_COPY_BYTES else block)[at : at + len(piece)] = piece
+        at += len(piece)
 
 
 def _await(event: Any) -> None:

@@ -49,6 +49,7 @@ def _projection(wkt: str, code: int | None) -> _Projection | None:
     )
 
 
+@lru_cache(maxsize=4096)  # a tile's place is asked for with each of its neighbours
 def distortion_at(wkt: str, code: int | None, x: float, y: float) -> Distortion:
     """The distortion at x and y, in metres. It is measured on the ellipsoid, where Web Mercator is not conformal."""
     if (projection := _projection(wkt, code)) is None:

@@ -47,14 +47,43 @@ extern "C" __global__ void count_tags(const u8* tags, i64 count, int bits, int w
     if (lane_id() == 0 && found) atomicAdd(total, (u64)found);
 }
 
+// Adds to `counts` how often each value occurs. Few do, so a warp adds once for each that it has.
+extern "C" __global__ void count_values(const int* values, i64 count, u64* counts) {
+    const int value = thread_id() < count ? values[thread_id()] : -1;
+    for (u32 left = __ballot_sync(ALL_LANES, value >= 0); left;) {
+        const int first = __ffs(left) - 1;
+        const u32 same = __ballot_sync(ALL_LANES, value == from_lane(value, first));
+        if (lane_id() == first) atomicAdd(counts + value, (u64)__popc(same));
+        left &= ~same;
+    }
+}
+
 // `terms` holds, for each axis, what is subtracted, the factor, and what is added.
-extern "C" __global__ void snap(const VALUE* xyz, i64 row_stride, i64 axis_stride, i64 count, const double* terms,
-                                int wide, void* snapped) {
-    i64 index = thread_id(), axis = index % 3;
-    if (index >= 3 * count) return;
-    double value = rint((xyz[index / 3 * row_stride + axis * axis_stride] - terms[axis]) * terms[3 + axis] + terms[6 + axis]);
+INLINE void snap_value(VALUE given, const double* terms, i64 index, int wide, void* snapped) {
+    const int axis = index % 3;
+    const double value = rint((given - terms[axis]) * terms[3 + axis] + terms[6 + axis]);
     if (wide) ((i64*)snapped)[index] = (i64)value;
     else ((int*)snapped)[index] = (int)value;
+}
+
+extern "C" __global__ void snap(const VALUE* xyz, i64 row_stride, i64 axis_stride, i64 count, const double* terms,
+                                int wide, void* snapped) {
+    const i64 index = thread_id();
+    if (index < 3 * count) snap_value(xyz[index / 3 * row_stride + index % 3 * axis_stride], terms, index, wide, snapped);
+}
+
+// Each run of rows has terms of its own. `ends` holds the row at which each run ends.
+extern "C" __global__ void snap_runs(const VALUE* xyz, const i64* ends, int runs, const double* terms, int wide,
+                                     void* snapped) {
+    const i64 index = thread_id(), row = index / 3;
+    if (row >= ends[runs - 1]) return;
+    int first = 0, last = runs - 1;
+    while (first < last) {
+        const int middle = (first + last) / 2;
+        if (row < ends[middle]) last = middle;
+        else first = middle + 1;
+    }
+    snap_value(xyz[index], terms + 9 * first, index, wide, snapped);
 }
 
 // Widens, for each point, the box of its cell. Cells wrap around in a table of `side` by `side`.
