@@ -15,6 +15,7 @@ from .. import text
 from ..cluster.launch import Client, start_cluster
 from ..learning.classify import classify
 from ..learning.train import train
+from ..spec.settings import PART_POINTS
 from .classes import _without_classes
 from .common import CLASSES, Bench
 from .files import SMALL_CARD, WARMING_TILES, Run, run_job, with_peak
@@ -58,11 +59,12 @@ def shapes(bench: Bench, groups: Collection[str] = GROUPS) -> Iterator[str]:
             for name, run in alone.items():
                 yield from with_peak(f"{name}, {text.points(run.tiles[0]['points'])} points, one worker", run)
         if files.huge:
+            part_size = min(PART_POINTS, 2 * bench.tile.count)  # by default, so few GPUs would leave it whole
             with _cluster(bench, 2) as client:
                 _warm_up(jobs, client, warming)
                 for name, job in jobs.items():
-                    run = job(client, [files.huge])
-                    yield from with_peak(f"{name}, the same file, two workers", run)
+                    run = job(client, [files.huge], part_size=part_size)
+                    yield from with_peak(f"{name}, the same file in parts, two workers", run)
                     yield f"      {run.seconds / alone[name].seconds:.2f} times the time on one worker"
 
 

@@ -15,6 +15,7 @@ from ..tiles.task import TileTask
 
 SAMPLES_PER_PART = 2000
 WITH_HALO = 1.1  # times a huge file's own points
+ON_THE_CPU = 4 / 3  # times a GPU's memory. Ten million points took 1.29 times as much for features, 1.12 for classes
 GPUS_THAT_GAIN = 4  # parts take about twice the work of a whole file
 HOST_SHARE = 8  # a file that stays whole takes at most one part in this many of the host's memory; a few run at once
 
@@ -55,7 +56,7 @@ def _gains_from_parts(executor: Executor, meter: Meter, task: TileTask, tile: In
         return True
     workload = Workload(tile.recipe, int(len(tile) * WITH_HALO), False, source=tile.source)
     needed = workload.demand().least
-    if (len(tile.source.data) if on_gpu else needed) > host.memory() // HOST_SHARE:
+    if (len(tile.source.data) if on_gpu else ON_THE_CPU * needed) > host.memory() // HOST_SHARE:
         return True
     return not executor.run(workload.fits, meter, Demand(needed, 2 * needed))
 
