@@ -71,5 +71,6 @@ class WorkerSetup(WorkerPlugin):
 
 def wait_until_started(worker: Any) -> None:
     """Delays a new worker's first tile. If that killed it before it reported its start, it would not be restarted."""
-    if setup := compat.plugin_of(worker, WorkerSetup.name):
-        time.sleep(max(0, setup.safe_from - time.monotonic()))
+    setup = compat.plugin_of(worker, WorkerSetup.name)
+    if setup and (seconds := setup.safe_from - time.monotonic()) > 0:
+        time.sleep(seconds)

@@ -6,6 +6,7 @@ The work is spread over the cores, about one chunk per call.
 import os
 import struct
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import laspy
@@ -52,16 +53,22 @@ class Field:
 
 def standard_fields(header: Header) -> dict[str, Field]:
     """The fields of the header's point format, keyed by column name."""
-    layout, composed = laspy.PointFormat(header.point_format).dtype(), laspy.point.dims.COMPOSED_FIELDS
+    fields = _unscaled_fields(header.point_format)
+    return fields | {
+        name: Field(fields[name].start, fields[name].stored, scale=header.scale[axis], offset=header.offset[axis])
+        for axis, name in enumerate("xyz")
+    }
+
+
+@cache
+def _unscaled_fields(point_format: int) -> dict[str, Field]:
+    layout, composed = laspy.PointFormat(point_format).dtype(), laspy.point.dims.COMPOSED_FIELDS
     fields = {}
     for name, (stored, start) in layout.fields.items():
-        if name in ("X", "Y", "Z"):
-            axis = "XYZ".index(name)
-            fields[name.lower()] = Field(start, stored, scale=header.scale[axis], offset=header.offset[axis])
-        elif parts := composed[header.point_format].get(name):
+        if parts := composed[point_format].get(name):
             fields |= {part.name: Field(start, stored, part.mask) for part in parts}
         else:
-            fields[name] = Field(start, stored)
+            fields[name.lower() if name in ("X", "Y", "Z") else name] = Field(start, stored)
     return fields
 
 

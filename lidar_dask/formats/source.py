@@ -18,6 +18,7 @@ from . import copc, laz
 from .header import AT_DATA_OFFSET, AT_EVLRS, HEADER_SIZES, LASZIP, Header, Reader, read_header
 
 READ_BLOCK = 1 << 24  # part of the digest's definition
+HEAD_AT_ONCE = 1 << 16  # bytes, which hold all the records of most headers
 FIRST_POINT_BYTES = 16  # enough for LAZ's chunk table offset and the first point's x and y
 
 
@@ -83,8 +84,14 @@ def read_head(file: InputFile) -> Header:
     """The header without its extended records. A remote file gets it, and the first point, in few requests."""
     start = file.read(0, HEADER_SIZES[0])
     if start.startswith(b"LASF"):
-        file.expect(0, int.from_bytes(start[AT_DATA_OFFSET:][:4], "little") + FIRST_POINT_BYTES)
-    return read_header(file.read, file.size, tail=False)
+        data_offset = int.from_bytes(start[AT_DATA_OFFSET:][:4], "little")
+        file.expect(0, data_offset + FIRST_POINT_BYTES)
+        start = file.read(0, min(data_offset, HEAD_AT_ONCE))
+
+    def read(offset: int, size: int) -> bytes:
+        return start[offset : offset + size] if offset + size <= len(start) else file.read(offset, size)
+
+    return read_header(read, file.size, tail=False)
 
 
 def first_point(file: InputFile, head: Header) -> list[float] | None:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from .baton import baton
+
 STAGES = ("read", "upload", "decode", "index", "features", "encode", "download", "write")
 LATELY_SECONDS = 2  # long enough for a worker's heartbeat to show it
 
@@ -51,9 +53,11 @@ class Meter:
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        start = time.time()
-        yield
-        self.spans.append((name, start, time.time()))
+        """Times work on the host."""
+        with baton.passed_on():
+            start = time.time()
+            yield
+            self.spans.append((name, start, time.time()))
 
     def seconds(self) -> dict[str, float]:
         """By stage. Time in which several threads were in one stage counts once."""

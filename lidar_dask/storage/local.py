@@ -87,7 +87,7 @@ class LocalStore(Store):
 
     @contextmanager
     def open(self, path: str) -> Iterator[InputFile]:
-        if os.path.exists(path) and not os.path.isfile(path):
+        if not os.path.isfile(path) and os.path.exists(path):
             raise TileError("This is not a regular file. Give LAS or LAZ files.")
         try:
             descriptor = os.open(path, os.O_RDONLY)

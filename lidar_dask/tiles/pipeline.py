@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from ..compute.steps import run_steps
 from ..engines.base import Points, Session
 from ..formats.crs.decision import Placement
 from ..formats.provenance import Provenance
+from ..machine.baton import baton
 from ..machine.metrics import Meter
 from ..spec.steps import CLASS_BYTES
 from ..storage import store_for
@@ -31,6 +32,8 @@ from .stages import Batch, ComputeFeatures, CountTags, CountUndefined, Sink, Sta
 from .strips import Cut, Strip, cut_from_border, locate_and_cut
 from .task import MappedResult, TileResult, TileTask
 
+BOUND_BY_PYTHON = 8_000_000  # points. A GPU does a smaller tile's work sooner than a worker's threads can launch it
+FILLING_ROWS = 1_000_000  # a smaller batch does not fill the engine for long, so it needs no turn
 CELLS_ON_THE_MAP = (
     "The ground filter and the windows of raster features count metres on the map, which this projection stretches. "
     "For metres on the ground, reproject the tiles."
@@ -226,10 +229,15 @@ def write_output(
         return write_rows(executor, session, task, output, workload, file, source, stages)
 
     with store_for(task.output).create(task.output, task.job) as file:
-        result = executor.run(compute, meter, workload.demand())
+        with _baton_for(output.tile):
+            result = executor.run(compute, meter, workload.demand())
         flushing = time.time()
     meter.spans.append(("write", flushing, time.time()))
     return result
+
+
+def _baton_for(tile: InputTile) -> AbstractContextManager[None]:
+    return baton.held(tile.codec.name == "gpu" and len(tile) < BOUND_BY_PYTHON)
 
 
 def write_rows(
@@ -270,7 +278,7 @@ def stages_after_features(session: Session, output: Output, footprint: Footprint
 
 
 def _run_batch(session: Session, batch: Batch, stages: list[Stage], sink: Sink) -> None:
-    with session.turn():
+    with session.turn() if batch.rows.stop - batch.rows.start >= FILLING_ROWS else nullcontext():
         for stage in stages:
             stage.apply(batch)
         write = sink.encode(batch)
@@ -309,4 +317,5 @@ def cut_strips(
                 return cut_from_border(session, tile, location, neighbours)
             return locate_and_cut(session, tile, location.footprint, neighbours, cache)
 
-        return executor.run(cut, meter, cutting_demand(tile.source, tile.recipe))
+        with _baton_for(tile):
+            return executor.run(cut, meter, cutting_demand(tile.source, tile.recipe))

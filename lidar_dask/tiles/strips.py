@@ -99,7 +99,7 @@ def locate_and_cut(
     def decode_and_cut() -> Iterator[tuple[slice, Points]]:
         cutter = _Cutter(session, tile, claimed, neighbours)
         whole.clear()
-        for part, points in tile.decode_in_parts(session):
+        for part, points in tile.decode_in_parts(session, xy_only=not (neighbours or cache)):
             starts = tile.source.chunks.starts[part.start : part.stop + 1]
             cutter.add(points, starts - starts[0])
             whole.extend([points] if cache and part == tile.all_chunks else [])

@@ -10,6 +10,7 @@ from typing import Any
 
 import cupy as cp
 
+from ...machine.baton import baton
 from ...machine.devices import FREE_SHARE
 from ...machine.metrics import Meter
 
@@ -82,7 +83,7 @@ class Budget:
     @contextmanager
     def reserve(self, least: int, most: int, sharers: int) -> Iterator[Reservation]:
         ticket = object()
-        with self._changed:
+        with baton.passed_on(), self._changed:
             self._queue.append(ticket)
             try:
                 self._changed.wait_for(lambda: self._queue[0] is ticket and (not self._reserved or self._free >= least))

@@ -8,6 +8,7 @@ import cupy as cp
 import numpy as np
 
 from ...machine import host
+from ...machine.baton import baton
 from ...spec import features
 from ...spec.features import Needs
 from ...spec.grid import NARROW_REACH, Metric
@@ -71,7 +72,7 @@ class GpuSearch(Search):
             self._find_normals(kept)
 
     def _count(self, tag: int) -> int:
-        return int(self._session.count_tags(self._tags, tag, tag))
+        return int(self._session.to_host(self._session.count_tags(self._tags, tag, tag)))
 
     def _are_core(self, rows: slice) -> Array:
         return self._tags[rows] & np.uint8(CORE) == np.uint8(CORE)
@@ -90,7 +91,8 @@ class GpuSearch(Search):
         with self._session.stage("index"):
             keys = cp.empty(len(xyz), np.uint64)
             make_keys(len(xyz), xyz, self._tags, mask, wanted, cores > 0, len(xyz), cells, keys)
-            order = cp.argsort(keys)
+            with baton.passed_on():  # a sort waits for the GPU
+                order = cp.argsort(keys)
             del keys
             points = cp.empty((count + cores, 4), xyz.dtype)
             place_points(len(points), xyz, order, len(points), points, place_of)
@@ -137,10 +139,11 @@ class GpuSearch(Search):
             count = stop - start
             if not self._all_kept:
                 is_placed = self._place_of[start:stop] != np.uint32(NOWHERE)
-                count = int(self._session.count_tags(is_placed.view(np.uint8), 1, 1))
+                count = int(self._session.to_host(self._session.count_tags(is_placed.view(np.uint8), 1, 1)))
             # Sorted, so that a warp's queries lie together. None stands for every place.
             whole = stop - start == len(self._place_of) and self._recipe.needs == Needs.NEIGHBOURHOOD
-            places = None if whole else cp.sort(self._place_of[start:stop])
+            with baton.passed_on():
+                places = None if whole else cp.sort(self._place_of[start:stop])
             for part in self._chunks(count):
                 own = None if places is None else places[part]
                 around = NOTHING_AROUND if rows is None else self._surroundings(own)

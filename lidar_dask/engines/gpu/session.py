@@ -1,11 +1,12 @@
 """One call's work on the GPU: its own streams, its share of the memory, its timings."""
 
-from collections.abc import Hashable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import cupy as cp
 import numpy as np
 
+from ...machine.baton import baton
 from ...machine.metrics import Meter
 from ...models.forest import Forest
 from ...models.network import Network
@@ -35,15 +36,16 @@ from .search import GpuSearch
 from .sources import PREDICT_BLOCK, Constants, predict_constants
 from .timing import Stopwatch
 from .tin import GpuTin
-from .transfer import BLOCK_BYTES, StreamSet, Transfers
+from .transfer import BLOCK_BYTES, BRIEF_COPY_BYTES, StreamSet, Transfers
 
-C_TYPES = {"float64": "double", "float32": "float", "int32": "int", "int64": "i64"}
+C_TYPES = {np.float64: "double", np.float32: "float", np.int32: "int", np.int64: "i64", np.longlong: "i64"}
 INSPECTING_THREADS = 1 << 17
+SELECTED_AT_ONCE, SELECTED_BYTES = 2_000_000, 64  # points, if each has so much memory, of which it takes a third
 INSPECTED_ROWS = 64  # by a thread, at least, so that a small cloud leaves the host few results to combine
 
 
 def _pass(name: str, dtype: np.dtype | None = None) -> Kernel:
-    return Kernel("points", name, VALUE=C_TYPES[dtype.name if dtype else "int32"])
+    return Kernel("points", name, VALUE=C_TYPES[dtype.type if dtype else np.int32])
 
 
 def _strided(xyz: Array) -> tuple[Array, ...]:
@@ -73,8 +75,15 @@ class GpuSession(Session):
     def stage(self, name: str) -> AbstractContextManager[None]:
         return self.stopwatch.span(name, self._stream)
 
-    def turn(self) -> AbstractContextManager[bool]:
-        return self._device.turns
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        if not self._device.turns.acquire(blocking=False):
+            with baton.passed_on():
+                self._device.turns.acquire()
+        try:
+            yield
+        finally:
+            self._device.turns.release()
 
     def kernels(self, file: str, constants: Constants) -> Launch:
         return launcher(file, constants)
@@ -113,10 +122,11 @@ class GpuSession(Session):
         if not isinstance(array, cp.ndarray):
             return array
         if array.nbytes < BLOCK_BYTES or not array.flags.c_contiguous:
-            self._device.events.wait_for(self._stream)
             self.meter.downloads += 1
             self.meter.download_bytes += array.nbytes
-            return array.get()
+            with baton.passed_on() if array.nbytes > BRIEF_COPY_BYTES else nullcontext():
+                self._device.events.wait_for(self._stream)
+                return array.get()
         result = np.empty(array.shape, array.dtype)
         self.copy_to_host(array, result.reshape(-1).view(np.uint8))
         return result
@@ -174,8 +184,9 @@ class GpuSession(Session):
         cursors = cp.zeros(len(box_sets), np.uint32)
         kernel(*arguments, first_boxes, len(box_sets), cursors, None, None, None)
         counts, found = self.to_host(cursors).astype(np.int64), list[Points]()
-        # Sets may overlap, so they are gathered about a cloud's worth at a time.
-        for run in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(counts.cumsum() // (len(points) + 1))) + 1):
+        # Sets may overlap, so they are gathered about a cloud's worth at a time, or more if the cloud is small.
+        at_once = max(len(points) + 1, min(SELECTED_AT_ONCE, self.memory // SELECTED_BYTES))
+        for run in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(counts.cumsum() // at_once)) + 1):
             ends = counts[run].cumsum()
             room, at_tags = cp.empty(ends[-1] * POINT_BYTES, np.uint8), ends[-1] * (POINT_BYTES - 1)
             rows = cp.empty(ends[-1] if points.fields else 0, np.int32)
@@ -183,10 +194,14 @@ class GpuSession(Session):
                 cursors = self.upload((ends - counts[run]).astype(np.uint32))
                 targets = room, room[at_tags:], rows if points.fields else None
                 kernel(*arguments, first_boxes[run[0] :], len(run), cursors, *targets)
-            xyz, tags = np.split(self.to_host(room), [at_tags])
-            fields = {name: self.to_host(values[rows]) for name, values in points.fields.items()}
+            fields = {name: values[rows] for name, values in points.fields.items()}
+            with baton.passed_on():
+                xyz, tags = np.split(self.to_host(room), [at_tags])
+                fields = {name: self.to_host(values) for name, values in fields.items()}
             selected = Points(xyz.view(np.int32).reshape(-1, 3), tags, fields)
-            found += (selected.take(slice(end - count, end)) for count, end in zip(counts[run], ends, strict=True))
+            found += (
+                selected.take(slice(end - count, end)) for count, end in np.column_stack([counts[run], ends]).tolist()
+            )
         return found
 
     def search(self, points: Points, metric: Metric, recipe: Recipe, lists: NeighbourTable | None = None) -> Search:

@@ -7,7 +7,10 @@ from typing import Any
 
 import cupy as cp
 
+from ...machine.baton import baton
 from ...machine.metrics import Meter
+
+BRIEF_SECONDS = 0.0001  # about what it costs to pass the baton on
 
 
 class Events:
@@ -33,15 +36,25 @@ class Events:
         if not stream.done:
             event = self.take()
             event.record(stream)
-            event.synchronize()
+            wait_until(event)
             self.give_back(event)
+
+
+def wait_until(event: Any) -> None:
+    """Unlike `synchronize`, asking keeps the GIL. A thread that has the baton goes on asking for a moment."""
+    patience = time.perf_counter() + BRIEF_SECONDS * baton.is_mine
+    while not event.done:
+        if time.perf_counter() >= patience:
+            with baton.passed_on():
+                return event.synchronize()
+    return None
 
 
 class Stopwatch:
     def __init__(self, stream: Any, events: Events) -> None:
         self._events, self._zero = events, events.take()
         self._zero.record(stream)
-        self._zero.synchronize()
+        wait_until(self._zero)
         self._zero_time = time.time()
         self._spans: list[tuple[str, Any, Any]] = []
 

@@ -16,9 +16,10 @@ import cupy as cp
 import numpy as np
 
 from ...machine import host
+from ...machine.baton import baton
 from ...machine.metrics import Meter
 from ..base import Consumer
-from .timing import Events, Stopwatch
+from .timing import Events, Stopwatch, wait_until
 
 BLOCK_BYTES = 1 << 24
 FIRST_BLOCKS, MAX_BLOCKS = 5, 48
@@ -91,7 +92,6 @@ class Transfers:
                 target[: len(array)].set(np.ascontiguousarray(array), self._streams.compute)
             return target
         row_bytes = array.nbytes // len(array)
-        self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
         parts = host.slices(len(array), BLOCK_BYTES // row_bytes)
         remaining = iter(parts)
 
@@ -100,13 +100,15 @@ class Transfers:
                 for part in remaining:
                     staged, place = buffer[: array[part].nbytes], target.data.ptr + part.start * row_bytes
                     np.copyto(staged.view(array.dtype).reshape(array[part].shape), array[part])
-                    _await(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
+                    wait_until(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
 
-        helpers = self._start(send, min(len(parts), host.cores()) - 1)
-        try:
-            send()
-        finally:
-            _finish(helpers)
+        with baton.passed_on():
+            self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
+            helpers = self._start(send, min(len(parts), host.cores()) - 1)
+            try:
+                send()
+            finally:
+                _finish(helpers)
         return target
 
     def upload_joined(self, arrays: Sequence[np.ndarray]) -> Any:
@@ -115,13 +117,13 @@ class Transfers:
         target = cp.empty((sum(map(len, arrays)), *arrays[0].shape[1:]), kind)
         self._meter.uploads += 1
         self._meter.upload_bytes += target.nbytes
-        self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
         pieces = deque(np.ascontiguousarray(array, kind).data.cast("B") for array in arrays if array.size)
-        with self._buffers.buffers(1) as (buffer,):
+        with baton.passed_on(), self._buffers.buffers(1) as (buffer,):
+            self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
             for part in host.slices(target.nbytes, BLOCK_BYTES):
                 staged, place = buffer[: part.stop - part.start], target.data.ptr + part.start
                 _fill(staged, pieces)
-                _await(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
+                wait_until(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
         return target
 
     def download(self, array: Any, consume: Consumer, threads: int | None) -> None:
@@ -150,7 +152,7 @@ class Transfers:
 
         def consume_first() -> None:
             copied, offset, block = arriving.popleft()
-            _await(copied)
+            wait_until(copied)
             consume(offset, block)
 
         with self._buffers.buffers(2 if is_alone else 1) as buffers:
@@ -167,7 +169,7 @@ class Transfers:
                     consume_first()
             finally:
                 for copied, *_ in arriving:  # after an error: nobody else may get a buffer that is still being filled
-                    _await(copied)
+                    wait_until(copied)
 
     def _start(self, work: Callable[[], None], threads: int) -> list[Future[None]]:
         return [self._streams.threads.submit(work) for _ in range(threads)]
@@ -192,12 +194,9 @@ def _fill(block: np.ndarray, pieces: deque[memoryview]) -> None:
         at += len(piece)
 
 
-def _await(event: Any) -> None:
-    if not event.done:  # unlike `synchronize`, asking keeps the GIL
-        event.synchronize()
-
-
 def _finish(futures: list[Future[None]]) -> None:
-    wait(futures)
+    if not all(future.done() for future in futures):
+        with baton.passed_on():
+            wait(futures)
     for future in futures:
         future.result()
