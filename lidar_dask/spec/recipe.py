@@ -123,7 +123,7 @@ class Recipe:
         names = dict.fromkeys(c.feature.name for c in self.columns if not c.feature.needs & FROM_STEPS)
         return replace(self, features=tuple(names), ground="classes", product_steps=(), margin=0.0) if names else None
 
-    @property
+    @cached_property
     def step_columns(self) -> list[Column]:
         """Those that steps over the whole cloud compute."""
         return [column for column in self.columns if column.feature.needs & FROM_STEPS]
