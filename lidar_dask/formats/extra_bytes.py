@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -162,8 +163,12 @@ class Schema:
                 f"Its {len(self.carried)} extra dimensions and {len(self.columns)} new ones are more than a LAS record "
                 "holds. Ask for fewer features, or give `format='parquet'`."
             )
-        ours = map(_dimension_of, self.columns)
-        return b"".join(dimension.descriptor.tobytes() for dimension in (*self.carried, *ours))
+        return b"".join(dimension.descriptor.tobytes() for dimension in self.carried) + _descriptors_of(self.columns)
+
+
+@lru_cache(maxsize=16)
+def _descriptors_of(columns: tuple[Column, ...]) -> bytes:
+    return b"".join(_dimension_of(column).descriptor.tobytes() for column in columns)
 
 
 def _dimension_of(column: Column) -> Dimension:

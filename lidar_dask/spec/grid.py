@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -41,7 +42,12 @@ class Metric:
 
     @classmethod
     def of(cls, steps: Sequence[float] | np.ndarray) -> "Metric":
-        metres = np.asarray(steps, float)
+        return cls._of(triple(steps))
+
+    @classmethod
+    @lru_cache(maxsize=64)
+    def _of(cls, steps: Triple) -> "Metric":
+        metres = np.array(steps)
         for per_metre in (*10.0 ** np.arange(DECIMALS), 1 / metres.min()):
             if is_whole(metres * per_metre):
                 return cls(triple(np.rint(metres * per_metre)), float(per_metre))

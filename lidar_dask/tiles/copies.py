@@ -64,7 +64,8 @@ def _meeting(strips: Sequence[Strip], more: Sequence[np.ndarray] = ()) -> np.nda
     corners = np.reshape([strip.extremes for strip in strips], (-1, 2, 3))[..., :2] * frames[:, :1] + frames[:, 1:]
     boxes = np.vstack([np.hstack(ordered(corners[:, 0], corners[:, 1])), *more])
     widest_gap = WIDEST_GAP * np.abs(frames[:, 0, 0]).max(initial=0)
-    reaches = (boxes[:, None, :2] <= boxes[None, :, 2:] + widest_gap).all(axis=2)
+    (x0, y0), (x1, y1) = boxes.T[:2, :, None], boxes.T[2:] + widest_gap
+    reaches = (x0 <= x1) & (y0 <= y1)
     return reaches & reaches.T
 
 

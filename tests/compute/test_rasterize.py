@@ -97,8 +97,10 @@ def test_tiles_have_no_seam_in_found_ground(run, real_device, tmp_path):
 
 
 @pytest.mark.slow
-def test_every_engine_cuts_the_far_halo(run, device, tmp_path):
+@pytest.mark.parametrize("tagged_at_once", [10**6, 170])
+def test_every_engine_cuts_the_far_halo(run, device, tmp_path, monkeypatch, tagged_at_once):
     """Two pairs of tiles lie beyond the reach of each other's cells, and within that of their blocks."""
+    monkeypatch.setattr("lidar_dask.tiles.strips.tagging_rows", lambda *_: tagged_at_once)
     steps, classes = street(1500)
     steps[750:, 0] += 25_000
     paths, rows = cut(tmp_path / "in", steps, classes, steps[:, 0] // 2000)

@@ -62,6 +62,18 @@ def test_only_the_class_layer_is_encoded_anew(classified, device, model, tmp_pat
         assert after == before[:CLASS_LAYER] + before[CLASS_LAYER + 1 :]
 
 
+def test_the_classes_of_several_batches_are_encoded_at_once(classified, gpu, model, tmp_path, monkeypatch):
+    from lidar_dask.engines.gpu.coding import encoding
+
+    encoded, real = [], encoding.encode_classes
+    monkeypatch.setattr(encoding, "encode_classes", lambda *given: encoded.append(len(given[1])) or real(*given))
+    monkeypatch.setattr("lidar_dask.compute.memory.WAITING_BATCHES", 3)
+    source = rechunk(write_las(tmp_path / "a.laz", *street(1400), point_format=8), [200] * 7)
+    report = classified(source, device=gpu, model=model, chunk_size=250, batch_size=1)
+    assert report.tiles[0]["batches"] == 7 and encoded == [800, 600]
+    assert_only_classes_differ(source, report.outputs[0], model)
+
+
 def test_a_chunk_longer_than_usual(classified, real_device, tmp_path):
     source = rechunk(write_las(tmp_path / "a.laz", *street(60_000, size=60)), [55_000, 5000])
     assert_only_classes_differ(source, classified(source, device=real_device).outputs[0])
