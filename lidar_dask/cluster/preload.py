@@ -68,8 +68,10 @@ def _prepare_gpu(share: Share) -> None:
     try:
         from ..engines.gpu.device import device
         from ..engines.gpu.engine import self_test
+        from ..engines.gpu.kernels import compile_each_source_once
         from ..engines.gpu.memory import use_rmm_pool
 
+        compile_each_source_once()
         use_rmm_pool(share.pool)
         found = self_test()
     except Exception as error:  # noqa: BLE001  (CUDA's libraries raise many kinds, and some cannot be sent to the nanny)

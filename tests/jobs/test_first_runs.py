@@ -68,6 +68,39 @@ def test_files_compile_at_the_same_time_and_each_once(kernels, monkeypatch):
     assert len(compiled) == len(set(compiled)) == 2
 
 
+def test_threads_that_lack_one_of_cupys_kernels_compile_it_once(kernels, monkeypatch):
+    both, compiled, on_disk = threading.Barrier(2, timeout=60), [], set()
+
+    def compile_module(source, options, *, arch):
+        if source not in on_disk:
+            compiled.append(source)
+            both.wait()
+            on_disk.add(source)
+        return source, options, arch
+
+    cupys = SimpleNamespace(_compile_module_with_cache=compile_module)
+    monkeypatch.setattr(kernels.cp.cuda, "compiler", cupys, raising=False)
+    kernels.compile_each_source_once()
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(lambda source: cupys._compile_module_with_cache(source, (), arch=9), "aaaabbbb"))
+    assert sorted(compiled) == ["a", "b"] and found == [(source, (), 9) for source in "aaaabbbb"]
+
+
+@pytest.mark.gpu
+def test_cupy_still_compiles_through_the_function_that_workers_wrap(monkeypatch):
+    import cupy
+
+    sources, real = [], cupy.cuda.compiler._compile_module_with_cache
+
+    def noted(source, *arguments, **options):
+        sources.append(source)
+        return real(source, *arguments, **options)
+
+    monkeypatch.setattr(cupy.cuda.compiler, "_compile_module_with_cache", noted)
+    cupy.ElementwiseKernel("int32 x", "int32 y", "y = x + 77", "used_nowhere_else")(cupy.zeros(1, "int32"))
+    assert any("used_nowhere_else" in source for source in sources)
+
+
 def test_only_a_kernel_that_is_not_cached_counts_as_compiled(kernels, tmp_path, monkeypatch):
     def module(code, options):
         (tmp_path / "cache").mkdir(exist_ok=True)

@@ -22,6 +22,7 @@ if "resource_tracker" not in " ".join(sys.orig_argv):
 
     cupy.__version__, sys.modules["cupy.cuda"] = "emulated", cupy.cuda
     cupy.cuda.set_allocator, cupy.cuda.nvrtc = set_allocator, SimpleNamespace(getVersion=lambda: (13, 0))
+    cupy.cuda.compiler = SimpleNamespace()
     cupy.cuda.runtime.getDeviceProperties, cupy.cuda.runtime.runtimeGetVersion = device_properties, lambda: 13000
 
 if "--multiprocessing-fork" in sys.orig_argv and importlib.util.find_spec("meddle"):

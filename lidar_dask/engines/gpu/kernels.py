@@ -62,6 +62,24 @@ def compile_ahead(device: int, kernels: Iterable[Wanted]) -> None:
     threads.shutdown(wait=False)
 
 
+def compile_each_source_once() -> None:
+    """For a worker's process. CuPy compiles one of its own kernels in every thread that lacks it at that moment.
+
+    Those compilations run one after another, so 16 tiles in flight take a second for each of some 40 kernels. With
+    this, the others wait for the first, and find the kernel on the disk.
+    """
+    compile_module = getattr(cp.cuda.compiler, "_compile_module_with_cache", None)  # CuPy has no public hook
+    locks: dict[int, threading.Lock] = {}
+
+    def alone(source: str, *arguments: Any, **options: Any) -> Any:
+        assert compile_module is not None
+        with locks.setdefault(hash(source), threading.Lock()):
+            return compile_module(source, *arguments, **options)
+
+    if compile_module:
+        cp.cuda.compiler._compile_module_with_cache = alone
+
+
 class _Module:
     """A file of kernels with its constants, on one GPU. A thread waits only for the module that it needs."""
 
