@@ -31,7 +31,7 @@ class ClassLayer(NamedTuple):
 
 def as_bytes(class_bytes: Any) -> Any:
     """Records' deciding bytes, which are given as one uint32 each, with a row for each record."""
-    return class_bytes.view(np.uint8).reshape(-1, 4)
+    return class_bytes.view(np.uint8).reshape(len(class_bytes), 4)
 
 
 def with_classes(class_bytes: Any, classes: Any, withhold: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engines.base import Array, Codec, Session
 from ..errors import TileError
-from ..formats.class_layer import DECIDING_BYTES
+from ..formats.class_layer import DECIDING_BYTES, as_bytes
 from ..formats.extra_bytes import HAS_OFFSET, HAS_SCALE, read_dimensions
 from ..formats.header import BASE_LENGTHS, Header
 from ..formats.records import Field, standard_fields
@@ -55,5 +55,5 @@ def from_class_bytes(class_bytes: Array, header: Header, name: str) -> Array:
     if name == CLASS_BYTES:
         return class_bytes
     field = standard_fields(header)[name]
-    shift = 8 * (field.start - DECIDING_BYTES.start) + field.shift
-    return (class_bytes >> np.uint32(shift)).astype(np.uint8) & np.uint8(field.mask >> field.shift)
+    values = as_bytes(class_bytes)[:, field.start - DECIDING_BYTES.start] & np.uint8(field.mask)
+    return values >> np.uint8(field.shift) if field.shift else values

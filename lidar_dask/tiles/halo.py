@@ -8,6 +8,7 @@ import numpy as np
 
 from ..engines.base import Points, Session
 from ..formats.crs.decision import Placement
+from ..machine.baton import baton
 from ..spec.grid import Metric, common_frame
 from . import copies
 from .footprints import Footprint, widened
@@ -67,9 +68,11 @@ class Halo:
         if not len(self):
             return own
         parts = [strip.points for strip in self._strips]
-        xyz = session.snap_joined([part.xyz for part in parts], self._terms(), self.wide)
-        tags = session.upload_joined([part.tags for part in parts])
-        fields = {name: session.upload_joined([part.fields[name] for part in parts]) for name in own.fields}
+        terms = self._terms()
+        with baton.passed_on():  # once for all the copies
+            xyz = session.snap_joined([part.xyz for part in parts], terms, self.wide)
+            tags = session.upload_joined([part.tags for part in parts])
+            fields = {name: session.upload_joined([part.fields[name] for part in parts]) for name in own.fields}
         return Points.joined(session.xp, [own, Points(xyz, tags, fields)])
 
     def _handle_copies(self, session: Session, own: Points, footprint: Footprint) -> None:
