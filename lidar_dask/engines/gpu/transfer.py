@@ -6,7 +6,7 @@ therefore holds back the copies, and the host never holds more than the pool.
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from itertools import cycle
@@ -16,13 +16,15 @@ import cupy as cp
 import numpy as np
 
 from ...machine import host
+from ...machine.baton import baton
 from ...machine.metrics import Meter
 from ..base import Consumer
-from .timing import Events, Stopwatch
+from .timing import Events, Stopwatch, wait_until
 
 BLOCK_BYTES = 1 << 24
 FIRST_BLOCKS, MAX_BLOCKS = 5, 48
 SMALL_BYTES = 1 << 16  # not worth a pinned buffer
+BRIEF_COPY_BYTES = 1 << 18  # copied in less time than it takes to pass the GIL on and get it back
 
 
 class BufferPool:
@@ -90,7 +92,6 @@ class Transfers:
                 target[: len(array)].set(np.ascontiguousarray(array), self._streams.compute)
             return target
         row_bytes = array.nbytes // len(array)
-        self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
         parts = host.slices(len(array), BLOCK_BYTES // row_bytes)
         remaining = iter(parts)
 
@@ -99,13 +100,30 @@ class Transfers:
                 for part in remaining:
                     staged, place = buffer[: array[part].nbytes], target.data.ptr + part.start * row_bytes
                     np.copyto(staged.view(array.dtype).reshape(array[part].shape), array[part])
-                    _await(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
+                    wait_until(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
 
-        helpers = self._start(send, min(len(parts), host.cores()) - 1)
-        try:
-            send()
-        finally:
-            _finish(helpers)
+        with baton.passed_on():
+            self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
+            helpers = self._start(send, min(len(parts), host.cores()) - 1)
+            try:
+                send()
+            finally:
+                _finish(helpers)
+        return target
+
+    def upload_joined(self, arrays: Sequence[np.ndarray]) -> Any:
+        """Some arrays end to end. They are joined in the pinned buffer."""
+        kind = np.result_type(*{array.dtype for array in arrays})
+        target = cp.empty((sum(map(len, arrays)), *arrays[0].shape[1:]), kind)
+        self._meter.uploads += 1
+        self._meter.upload_bytes += target.nbytes
+        pieces = deque(np.ascontiguousarray(array, kind).data.cast("B") for array in arrays if array.size)
+        with baton.passed_on(), self._buffers.buffers(1) as (buffer,):
+            self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
+            for part in host.slices(target.nbytes, BLOCK_BYTES):
+                staged, place = buffer[: part.stop - part.start], target.data.ptr + part.start
+                _fill(staged, pieces)
+                wait_until(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
         return target
 
     def download(self, array: Any, consume: Consumer, threads: int | None) -> None:
@@ -134,7 +152,7 @@ class Transfers:
 
         def consume_first() -> None:
             copied, offset, block = arriving.popleft()
-            _await(copied)
+            wait_until(copied)
             consume(offset, block)
 
         with self._buffers.buffers(2 if is_alone else 1) as buffers:
@@ -151,7 +169,7 @@ class Transfers:
                     consume_first()
             finally:
                 for copied, *_ in arriving:  # after an error: nobody else may get a buffer that is still being filled
-                    _await(copied)
+                    wait_until(copied)
 
     def _start(self, work: Callable[[], None], threads: int) -> list[Future[None]]:
         return [self._streams.threads.submit(work) for _ in range(threads)]
@@ -163,12 +181,22 @@ class Transfers:
         return end
 
 
-def _await(event: Any) -> None:
-    if not event.done:  # unlike `synchronize`, asking keeps the GIL
-        event.synchronize()
+def _fill(block: np.ndarray, pieces: deque[memoryview]) -> None:
+    """Takes as many bytes as the block holds from the first pieces."""
+    at, view = 0, block.data
+    while at < len(block):
+        piece = pieces.popleft()
+        if len(piece) > len(block) - at:
+            pieces.appendleft(piece[len(block) - at :])
+            piece = piece[: len(block) - at]
+        # NumPy gives up the GIL for a copy, and a memoryview does not.
+        (view if len(piece) < BRIEF_COPY_BYTES else block)[at : at + len(piece)] = piece
+        at += len(piece)
 
 
 def _finish(futures: list[Future[None]]) -> None:
-    wait(futures)
+    if not all(future.done() for future in futures):
+        with baton.passed_on():
+            wait(futures)
     for future in futures:
         future.result()
