@@ -1,12 +1,14 @@
 """Trains the built-in model, and a trial model for each fold, and scores each site by a model that has not seen it."""
 
 import argparse
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from lidar_dask import classify_points
+from lidar_dask.bench.scoring.ground import GROUND, Scene, cells_off
 from lidar_dask.learning.classes import parse_classes
 from lidar_dask.learning.description import Description
 from lidar_dask.learning.model import save_model
@@ -20,6 +22,7 @@ from training.sites import CLASSES, FOLDS, SITES, TOWN
 
 SCHEDULE = Schedule(steps=2000, patches=112, rate=1e-2)
 STORED_CLASSES = parse_classes("1,2,5=3+4+5,6")
+OTHER_ODDS = 1.5  # by which class 1 must beat the others, since a hole in a hedge or a roof is the worse error
 SPARSE = 2  # points per square metre, to which the towns are also thinned
 
 
@@ -30,12 +33,13 @@ def path_of(folder: Path, fold: int | None) -> Path:
 def fit(examples: list[Example], fold: int | None, folder: Path, schedule: Schedule = SCHEDULE) -> None:
     patches, path = [example.patch for example in examples], path_of(folder, fold)
     drawn, pace = weights(examples, fold), Pace(print, f"Fitting {path}")
-    network = fit_network(Module(len(CLASSES)), patches, drawn, allowed_classes(CLASSES), schedule, 0, pace)
-    save_model(str(path), Description.of_network(STORED_CLASSES), network)
+    fit_network(module := Module(len(CLASSES)), patches, drawn, allowed_classes(CLASSES), schedule, 0, pace)
+    module.biases[-1].data[0] -= math.log(OTHER_ODDS)
+    save_model(str(path), Description.of_network(STORED_CLASSES), module.rounded())
 
 
 def score_rows(scans: Mapping[str, Scan], folder: Path) -> Iterator[list[str]]:
-    yield ["Site", "Points/m²", *HEADINGS]
+    yield ["Site", "Points/m²", *HEADINGS, "Cells off", "The same for the ground filter"]
     for site in SITES:
         versions = {site.name: (whole := scans[site.name])}
         if site.weight == TOWN and whole.density > SPARSE:
@@ -44,7 +48,9 @@ def score_rows(scans: Mapping[str, Scan], folder: Path) -> Iterator[list[str]]:
         for name, scan in versions.items():
             fields = {"return_number": scan.return_number, "number_of_returns": scan.number_of_returns}
             given = classify_points(scan.xyz, path_of(folder, site.fold), fields, noise=True)["classification"]
-            figures = ("" if np.isnan(figure) else f"{figure:.2f}" for figure in scores(scan.classes, given))
+            grounds = [classes == GROUND for classes in (given, classify_points(scan.xyz)["classification"])]
+            off = cells_off(Scene(scan.xyz, scan.classes, **fields), grounds)
+            figures = ("" if np.isnan(figure) else f"{figure:.2f}" for figure in (*scores(scan.classes, given), *off))
             yield [name, f"{scan.density:.2g}", *figures]
 
 

@@ -17,10 +17,9 @@ from lidar_dask.compute.network import input_executor
 from lidar_dask.learning.network.patches import SIDE, Patch, patches_of
 from lidar_dask.learning.network.scans import Scan, allowed_classes, on_hills, varied
 from lidar_dask.machine import host
-from lidar_dask.models.network_inputs import COLUMNS, ZERO
+from training.refining import refine_made_up, refine_real
 from training.sites import CLASSES, SITES, Site
 from training.towns import build_on, make_town, make_wilderness
-from training.towns.labels import NOT_GROUND, OTHER, OTHER_OR_PLANT, UNKNOWN
 
 REAL, BUILT_ON, MADE_UP = "real", "built on", "made up"
 SHARES = {REAL: 0.4, BUILT_ON: 0.15, MADE_UP: 0.45}  # of the patches that are drawn
@@ -29,10 +28,6 @@ DENSITIES = 0.3, 70  # of the towns, in pulses per square metre
 TOWN_PULSES, TOWN_SIDES = 400_000, (2 * SIDE, 4 * SIDE)
 WILD_EVERY = 5  # one made-up scene in so many has no buildings
 FLATTEST, STEEPEST, WILD_HILL_METRES = 0.3, 1.3, (10, 50)  # half the copies of a wild site get lower plants, on hills
-# Some surveys leave part of the ground unclassified, so such a label means nothing within 12 cm of the surface.
-FINE_HEIGHT = max(at for at, (name, _) in enumerate(COLUMNS) if name == "height_above_surface")
-NEAR_SURFACE = 47  # 12 cm, as that input codes it
-UNSURE_NEAR_SURFACE = OTHER, OTHER_OR_PLANT, NOT_GROUND
 
 _scans: dict[str, tuple[Scan, float]] = {}  # with their densities. The processes that vary them inherit this
 
@@ -62,7 +57,7 @@ def make_examples(scans: Mapping[str, Scan], device: str, copies: Mapping[str, i
             path = processes.submit(_save_scan, order, folder).result()  # a pipe would keep this process's GIL busy
             patches = patches_of(executor, pickle.loads(path.read_bytes()), allowed, place)
             path.unlink()
-            return [Example(order, _without_doubts(patch) if order.site else patch) for patch in patches]
+            return [Example(order, (refine_real if order.site else refine_made_up)(patch)) for patch in patches]
 
         with ThreadPoolExecutor(threads) as pool:
             return [example for some in pool.map(examples, orders) for example in some]
@@ -119,10 +114,3 @@ def _scan(order: Order) -> Scan:
         flattened = replace(scan, xyz=scan.xyz * [1, 1, random.uniform(FLATTEST, 1)])
         scan = on_hills(flattened, random.uniform(0, STEEPEST), random.uniform(*WILD_HILL_METRES))
     return varied(scan, density, random)
-
-
-def _without_doubts(patch: Patch) -> Patch:
-    is_near = (patch.inputs[:, FINE_HEIGHT].short() - ZERO).abs() < NEAR_SURFACE
-    for label in UNSURE_NEAR_SURFACE:
-        patch.labels.masked_fill_(is_near & (patch.labels == label), UNKNOWN)
-    return patch

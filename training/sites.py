@@ -16,6 +16,7 @@ from training.towns.labels import (
     NOT_GROUND,
     OTHER,
     OTHER_OR_PLANT,
+    PLANT_OR_BUILDING,
     UNKNOWN,
     VEGETATION,
     WATER,
@@ -24,8 +25,8 @@ from training.towns.labels import (
 CLASSES = (
     Class(OTHER, (OTHER, BRIDGE, OTHER_OR_PLANT, NOT_GROUND)),
     Class(GROUND, (GROUND, WATER)),
-    Class(VEGETATION, (VEGETATION, OTHER_OR_PLANT, NOT_GROUND)),
-    Class(BUILDING, (BUILDING, NOT_GROUND)),
+    Class(VEGETATION, (VEGETATION, OTHER_OR_PLANT, NOT_GROUND, PLANT_OR_BUILDING)),
+    Class(BUILDING, (BUILDING, NOT_GROUND, PLANT_OR_BUILDING)),
 )
 
 # From a survey's classes to those labels. Any other class is unknown.

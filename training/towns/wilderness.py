@@ -3,6 +3,7 @@
 import numpy as np
 
 from lidar_dask.learning.network.scans import Scan
+from training.towns.labels import GROUND, VEGETATION
 from training.towns.layout import MARGIN
 from training.towns.plants import Flora
 from training.towns.scanner import fly_over
@@ -21,7 +22,21 @@ def make_wilderness(seed: int, size: float, density: float) -> Scan:
         flora.forest(centre, extent, extent)
     for _ in range(int(extent**2 * world.spread(0.0002, 0.008))):
         world.choice([flora.tree, flora.shrub, flora.shrub])(world.within(centre, extent, extent))
-    return fly_over(world, size, MARGIN, density)
+    scan = fly_over(world, size, MARGIN, density)
+    return _with_later_returns(scan, world) if cover is _thicket and world.chance(0.7) else scan
+
+
+def _with_later_returns(scan: Scan, world: World) -> Scan:
+    """Some of the pulses that ended in the thicket go on, to an echo lower down in it or on the ground."""
+    cells = tuple(((scan.xyz[:, :2] + MARGIN).T / world.cell + 0.5).astype(np.int32))
+    heights = scan.xyz[:, 2] - world.terrain[cells]
+    may_go_on = (scan.number_of_returns == 1) & (scan.classes == VEGETATION) & (heights > 2)
+    rows = np.flatnonzero(may_go_on & (world.arrays.random(len(scan)) < world.uniform(0.1, 0.8)))
+    scan.number_of_returns[rows] = 2
+    later, reach_ground = scan.take(rows), world.arrays.random(len(rows)) < world.spread(0.01, 0.3)
+    later.xyz[:, 2] -= np.where(reach_ground, heights[rows], world.arrays.uniform(0.6, heights[rows] - 0.3))
+    later.return_number[:], later.classes[reach_ground] = 2, GROUND
+    return Scan.joined([scan, later])
 
 
 def _cliffs(world: World) -> None:
@@ -39,4 +54,4 @@ def _thicket(world: World) -> None:
     crowns = smooth_noise(world, crown) * crown * world.spread(0.015, 0.12) + smooth_noise(world, 40) * height / 5
     inside = np.clip((smooth_noise(world, 80) + world.uniform(0, 2.5)) * world.spread(2, 20), 0, 1)
     world.herbs = np.maximum(world.herbs, inside * (height + crowns)).astype(np.float32)
-    world.herb_cover, world.herb_depth = 1 - world.spread(0.005, 0.2), world.spread(0.03, 0.5)
+    world.herb_cover, world.herb_depth = 1 - world.spread(0.005, 0.2), world.spread(0.01, 0.4)

@@ -14,8 +14,11 @@ MOST_NOISE = 0.05  # metres, in z
 LINES_APART = 0.12, 0.12, 0.05  # metres: the deviation of a flight line's shift, at most
 HILL_SLOPE, HILL_METRES = 0.15, (20, 80)  # at most; and the hills' width for each radian
 BAND_METRES, MOST_REPEATS, REPEAT_METRES = 6, 6, 0.04  # where a scanner's mirror turns, its points crowd together
+STRAY_GROUPS, STRAY_POINTS = (5, 200), 15  # groups for each million points, and points in a group at most
+STRAY_METRES, STRAYS_BELOW = (0.5, 40), 0.85  # from the point that they stem from, and the share that lie below it
 # How often a copy gets each change.
 THINNED, NOISY, MISALIGNED, CROWDED, HILLY, WITHOUT_RETURNS, FIRST_RETURNS = 0.65, 0.35, 0.25, 0.12, 0.3, 0.2, 0.08
+WITH_STRAYS = 0.3
 DENSITY_CELL = 4  # metres
 
 
@@ -81,6 +84,8 @@ def varied(scan: Scan, density: float, random: np.random.Generator) -> Scan:
         scan.xyz[:, 2] += random.normal(0, random.uniform(0, MOST_NOISE), len(scan))
     if random.random() < CROWDED:
         scan = _crowded(scan, random)
+    if random.random() < WITH_STRAYS:
+        scan = Scan.joined([scan, _strays(scan, random)])
     return replace(scan, xyz=scan.xyz.round(3))
 
 
@@ -88,6 +93,19 @@ def on_hills(scan: Scan, slope: float, width: float) -> Scan:
     xyz = scan.xyz.copy()
     xyz[:, 2] += slope * width * np.sin(xyz[:, 0] / width) * np.cos(xyz[:, 1] / width)
     return replace(scan, xyz=xyz)
+
+
+def _strays(scan: Scan, random: np.random.Generator) -> Scan:
+    """Small groups of false points, as from a pulse that glass or water has mirrored. They have no labels."""
+    groups = 1 + int(len(scan) / 1e6 * np.exp(random.uniform(*np.log(STRAY_GROUPS))))
+    rises = np.exp(random.uniform(*np.log(STRAY_METRES), groups)) * np.where(
+        random.random(groups) < STRAYS_BELOW, -1, 1
+    )
+    sizes = (STRAY_POINTS ** random.random(groups)).astype(int)
+    strays = scan.take(np.repeat(random.integers(len(scan), size=groups), sizes))
+    strays.xyz[:, 2] += np.repeat(rises, sizes)
+    xyz = strays.xyz + random.normal(0, [0.4, 0.4, 0.1], (len(strays), 3))
+    return replace(strays, xyz=xyz, classes=np.full(len(strays), UNLABELLED, np.int16))
 
 
 def _crowded(scan: Scan, random: np.random.Generator) -> Scan:
