@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -256,9 +256,6 @@ def _heights_or_none(value: Any) -> tuple[float, ...]:
     return () if is_off or (not isinstance(value, str) and not _items(value)) else _several(_length, 2, 2)(value)
 
 
-_recipe_of = lru_cache(maxsize=16)(Recipe)  # each task asks for its job's, whose columns take long to derive
-
-
 @dataclass(frozen=True)
 class Settings:
     output: str = _option("enriched", _path, "DIR", "folder for the outputs, local or s3:// (default: enriched)")
@@ -413,7 +410,7 @@ class Settings:
     def recipe(self) -> Recipe:
         values = {option.name: getattr(self, option.name) for option in fields(Recipe) if not option.kw_only}
         values["k"] = self.k or (() if self.radius else (20,))
-        return _recipe_of(**values)
+        return Recipe(**values)
 
     def map_request(self) -> MapRequest:
         return MapRequest(self.products, self.cell, self.grid_origin, self.max_gap, self.min_height, self.fill_holes)
