@@ -63,7 +63,7 @@ def standard_fields(header: Header) -> dict[str, Field]:
 @cache
 def _unscaled_fields(point_format: int) -> dict[str, Field]:
     layout, composed = laspy.PointFormat(point_format).dtype(), laspy.point.dims.COMPOSED_FIELDS
-    fields = {}
+    fields: dict[str, Field] = {}
     for name, (stored, start) in layout.fields.items():
         if parts := composed[point_format].get(name):
             fields |= {part.name: Field(start, stored, part.mask) for part in parts}

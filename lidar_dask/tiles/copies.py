@@ -55,7 +55,7 @@ def may_overlap(footprint: Footprint, strips: Sequence[Strip]) -> np.ndarray:
     """A mask of the strips whose boxes meet the tile's or another strip's. Only they can have copies."""
     meet = _meeting(strips, [hull(np.array(footprint))] if footprint else [])
     np.fill_diagonal(meet, False)
-    return meet.any(axis=1)[: len(strips)]
+    return np.count_nonzero(meet[: len(strips)], axis=1) > 0
 
 
 def _meeting(strips: Sequence[Strip], more: Sequence[np.ndarray] = ()) -> np.ndarray:
