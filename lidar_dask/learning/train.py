@@ -20,6 +20,7 @@ from ..compute import cuml_search
 from ..errors import ClusterError, RequestError
 from ..jobs.job import AttachedJob
 from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, start
+from ..models.builtin import NAME as BUILTIN_NAME
 from ..models.forest import Forest
 from ..models.libraries import require_learner
 from ..planning.plan import make_plan
@@ -168,6 +169,11 @@ def checked_request(model: str | os.PathLike[str], learner: str, given: Mapping[
     if learner == "cuml":
         cuml_search.require_cuml("learner", "learner needs no GPU")
     require_learner(learner)
+    if isinstance(model, str) and BUILTIN_NAME.fullmatch(model):
+        raise RequestError(
+            f"{model} names a built-in model, so `classify` would not read a file of that name. "
+            f"Choose another name, or write ./{model} in both commands."
+        )
     check_writable(path := local_file(model, "A model"), given.get("overwrite", False))
     return path
 

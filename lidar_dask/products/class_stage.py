@@ -22,6 +22,11 @@ OTHER_DENSITY = (
     "Its density is more than {ratio} times {word} than the {density:.3g} points/m² that the model learnt from, "
     "so its classes may be poor. Train a model on tiles like these."
 )
+NETWORKS_SPARSEST = 0.25  # points per square metre. A network learns from copies that are thinned almost so far
+TOO_SPARSE = (
+    f"It has under {NETWORKS_SPARSEST} points/m², which is too few for a network. Its classes may be poor, and lone "
+    "points pass for noise. Check --units, and give the survey before it was thinned."
+)
 
 
 class Classify(Stage):
@@ -74,6 +79,8 @@ class Classify(Stage):
         return confusion.tolist() if has_labels else None
 
     def notes(self) -> list[str]:
+        if self._classifying.network and self._density < NETWORKS_SPARSEST:
+            return [TOO_SPARSE]
         learnt = self._classifying.density
         if learnt is None or 1 / DENSITY_RATIO <= self._density / learnt <= DENSITY_RATIO:
             return []

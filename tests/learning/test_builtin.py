@@ -7,7 +7,7 @@ import laspy
 import numpy as np
 import pytest
 
-from lidar_dask import Model, RequestError, classify_points
+from lidar_dask import Model, RequestError, classify_points, train
 from lidar_dask.cli import main
 from lidar_dask.learning.request import classifying_request
 from lidar_dask.models import builtin
@@ -90,3 +90,18 @@ def test_a_later_revision_never_changes_a_stored_job(classified, package, tmp_pa
     assert main(["classify", "a.laz", "-o", "out", "--model=builtin-1", "--no-noise", "--vegetation-heights=none"]) == 2
     refusal = capsys.readouterr().err
     assert all(word in refusal for word in ("noise", "vegetation_heights")) and "continue" not in refusal
+
+
+def test_training_writes_no_file_that_its_name_would_not_find(tmp_path):
+    with pytest.raises(RequestError, match=r"builtin names a built-in model.*\./builtin"):
+        train(tmp_path, "builtin")
+
+
+@pytest.mark.slow
+def test_a_tile_that_is_too_sparse_gets_a_note(classified, tmp_path):
+    """Nearly all of its points become noise, which must not happen in silence."""
+    las = laspy.read(write_street(tmp_path / "dense.laz", 5, 1500))
+    las[:40].write(tmp_path / "sparse.laz")
+    for name, is_noted in (("dense", False), ("sparse", True)):
+        notes = classified(tmp_path / f"{name}.laz", tmp_path / name, model="builtin").tiles[0]["notes"]
+        assert any("too few for a network" in note for note in notes) == is_noted
