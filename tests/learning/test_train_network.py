@@ -1,6 +1,7 @@
 """`train --learner network`."""
 
 import importlib.util
+import re
 
 import laspy
 import numpy as np
@@ -12,6 +13,7 @@ from lidar_dask.learning.classes import parse_classes
 from lidar_dask.learning.network import squares
 from lidar_dask.learning.network import train as network_training
 from lidar_dask.learning.network.scans import Scan, allowed_classes, varied
+from lidar_dask.spec.settings import Settings
 
 from ..clouds import street
 from ..models.networks import random_network, random_points, reference_scores
@@ -75,6 +77,33 @@ def test_wrong_requests(tmp_path, options, words):
     with pytest.raises(RequestError, match=words):
         train(tmp_path, tmp_path / "m", **NETWORK | options)
     assert not list(tmp_path.iterdir())
+
+
+def classes_from_builtin(counts, classes=None):
+    points = np.zeros(256, int)
+    points[list(counts)] = list(counts.values())
+    chosen = classes and parse_classes(classes, partial=True)
+    product = network_training.NetworkTraining(Settings(), 0, classes=chosen, model="m", start="builtin", steps=1)
+    return [each.code for each in product._classes(points)]
+
+
+@pytest.mark.parametrize(
+    ("counts", "classes"),
+    [({0: 900}, None), ({0: 900}, "2,6"), ({0: 900, 2: 900}, "2,6"), ({2: 900, 6: 900}, "2=2+6,6=2+6")],
+)
+def test_labels_that_tell_no_classes_apart(counts, classes):
+    with pytest.raises(RequestError, match=r"tell none of the classes .* apart: they have 900 of class"):
+        classes_from_builtin(counts, classes)
+
+
+def test_unclassified_points_do_not_undo_a_class_in_silence():
+    ground_only = {1: 400, 2: 600}
+    with pytest.raises(RequestError, match="no labels for 5 vegetation or 6 building, and 40%") as refusal:
+        classes_from_builtin(ground_only)
+    cures = re.findall(r"--classes (\S+)\.", str(refusal.value))
+    assert cures == ["1,2,5=1+3+4+5,6=1+6", "1,2,5=3+4+5,6"]
+    for counts, classes in (*((ground_only, cure) for cure in cures), ({1: 30, 2: 600, 4: 400}, None)):
+        assert classes_from_builtin(counts, classes) == [1, 2, 5, 6]
 
 
 def test_without_pytorch(tmp_path, monkeypatch):

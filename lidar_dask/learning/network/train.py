@@ -13,8 +13,8 @@ from ...models.file import unpack_model
 from ...models.network import MOST_CLASSES, Network
 from ...models.reading import read_model_file
 from ...planning.product import About, Ending
-from ...spec.classes import CLASS_CODES, Class, sure_labels
-from ..classes import check_present, common_classes
+from ...spec.classes import CLASS_CODES, UNCLASSIFIED, Class, sure_labels
+from ..classes import FEWEST_POINTS, check_present, common_classes, describe
 from ..description import Description
 from ..holdout import hold_out
 from ..model import Model, save_model
@@ -28,6 +28,7 @@ PATCHES = 16  # in each step
 FROM_NOTHING, FROM_A_MODEL = (2000, 1e-2), (500, 2e-3)
 MOST_COPIES = 24  # of each square. The first is as it came, and the others are varied
 MOST_COPIED_POINTS = 100_000_000  # before they are thinned
+FEW_UNCLASSIFIED = 0.05  # of the points: about as many as cars, fences and wires make up
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,18 +68,20 @@ class NetworkTraining(Squares):
 
     def _classes(self, points: np.ndarray) -> tuple[Class, ...]:
         """Those of the model that it begins from need not all be in the tiles."""
-        if self.classes is None and self.start is not None:
-            classes = tuple(Class(code, tuple(members)) for code, members in Model.load(self.start).classes.items())
-            if sum(points[list(each.members)].any() for each in classes) < 2:
-                raise RequestError(
-                    f"The tiles have fewer than two of the classes of {self.start}. Give labelled tiles, "
-                    "or say with --classes what their labels mean."
-                )
-            return classes
-        classes = self.classes or common_classes(points)
         known = Model.load(self.start).classes if self.start else {}
-        check_present(tuple(each for each in classes if each.code not in known), points)
-        check_count(classes)
+        if self.classes is None and known:
+            classes = tuple(Class(code, tuple(members)) for code, members in known.items())
+            _check_unclassified(classes, points)
+        else:
+            classes = self.classes or common_classes(points)
+            check_present(tuple(each for each in classes if each.code not in known), points)
+            check_count(classes)
+        labels = {label for each in classes for label in each.members if points[label]}
+        if len({tuple(label in each.members for each in classes) for label in labels}) < 2:
+            raise RequestError(
+                f"The tiles' labels tell none of the classes {', '.join(map(str, classes))} apart: they have "
+                f"{describe(points)}. Give labelled tiles, or say with --classes what their labels mean."
+            )
         return classes
 
     def _fit(self, scans: list[Scan], classes: tuple[Class, ...], announce: Callable[[str], None]) -> Network:
@@ -118,6 +121,25 @@ def network_in(model: str) -> Network:
 def check_count(classes: Sequence[Class]) -> None:
     if len(classes) > MOST_CLASSES:
         raise RequestError(f"A network tells at most {MOST_CLASSES} classes apart. Merge some with --classes.")
+
+
+def _check_unclassified(classes: Sequence[Class], points: np.ndarray) -> None:
+    """Many surveys leave their trees or buildings unclassified. Learnt as a class, that label would undo theirs."""
+    absent = [each for each in classes if points[list(each.members)].sum() < FEWEST_POINTS]
+    owners = [each for each in classes if UNCLASSIFIED in each.members]
+    if not absent or len(owners) != 1 or owners[0] in absent or points[UNCLASSIFIED] <= FEW_UNCLASSIFIED * points.sum():
+        return
+
+    def flag(partial: Sequence[Class]) -> str:
+        members = ((UNCLASSIFIED,) * (each in partial) + each.members for each in classes)
+        labels = zip((str(each.code) for each in classes), ("+".join(map(str, row)) for row in members), strict=True)
+        return "--classes " + ",".join(code if code == merged else f"{code}={merged}" for code, merged in labels)
+
+    raise RequestError(
+        f"The tiles have no labels for {' or '.join(map(str, absent))}, and {points[UNCLASSIFIED] / points.sum():.0%} "
+        f"of their points are unclassified. If some of those are such points, give {flag(absent)}. "
+        f"If none are, give {flag(())}."
+    )
 
 
 def _split(scans: list[Scan], allowed: np.ndarray, seed: int) -> tuple[list[Scan], list[Scan], str]:
