@@ -152,14 +152,17 @@ class Driver:
         """The step has a thread of its own, so that the job still checks in and can be interrupted."""
         news, state = queue.SimpleQueue[str | None](), self.state
 
-        def announce(sentence: str) -> None:
+        def stop_if_cancelled() -> None:
             if self._is_cancelled:
                 raise Interrupted
+
+        def announce(sentence: str) -> None:
+            stop_if_cancelled()
             news.put(sentence)
 
         def run() -> None:
             try:
-                ending = Ending(self._plan.folder, state.outputs, announce)
+                ending = Ending(self._plan.folder, state.outputs, announce, stop_if_cancelled)
                 self.last_step.set_result(self._plan.product.finish(ending))
             except BaseException as error:  # noqa: BLE001  (raised again below)
                 self.last_step.set_exception(error)

@@ -75,10 +75,12 @@ class Training(Sampling):
         if self.model is None:
             return samples, None
         table, count = samples.table, text.counted(len(samples.table), "sample")
-        pace = Pace(ending.announce, f"Fitting a trial model, to score it on some of the {count}")
+        pace = Pace(
+            ending.announce, f"Fitting a trial model, to score it on some of the {count}", ending.stop_if_cancelled
+        )
         trial = _fit(table[~table["held_out"]], samples.inputs, self.seed, self.learner, pace)
         description = scored(description_of(samples), trial, table[table["held_out"]])
-        pace = Pace(ending.announce, f"Fitting the model to all {count}")
+        pace = Pace(ending.announce, f"Fitting the model to all {count}", ending.stop_if_cancelled)
         forest = _fit(table, samples.inputs, self.seed, self.learner, pace)
         ending.announce(f"Saving the model as {self.model}")
         return samples, save_model(self.model, description, forest)

@@ -25,6 +25,7 @@ class Ending(NamedTuple):
     outputs: list[str]  # of the job's tiles, whether they were made now or kept
     # A long step calls this with a sentence on what it is about to do. If the job is cancelled, the call raises.
     announce: Callable[[str], None]
+    stop_if_cancelled: Callable[[], None]  # raises likewise, and says nothing
 
 
 class About(NamedTuple):

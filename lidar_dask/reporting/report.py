@@ -130,7 +130,7 @@ class Report:
         for status, words in (("kept", "already up to date"), ("failed", "failed"), ("pending", "not started")):
             summary += f", {count:,} {words}" if (count := len(self._having(status))) else ""
         lines += [f"Stopped: {data['stopped']}"] if data["stopped"] else []
-        is_sampling = "per_class" in (data["settings"].get("purpose") or {})  # its folder is a temporary one
+        is_sampling = {"per_class", "squares"} & set(data["settings"].get("purpose") or ())  # in a temporary folder
         where = "" if data["settings"]["dry_run"] or is_sampling else f" Outputs are in {data['folder']}"
         return [text.printable(line) for line in [*lines, f"{summary}.{where}", *self._no_height_lines()]]
 

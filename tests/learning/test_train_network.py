@@ -1,7 +1,9 @@
 """`train --learner network`."""
 
 import importlib.util
+import os
 import re
+import signal
 
 import laspy
 import numpy as np
@@ -17,7 +19,7 @@ from lidar_dask.spec.settings import Settings
 
 from ..clouds import street
 from ..models.networks import random_network, random_points, reference_scores
-from ..processes import cli
+from ..processes import cli, started, until
 from .conftest import write_street
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*No usable CRS")
@@ -201,7 +203,21 @@ def test_from_the_built_in_model(labelled, model, tmp_path):
     result = cli(*command, "builtin")
     assert result.returncode == 0 and "Fitting the network in 1 step" in result.text, result.text
     assert "Classes: 1 unclassified, 2 ground, 5 vegetation, 6 building" in result.text
+    assert "Outputs are in" not in result.text  # the samples' folder is gone
     las = laspy.read(labelled / "0.laz")
     plain = {"device": "cpu", "noise": False, "vegetation_heights": False}
     given = [classify_points(las.xyz, each, las, **plain)["classification"] for each in (tmp_path / "m", "builtin")]
     assert (given[0] == given[1]).mean() > 0.95
+
+
+@needs_torch
+@pytest.mark.slow
+def test_ctrl_c_during_the_fit(labelled, tmp_path):
+    """The process must not exit while its fit is in PyTorch, or it aborts."""
+    (folder := tmp_path / "models").mkdir()
+    log, options = tmp_path / "log", ("--learner", "network", "--classes", "2,5,6", "--device", "cpu")
+    with started("train", labelled / "0.laz", *options, "--model", folder / "m", log=log) as job:
+        until(lambda: "% done" in log.read_text().partition("Fitting the network")[2], process=job)
+        os.killpg(job.pid, signal.SIGINT)
+        assert job.wait(120) == 130, log.read_text()
+    assert "Stopped: interrupted" in log.read_text() and not list(folder.iterdir())

@@ -58,6 +58,9 @@ class Squares(Product):
     def about(self) -> About:
         return About(activity="sampling", has_temporary_folder=True)
 
+    def reported_settings(self) -> dict[str, Any]:
+        return super().reported_settings() | {"purpose": self.deciding_values()}
+
     def plan_output(self, tile: PlannedTile, header: Header, is_copc: bool) -> str:
         tile.format = FORMAT
         return f"{tile.name}.{FORMAT}"

@@ -1,8 +1,12 @@
 """`train --learner network`: a job samples squares, and its last step fits a network to them, in this process."""
 
+import atexit
 import os
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -28,6 +32,7 @@ PATCHES = 16  # in each step
 FROM_NOTHING, FROM_A_MODEL = (2000, 1e-2), (500, 2e-3)
 MOST_COPIES = 24  # of each square. The first is as it came, and the others are varied
 MOST_COPIED_POINTS = 100_000_000  # before they are thinned
+LONGEST_EXIT_SECONDS = 60
 FEW_UNCLASSIFIED = 0.05  # of the points: about as many as cars, fences and wires make up
 
 
@@ -50,7 +55,8 @@ class NetworkTraining(Squares):
         points = np.bincount(np.concatenate([scan.classes for scan in scans]), minlength=CLASS_CODES)
         classes = self._classes(points)
         learnt, held_out, scored_on = _split(scans, allowed_classes(classes), self.seed)
-        network = self._fit(learnt, classes, ending.announce)
+        with _awaited_at_exit():
+            network = self._fit(learnt, classes, ending)
         ending.announce("Scoring the model.")
         description = Description.of_network(classes)
         trial = save_model(os.path.join(ending.folder, "trial.model"), description, network)
@@ -84,9 +90,10 @@ class NetworkTraining(Squares):
             )
         return classes
 
-    def _fit(self, scans: list[Scan], classes: tuple[Class, ...], announce: Callable[[str], None]) -> Network:
+    def _fit(self, scans: list[Scan], classes: tuple[Class, ...], ending: Ending) -> Network:
         from . import fit, module, patches  # PyTorch is an extra, and workers need not have it
 
+        paced = partial(Pace, ending.announce, check=ending.stop_if_cancelled)
         steps, rate = FROM_A_MODEL if self.start else FROM_NOTHING
         schedule, allowed = fit.Schedule(self.steps or steps, PATCHES, rate), allowed_classes(classes)
         device, executor = fit.torch_device(self._device), input_executor(self._device)
@@ -94,7 +101,7 @@ class NetworkTraining(Squares):
         area = sum(len(scan) / density for scan, density in zip(scans, densities, strict=True))
         useful = schedule.steps * PATCHES * patches.SIDE**2 / area
         copies = int(np.clip(min(useful, MOST_COPIED_POINTS / sum(map(len, scans))), 1, MOST_COPIES))
-        pace = Pace(announce, f"Computing the inputs of {text.counted(copies, 'version')} of the samples")
+        pace = paced(f"Computing the inputs of {text.counted(copies, 'version')} of the samples")
         cut = list[patches.Patch]()
         for copy in range(copies):
             for at, (scan, density) in enumerate(zip(scans, densities, strict=True)):
@@ -107,8 +114,20 @@ class NetworkTraining(Squares):
             outputs = [codes.index(each.code) if each.code in codes else None for each in classes]
             first = module.Module.of(network_in(self.start), outputs)
         where = "the GPU" if device.type == "cuda" else "the CPU"
-        pace = Pace(announce, f"Fitting the network in {text.counted(schedule.steps, 'step')} on {where}")
+        pace = paced(f"Fitting the network in {text.counted(schedule.steps, 'step')} on {where}")
         return fit.fit_network(first, cut, np.array([patch.area for patch in cut]), allowed, schedule, self.seed, pace)
+
+
+@contextmanager
+def _awaited_at_exit() -> Iterator[None]:
+    """A process aborts if it exits while a thread is in PyTorch. A cancelled fit leaves it at the end of its step."""
+    has_left = threading.Event()
+    atexit.register(has_left.wait, LONGEST_EXIT_SECONDS)
+    try:
+        yield
+    finally:
+        has_left.set()
+        atexit.unregister(has_left.wait)
 
 
 def network_in(model: str) -> Network:
@@ -130,8 +149,8 @@ def _check_unclassified(classes: Sequence[Class], points: np.ndarray) -> None:
     if not absent or len(owners) != 1 or owners[0] in absent or points[UNCLASSIFIED] <= FEW_UNCLASSIFIED * points.sum():
         return
 
-    def flag(partial: Sequence[Class]) -> str:
-        members = ((UNCLASSIFIED,) * (each in partial) + each.members for each in classes)
+    def flag(among_them: Sequence[Class]) -> str:
+        members = ((UNCLASSIFIED,) * (each in among_them) + each.members for each in classes)
         labels = zip((str(each.code) for each in classes), ("+".join(map(str, row)) for row in members), strict=True)
         return "--classes " + ",".join(code if code == merged else f"{code}={merged}" for code, merged in labels)
 
