@@ -20,6 +20,7 @@ from ..compute import cuml_search
 from ..errors import ClusterError, RequestError
 from ..jobs.job import AttachedJob
 from ..jobs.submit import NOT_FOR_JOBS, Client, Paths, listed, refuse_options, start
+from ..models.builtin import NAME as BUILTIN_NAME
 from ..models.forest import Forest
 from ..models.libraries import require_learner
 from ..planning.plan import make_plan
@@ -74,10 +75,12 @@ class Training(Sampling):
         if self.model is None:
             return samples, None
         table, count = samples.table, text.counted(len(samples.table), "sample")
-        pace = Pace(ending.announce, f"Fitting a trial model, to score it on some of the {count}")
+        pace = Pace(
+            ending.announce, f"Fitting a trial model, to score it on some of the {count}", ending.stop_if_cancelled
+        )
         trial = _fit(table[~table["held_out"]], samples.inputs, self.seed, self.learner, pace)
         description = scored(description_of(samples), trial, table[table["held_out"]])
-        pace = Pace(ending.announce, f"Fitting the model to all {count}")
+        pace = Pace(ending.announce, f"Fitting the model to all {count}", ending.stop_if_cancelled)
         forest = _fit(table, samples.inputs, self.seed, self.learner, pace)
         ending.announce(f"Saving the model as {self.model}")
         return samples, save_model(self.model, description, forest)
@@ -168,6 +171,11 @@ def checked_request(model: str | os.PathLike[str], learner: str, given: Mapping[
     if learner == "cuml":
         cuml_search.require_cuml("learner", "learner needs no GPU")
     require_learner(learner)
+    if isinstance(model, str) and BUILTIN_NAME.fullmatch(model):
+        raise RequestError(
+            f"{model} names a built-in model, so `classify` would not read a file of that name. "
+            f"Choose another name, or write ./{model} in both commands."
+        )
     check_writable(path := local_file(model, "A model"), given.get("overwrite", False))
     return path
 
