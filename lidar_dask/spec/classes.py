@@ -51,7 +51,8 @@ class Class:
 
     @property
     def name(self) -> str:
-        if len(self.members) > 1 and set(self.members) <= VEGETATION:
+        labels = set(self.members) - ({UNCLASSIFIED} if self.code in VEGETATION else set())  # which may be partial
+        if len(self.members) > 1 and labels <= VEGETATION:
             return "vegetation"
         return CLASS_NAMES.get(self.code, "")
 

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 import signal
 
 import laspy
@@ -81,17 +80,23 @@ def test_wrong_requests(tmp_path, options, words):
     assert not list(tmp_path.iterdir())
 
 
-def classes_from_builtin(counts, classes=None):
+def classes_from_builtin(counts, classes=None, said=None):
     points = np.zeros(256, int)
     points[list(counts)] = list(counts.values())
     chosen = classes and parse_classes(classes, partial=True)
     product = network_training.NetworkTraining(Settings(), 0, classes=chosen, model="m", start="builtin", steps=1)
-    return [each.code for each in product._classes(points)]
+    return product._classes(points, ([] if said is None else said).append)
 
 
 @pytest.mark.parametrize(
     ("counts", "classes"),
-    [({0: 900}, None), ({0: 900}, "2,6"), ({0: 900, 2: 900}, "2,6"), ({2: 900, 6: 900}, "2=2+6,6=2+6")],
+    [
+        ({0: 900}, None),
+        ({1: 900}, None),
+        ({0: 900}, "2,6"),
+        ({0: 900, 2: 900}, "2,6"),
+        ({2: 900, 6: 900}, "2=2+6,6=2+6"),
+    ],
 )
 def test_labels_that_tell_no_classes_apart(counts, classes):
     with pytest.raises(RequestError, match=r"tell none of the classes .* apart: they have 900 of class"):
@@ -99,13 +104,11 @@ def test_labels_that_tell_no_classes_apart(counts, classes):
 
 
 def test_unclassified_points_do_not_undo_a_class_in_silence():
-    ground_only = {1: 400, 2: 600}
-    with pytest.raises(RequestError, match="no labels for 5 vegetation or 6 building, and 40%") as refusal:
-        classes_from_builtin(ground_only)
-    cures = re.findall(r"--classes (\S+)\.", str(refusal.value))
-    assert cures == ["1,2,5=1+3+4+5,6=1+6", "1,2,5=3+4+5,6"]
-    for counts, classes in (*((ground_only, cure) for cure in cures), ({1: 30, 2: 600, 4: 400}, None)):
-        assert classes_from_builtin(counts, classes) == [1, 2, 5, 6]
+    said, ground_only, whole = [], {1: 400, 2: 600}, parse_classes("1,2,5=3+4+5,6")
+    assert classes_from_builtin(ground_only, said=said) == parse_classes("1,2,5=1+3+4+5,6=1+6", partial=True)
+    assert "no labels for 5 vegetation or 6 building" in said[0] and "40%" in said[0]
+    assert classes_from_builtin(ground_only, "1,2,5=3+4+5,6", said) == whole
+    assert classes_from_builtin({1: 30, 2: 600, 4: 400}, said=said) == whole and len(said) == 1
 
 
 def test_without_pytorch(tmp_path, monkeypatch):

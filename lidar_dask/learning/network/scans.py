@@ -97,10 +97,9 @@ def on_hills(scan: Scan, slope: float, width: float) -> Scan:
 
 def _strays(scan: Scan, random: np.random.Generator) -> Scan:
     """Small groups of false points, as from a pulse that glass or water has mirrored. They have no labels."""
-    groups = 1 + int(len(scan) / 1e6 * np.exp(random.uniform(*np.log(STRAY_GROUPS))))
-    rises = np.exp(random.uniform(*np.log(STRAY_METRES), groups)) * np.where(
-        random.random(groups) < STRAYS_BELOW, -1, 1
-    )
+    (fewest, most), (nearest, farthest) = np.log([STRAY_GROUPS, STRAY_METRES])
+    groups = 1 + int(len(scan) / 1e6 * np.exp(random.uniform(fewest, most)))
+    rises = np.exp(random.uniform(nearest, farthest, groups)) * np.where(random.random(groups) < STRAYS_BELOW, -1, 1)
     sizes = (STRAY_POINTS ** random.random(groups)).astype(int)
     strays = scan.take(np.repeat(random.integers(len(scan), size=groups), sizes))
     strays.xyz[:, 2] += np.repeat(rises, sizes)

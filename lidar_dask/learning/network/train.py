@@ -3,7 +3,7 @@
 import atexit
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -53,7 +53,7 @@ class NetworkTraining(Squares):
         if not (scans := read_squares(ending.outputs)):
             raise RequestError("No tile gave any points to learn from. Give labelled tiles that can be read.")
         points = np.bincount(np.concatenate([scan.classes for scan in scans]), minlength=CLASS_CODES)
-        classes = self._classes(points)
+        classes = self._classes(points, ending.announce)
         learnt, held_out, scored_on = _split(scans, allowed_classes(classes), self.seed)
         with _awaited_at_exit():
             network = self._fit(learnt, classes, ending)
@@ -72,12 +72,13 @@ class NetworkTraining(Squares):
         """The job's GPUs may all be on other machines."""
         return "cpu" if self.settings.device == "cpu" else "auto"
 
-    def _classes(self, points: np.ndarray) -> tuple[Class, ...]:
+    def _classes(self, points: np.ndarray, announce: Callable[[str], None]) -> tuple[Class, ...]:
         """Those of the model that it begins from need not all be in the tiles."""
         known = Model.load(self.start).classes if self.start else {}
         if self.classes is None and known:
             classes = tuple(Class(code, tuple(members)) for code, members in known.items())
-            _check_unclassified(classes, points)
+            if any(UNCLASSIFIED in each.members for each in classes):
+                classes = _with_partial_unclassified(classes, points, announce)
         else:
             classes = self.classes or common_classes(points)
             check_present(tuple(each for each in classes if each.code not in known), points)
@@ -142,22 +143,19 @@ def check_count(classes: Sequence[Class]) -> None:
         raise RequestError(f"A network tells at most {MOST_CLASSES} classes apart. Merge some with --classes.")
 
 
-def _check_unclassified(classes: Sequence[Class], points: np.ndarray) -> None:
+def _with_partial_unclassified(
+    classes: tuple[Class, ...], points: np.ndarray, announce: Callable[[str], None]
+) -> tuple[Class, ...]:
     """Many surveys leave their trees or buildings unclassified. Learnt as a class, that label would undo theirs."""
     absent = [each for each in classes if points[list(each.members)].sum() < FEWEST_POINTS]
-    owners = [each for each in classes if UNCLASSIFIED in each.members]
-    if not absent or len(owners) != 1 or owners[0] in absent or points[UNCLASSIFIED] <= FEW_UNCLASSIFIED * points.sum():
-        return
-
-    def flag(among_them: Sequence[Class]) -> str:
-        members = ((UNCLASSIFIED,) * (each in among_them) + each.members for each in classes)
-        labels = zip((str(each.code) for each in classes), ("+".join(map(str, row)) for row in members), strict=True)
-        return "--classes " + ",".join(code if code == merged else f"{code}={merged}" for code, merged in labels)
-
-    raise RequestError(
-        f"The tiles have no labels for {' or '.join(map(str, absent))}, and {points[UNCLASSIFIED] / points.sum():.0%} "
-        f"of their points are unclassified. If some of those are such points, give {flag(absent)}. "
-        f"If none are, give {flag(())}."
+    if not absent or points[UNCLASSIFIED] <= FEW_UNCLASSIFIED * points.sum():
+        return classes
+    announce(
+        f"The tiles have no labels for {' or '.join(map(str, absent))}, so their unclassified points "
+        f"({points[UNCLASSIFIED] / points.sum():.0%}) may be such points too. If none are, give --classes."
+    )
+    return tuple(
+        Class(each.code, tuple(sorted({UNCLASSIFIED, *each.members}))) if each in absent else each for each in classes
     )
 
 
