@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,28 @@ from lidar_dask.learning.model import save_model
 from lidar_dask.learning.network.fit import Schedule, fit_network
 from lidar_dask.learning.network.module import Module
 from lidar_dask.learning.network.scans import Scan, allowed_classes
+from lidar_dask.learning.network.train import network_in
 from lidar_dask.learning.pace import Pace
-from training.examples import Example, make_examples, weights
+from training.examples import BUILT_ON, FACTORY, MADE_UP, REAL, Example, make_examples, weights
 from training.scores import HEADINGS, scores
 from training.sites import CLASSES, FOLDS, SITES, TOWN
 
-SCHEDULE = Schedule(steps=2000, patches=112, rate=1e-2)
+
+class Round(NamedTuple):
+    copies: dict[str, int]  # of each kind of scan
+    shares: dict[str, float]  # of the patches that are drawn
+    schedule: Schedule
+
+
+FIRST = Round(
+    {REAL: 14, BUILT_ON: 10, MADE_UP: 560}, {REAL: 0.4, BUILT_ON: 0.15, MADE_UP: 0.45}, Schedule(2000, 112, 1e-2)
+)
+# It is short enough for a CPU. Without it, the middle of a wide roof is at times taken for ground.
+SECOND = Round(
+    {REAL: 3, BUILT_ON: 2, MADE_UP: 80, FACTORY: 24},
+    {REAL: 0.4, BUILT_ON: 0.12, MADE_UP: 0.38, FACTORY: 0.1},
+    Schedule(500, 8, 6e-4),
+)
 STORED_CLASSES = parse_classes("1,2,5=3+4+5,6")
 OTHER_ODDS = 1.5  # by which class 1 must beat the others, since a hole in a hedge or a roof is the worse error
 SPARSE = 2  # points per square metre, to which the towns are also thinned
@@ -30,10 +47,14 @@ def path_of(folder: Path, fold: int | None) -> Path:
     return folder / ("builtin.model" if fold is None else f"without-fold-{fold}.model")
 
 
-def fit(examples: list[Example], fold: int | None, folder: Path, schedule: Schedule = SCHEDULE) -> None:
-    patches, path = [example.patch for example in examples], path_of(folder, fold)
-    drawn, pace = weights(examples, fold), Pace(print, f"Fitting {path}")
-    fit_network(module := Module(len(CLASSES)), patches, drawn, allowed_classes(CLASSES), schedule, 0, pace)
+def fit(examples: list[Example], round: Round, fold: int | None, folder: Path, before: Path | None) -> None:
+    """`before` is the folder of the round before, if there was one."""
+    module, patches, path = Module(len(CLASSES)), [example.patch for example in examples], path_of(folder, fold)
+    if before:
+        module = Module.of(network_in(str(path_of(before, fold))), list(range(len(CLASSES))))
+        module.biases[-1].data[0] += math.log(OTHER_ODDS)
+    drawn, pace = weights(examples, fold, round.shares), Pace(print, f"Fitting {path}")
+    fit_network(module, patches, drawn, allowed_classes(CLASSES), round.schedule, 0, pace)
     module.biases[-1].data[0] -= math.log(OTHER_ODDS)
     save_model(str(path), Description.of_network(STORED_CLASSES), module.rounded())
 
@@ -59,15 +80,17 @@ def main() -> None:
     parser.add_argument("folders", nargs="+", type=Path, help="together they hold a folder of tiles for each site")
     parser.add_argument("-o", "--output", required=True, type=Path, help="models that are here already are kept")
     parser.add_argument("--device", choices=("gpu", "cpu"), default="gpu", help="for the training")
+    parser.add_argument("--first", action="store_true", help="run the first round, which the second begins from")
     given = parser.parse_args()
-    given.output.mkdir(parents=True, exist_ok=True)
     scans = {site.name: site.read(given.folders) for site in SITES}
-    if folds := [fold for fold in (None, *range(FOLDS)) if not path_of(given.output, fold).exists()]:
+    round, folder = (FIRST, given.output / "first") if given.first else (SECOND, given.output)
+    folder.mkdir(parents=True, exist_ok=True)
+    if folds := [fold for fold in (None, *range(FOLDS)) if not path_of(folder, fold).exists()]:
         print("Making the examples.")
-        examples = make_examples(scans, given.device)
+        examples = make_examples(scans, given.device, round.copies)
         for fold in folds:
-            fit(examples, fold, given.output)
-    for row in score_rows(scans, given.output):
+            fit(examples, round, fold, folder, None if given.first else folder / "first")
+    for row in score_rows(scans, folder):
         print(*row, sep="\t")
 
 

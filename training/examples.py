@@ -19,12 +19,11 @@ from lidar_dask.learning.network.scans import Scan, allowed_classes, on_hills, v
 from lidar_dask.machine import host
 from training.refining import refine_made_up, refine_real
 from training.sites import CLASSES, SITES, Site
-from training.towns import build_on, make_town, make_wilderness
+from training.towns import build_on, make_factory, make_town, make_wilderness
 
-REAL, BUILT_ON, MADE_UP = "real", "built on", "made up"
-SHARES = {REAL: 0.4, BUILT_ON: 0.15, MADE_UP: 0.45}  # of the patches that are drawn
-COPIES = {REAL: 14, BUILT_ON: 10, MADE_UP: 560}  # the first times a site's weight; the last in all
+KINDS = REAL, BUILT_ON, MADE_UP, FACTORY = "real", "built on", "made up", "factory"
 DENSITIES = 0.3, 70  # of the towns, in pulses per square metre
+FACTORY_DENSITIES = 0.5, 15
 TOWN_PULSES, TOWN_SIDES = 400_000, (2 * SIDE, 4 * SIDE)
 WILD_EVERY = 5  # one made-up scene in so many has no buildings
 FLATTEST, STEEPEST, WILD_HILL_METRES = 0.3, 1.3, (10, 50)  # half the copies of a wild site get lower plants, on hills
@@ -43,7 +42,8 @@ class Example(NamedTuple):
     patch: Patch
 
 
-def make_examples(scans: Mapping[str, Scan], device: str, copies: Mapping[str, int] = COPIES) -> list[Example]:
+def make_examples(scans: Mapping[str, Scan], device: str, copies: Mapping[str, int]) -> list[Example]:
+    """`copies` says how many scans of each kind: of each site, times its weight if they are REAL; or else in all."""
     _scans.update({name: (scan, scan.density) for name, scan in scans.items()})
     make_town(0, SIDE, 1)  # compiles the scanner once for all processes
     orders, threads = list(_orders(copies)), host.cores()
@@ -63,7 +63,7 @@ def make_examples(scans: Mapping[str, Scan], device: str, copies: Mapping[str, i
             return [example for some in pool.map(examples, orders) for example in some]
 
 
-def weights(examples: list[Example], fold: int | None, shares: Mapping[str, float] = SHARES) -> np.ndarray:
+def weights(examples: list[Example], fold: int | None, shares: Mapping[str, float]) -> np.ndarray:
     """How often each is drawn. A site of this fold never is, with or without made-up buildings."""
     areas = defaultdict[tuple[str, str], float](float)
     groups = [(order.kind, order.site.name if order.site else "") for order, _ in examples]
@@ -91,7 +91,7 @@ def _orders(copies: Mapping[str, int]) -> Iterator[Order]:
     for number, site in enumerate(site for site in SITES if site.fold is not None):
         for kind, count in ((REAL, copies[REAL] * site.weight), (BUILT_ON, copies[BUILT_ON])):
             yield from (Order(kind, site, 1000 * number + copy) for copy in range(count))
-    yield from (Order(MADE_UP, None, seed) for seed in range(copies[MADE_UP]))
+    yield from (Order(kind, None, seed) for kind in (MADE_UP, FACTORY) for seed in range(copies.get(kind, 0)))
 
 
 def _save_scan(order: Order, folder: str) -> Path:
@@ -101,7 +101,10 @@ def _save_scan(order: Order, folder: str) -> Path:
 
 
 def _scan(order: Order) -> Scan:
-    random = np.random.default_rng([order.seed, list(SHARES).index(order.kind)])
+    random = np.random.default_rng([order.seed, KINDS.index(order.kind)])
+    if order.kind == FACTORY:
+        density = np.exp(random.uniform(*np.log(FACTORY_DENSITIES)))
+        return varied(make_factory(order.seed, 3 * SIDE, float(density)), 0, random)
     if order.site is None:
         density = np.exp(random.uniform(*np.log(DENSITIES)))
         side = np.clip(np.sqrt(TOWN_PULSES / density), *TOWN_SIDES)
