@@ -27,10 +27,6 @@ NO_LEVEL = -(2**31)  # where the TIN has no value
 MOST_COORDINATE = 2**30 - 1  # either way, so that differences fit in 32 bits
 MOST_GAP = 2**26 - 1  # steps. Up to this, a circle test that floating point leaves open fits in 64 bits
 ROUNDING = 2.0**-46  # bounds the error of that test, as a share of (longest side)³ times the width of the search
-LEAF_POINTS = 8
-BRANCHES = 4  # of a node. Those of node n begin at BRANCHES * n + 1
-FIRST_TRIES = 16  # points along the curve
-MOST_WAITING = 48  # nodes, during a walk
 CURVE_BITS = 4  # of each coordinate, for one look-up in the curve's table
 
 
@@ -45,12 +41,12 @@ class Tin(ABC):
         """
 
 
-def tree_shape(points: int) -> tuple[int, int]:
+def tree_shape(points: int, leaf_points: int, branches: int) -> tuple[int, int]:
     """The number of the first leaf, and how many nodes there are. The root is never a leaf."""
-    leaves, first_leaf, width = -(-points // LEAF_POINTS), 1, BRANCHES
+    leaves, first_leaf, width = -(-points // leaf_points), 1, branches
     while width < leaves:
-        first_leaf, width = first_leaf + width, width * BRANCHES
-    return first_leaf, first_leaf + -(-max(leaves, 1) // BRANCHES) * BRANCHES
+        first_leaf, width = first_leaf + width, width * branches
+    return first_leaf, first_leaf + -(-max(leaves, 1) // branches) * branches
 
 
 @cache

@@ -153,9 +153,8 @@ def test_anchors_leave_only_the_triangles_with_a_corner_in_them(device):
 
 
 @pytest.mark.parametrize("max_gap", [12, 40, 1000])
-def test_a_thread_that_takes_a_run_of_queries_gives_the_same_levels(gpu, monkeypatch, max_gap):
+def test_queries_that_share_a_triangle_get_the_levels_of_their_own_searches(gpu, max_gap):
     rng = np.random.default_rng(max_gap)
     ground = np.column_stack([rng.integers(0, 12, (50, 2)) * 5, rng.integers(0, 9999, 50)])
     queries = lattice(60)
-    monkeypatch.setattr("lidar_dask.engines.gpu.tin.BUSY_THREADS", 1)
     assert np.array_equal(levels(gpu, ground, queries, max_gap), levels("cpu", ground, queries, max_gap))

@@ -11,19 +11,12 @@ import numpy as np
 from ...machine import host
 from ...machine.metrics import Meter
 from ..jit import helper, kernel
-from ..tin import (
-    BRANCHES,
-    CURVE_BITS,
-    FIRST_TRIES,
-    LEAF_POINTS,
-    MOST_WAITING,
-    NO_LEVEL,
-    ROUNDING,
-    Tin,
-    curve_table,
-    tree_shape,
-)
+from ..tin import CURVE_BITS, NO_LEVEL, ROUNDING, Tin, curve_table, tree_shape
 
+LEAF_POINTS = 8
+BRANCHES = 4  # of a node. Those of node n begin at BRANCHES * n + 1
+FIRST_TRIES = 16  # points along the curve
+MOST_WAITING = 48  # nodes, during a walk
 BLOCK = 1 << 14  # rows for a thread at a time
 EVERYWHERE = np.array([[-(2**31), -(2**31), 2**31, 2**31]], np.int64)
 Corner = tuple[int, int, int]
@@ -56,7 +49,7 @@ class CpuTin(Tin):
             keys = _keys_of(xyz)
             points, distinct_keys = np.empty_like(xyz), np.empty_like(keys)
             count = _place_lowest(xyz, keys, np.argsort(keys), points, distinct_keys)
-            first_leaf, nodes = tree_shape(count)
+            first_leaf, nodes = tree_shape(count, LEAF_POINTS, BRANCHES)
             self._ground = Ground(points[:count], distinct_keys[:count], np.empty((nodes, 4)), first_leaf)
             _bound_nodes(self._ground)
 

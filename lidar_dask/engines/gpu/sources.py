@@ -34,11 +34,7 @@ _SHARED: Constants = {
     **{name: getattr(grid, name) for name in ("DECIMALS", "DECIMAL_TOLERANCE")},
 }
 TIN_CONSTANTS: Constants = {
-    name: getattr(tin, name)
-    for name in (
-        *("NO_LEVEL", "MOST_COORDINATE", "ROUNDING", "LEAF_POINTS", "BRANCHES"),
-        *("FIRST_TRIES", "MOST_WAITING", "CURVE_BITS"),
-    )
+    name: getattr(tin, name) for name in ("NO_LEVEL", "MOST_COORDINATE", "ROUNDING", "CURVE_BITS")
 }
 NETWORK_INPUT_CONSTANTS: Constants = {
     **{name: getattr(network, name) for name in ("CELL", "ONE_BITS", "FRACTION_BITS")},

@@ -4,12 +4,11 @@ import cupy as cp
 import numpy as np
 
 from ..base import Array, Session
-from ..tin import BRANCHES, NO_LEVEL, Tin, curve_table, tree_shape
+from ..tin import NO_LEVEL, Tin, curve_table, tree_shape
 from .kernels import WARP, Kernel
 from .sources import TIN_CONSTANTS
 
 BLOCK = 2 * WARP  # a block holds its registers until its slowest query ends
-BUSY_THREADS, LONGEST_RUN = 1 << 18, 32  # with more queries than fill a GPU, each thread takes a run of them
 
 
 def _kernel(name: str) -> Kernel:
@@ -31,12 +30,12 @@ class GpuTin(Tin):
             self._count = count = len(firsts)
             points, self._keys = cp.empty((count, 4), np.int32), cp.empty(count, np.uint64)
             place_lowest(count, xyz, order, keys, len(xyz), firsts, count, points, self._keys)
-            first_leaf, nodes = tree_shape(count)
-            self._tree = points, cp.empty((nodes, 4), np.int32), count, first_leaf, nodes
+            first_leaf, nodes = tree_shape(count, WARP, WARP)
+            self._tree = points, cp.empty((nodes, 4), np.int32), count, first_leaf
             first, end = first_leaf, nodes
             while end:
-                bound_nodes(end - first, *self._tree, first, end)
-                first, end = (first - 1) // BRANCHES, first
+                bound_nodes(end - first, *self._tree, nodes, first, end)
+                first, end = (first - 1) // WARP, first
 
     def _along_curve(self, xyz: Array) -> tuple[Array, Array]:
         """Each point's key, and the order that sorts them."""
@@ -50,7 +49,6 @@ class GpuTin(Tin):
         levels, kernel = cp.empty(len(queries), np.int32), _kernel("find_levels")
         boxes = (None, 0) if anchors is None else (self._session.upload(anchors), len(anchors))
         with self._session.stage("features"):
-            run = min(-(-len(queries) // BUSY_THREADS), LONGEST_RUN)
-            asked = queries, *self._along_curve(queries), len(queries), run
-            kernel(-(-len(queries) // run), *self._tree, self._keys, *asked, self._max_gap, *boxes, levels, block=BLOCK)
+            asked = queries, *self._along_curve(queries), len(queries)
+            kernel(len(queries), *self._tree, self._keys, *asked, self._max_gap, *boxes, levels, block=BLOCK)
         return levels

@@ -1,9 +1,8 @@
 // The Delaunay TIN at query points. engines/tin.py has the strategy. A corner's x and y are measured from the query.
 //
-// Queries are sorted along the curve too, so that a warp's lie under one roof or tree, and take about the same path and
-// time. A thread takes a run of them, and many need no search: they are ground points, or lie in the last triangle.
-// A search is one loop of two phases, a scan of some points and then a swap or a walk to the next leaf, so that the
-// lanes meet again after each. The sorts are CuPy's.
+// One search may cost a hundred times what the next does, so a whole warp takes each: its lanes test the 32 points of a
+// leaf, or the 32 children of a node. Queries are sorted along the curve too, so most of a warp's need no search: they
+// are ground points, or lie in a triangle that was found for another. The sorts are CuPy's.
 
 #include "warp.cuh"
 
@@ -25,8 +24,8 @@ struct alignas(16) Box {  // inside out if it is empty
 
 struct Ground {
     const Point* points;  // along the curve
-    const Box* boxes;
-    int count, first_leaf, nodes;
+    const Box* boxes;     // the children of node n begin at WARP * n + 1
+    int count, first_leaf;
 };
 
 struct Query {
@@ -35,6 +34,10 @@ struct Query {
 
     INLINE Corner to(const Point& point) const { return {point.x - x, point.y - y, point.z}; }
 };
+
+INLINE Corner from_lane(const Corner& own, int lane) {
+    return {from_lane(own.x, lane), from_lane(own.y, lane), from_lane(own.z, lane)};
+}
 
 INLINE i64 cross(const Corner& a, const Corner& b) { return (i64)a.x * b.y - (i64)a.y * b.x; }
 
@@ -98,95 +101,110 @@ struct Triangle {
 // With p measured from the first corner, the power `area * |p|^2 - along_x * p.x - along_y * p.y` is negative inside.
 struct Circle {
     double area, along_x, along_y;
-    double doubt;               // the most that rounding can add to a power
-    double centre_x, centre_y;  // from the first corner, and no further from the query than max_gap
+    double doubt;  // the most that rounding can add to a power
 
     INLINE Circle(const Triangle& triangle, int max_gap) {
-        const Corner &a = triangle.a, b = triangle.b - a, c = triangle.c - a;
+        const Corner b = triangle.b - triangle.a, c = triangle.c - triangle.a;
         const double bb = (double)b.squared(), cc = (double)c.squared();
         const double side = max(max(abs(b.x), abs(b.y)), max(abs(c.x), abs(c.y)));
         area = (double)cross(b, c), along_x = bb * c.y - cc * b.y, along_y = cc * b.x - bb * c.x;
         doubt = ROUNDING * side * side * side * (2.0 * max_gap + 2);
-        const double half = 0.5 / area;
-        centre_x = fmin(fmax(along_x * half, (double)(-max_gap - a.x)), (double)(max_gap - a.x));
-        centre_y = fmin(fmax(along_y * half, (double)(-max_gap - a.y)), (double)(max_gap - a.y));
     }
 
     INLINE double power(double x, double y) const { return x * (area * x - along_x) + y * (area * y - along_y); }
 };
 
-// What is deep inside the circle and near the query is tried first, which saves swaps. No result depends on it.
-INLINE float score_of(double power, float x, float y) { return __fdividef((float)power, x * x + y * y + 1); }
+// A circle's, from the first corner, and no further from the query than max_gap.
+struct Centre {
+    double x, y;
 
-// The place of a point inside the circle, or -1.
-INLINE int worst_intruder(const Ground& ground, int first, int end, const Query& query, const Triangle& triangle,
-                          const Circle& circle) {
-    float best = 0;
-    int best_place = -1;
-    for (int place = first; place < end; place++) {
-        const Corner point = query.to(ground.points[place]);
-        if (max(abs(point.x), abs(point.y)) > query.max_gap) continue;
-        const double power = circle.power(point.x - triangle.a.x, point.y - triangle.a.y);
-        if (power > circle.doubt || (power >= -circle.doubt && !triangle.circle_holds(point))) continue;
-        const float score = score_of(power, point.x, point.y);
-        if (best_place < 0 || score < best) best = score, best_place = place;
-    }
-    return best_place;
-}
-
-struct Walk {
-    int* waiting;  // an array of its own, so that the count can stay in a register
-    int count;
-
-    // Goes on to a leaf that may meet the circle, or to -1.
-    INLINE int next_leaf(const Ground& ground, const Query& query, const Corner& a, const Circle& circle) {
-        while (count) {
-            const int node = waiting[--count];
-            if (node >= ground.first_leaf) return node - ground.first_leaf;
-            float best = 0;
-            int best_child = -1;
-            for (int child = BRANCHES * node + 1; child < min(BRANCHES * (node + 1) + 1, ground.nodes); child++) {
-                const Box box = ground.boxes[child];
-                const int x0 = box.x0 - query.x, y0 = box.y0 - query.y, x1 = box.x1 - query.x, y1 = box.y1 - query.y;
-                const int x = max(max(x0, -x1), 0), y = max(max(y0, -y1), 0);
-                if (x0 > x1 || max(x, y) > query.max_gap) continue;
-                const double power = circle.power(fmin(fmax(circle.centre_x, (double)x0 - a.x), (double)x1 - a.x),
-                                                  fmin(fmax(circle.centre_y, (double)y0 - a.y), (double)y1 - a.y));
-                if (power > circle.doubt) continue;
-                const float score = score_of(power, x, y);
-                const bool is_best = best_child < 0 || score < best;
-                if (best_child >= 0) waiting[count++] = is_best ? best_child : child;
-                if (is_best) best = score, best_child = child;
-            }
-            if (best_child >= 0) waiting[count++] = best_child;
-        }
-        return -1;
+    INLINE Centre(const Circle& circle, const Corner& a, int max_gap) {
+        const double half = 0.5 / circle.area;
+        x = fmin(fmax(circle.along_x * half, (double)(-max_gap - a.x)), (double)(max_gap - a.x));
+        y = fmin(fmax(circle.along_y * half, (double)(-max_gap - a.y)), (double)(max_gap - a.y));
     }
 };
 
-INLINE Triangle delaunay_triangle(const Ground& ground, const Query& query, int place) {
-    const int far = query.max_gap + 1;
-    Triangle triangle = {{-far, -far, 0}, {far, -far, 0}, {0, far, 0}};
-    Circle circle(triangle, query.max_gap);
-    int waiting[MOST_WAITING];
-    Walk walk = {waiting, 0};
-    int first = max(place + 1 - FIRST_TRIES / 2, 0), end = first + FIRST_TRIES;
-    bool must_walk = true;  // whether the circle has moved since the last walk began
-    for (;;) {
-        const int intruder = worst_intruder(ground, first, min(end, ground.count), query, triangle, circle);
-        if (intruder >= 0) {
-            triangle.swap_in(query.to(ground.points[intruder]), query.nudge);
-            circle = Circle(triangle, query.max_gap), must_walk = true;
-            continue;
+// What is deep inside the circle and near the query bids highest and is tried first, which saves swaps. No result
+// depends on that. A bid is never 0, and its low bits are the lane.
+INLINE u32 bid_of(double power, float x, float y) {
+    return (__float_as_uint(fabs(__fdividef((float)power, x * x + y * y + 1))) | WARP) / WARP * WARP + lane_id();
+}
+
+// The search for one query's triangle. Every lane holds the same.
+struct Search {
+    Query query;
+    Triangle triangle;
+    Circle circle;
+
+    INLINE Search(const Query& query, int far)
+        : query(query), triangle{{-far, -far, 0}, {far, -far, 0}, {0, far, 0}}, circle(triangle, query.max_gap) {}
+
+    // Swaps in points from `first` on, one a lane, until the circle holds none of them. Returns whether it held any.
+    INLINE bool try_points(const Ground& ground, int first) {
+        const Corner point = query.to(ground.points[min(first + lane_id(), ground.count - 1)]);
+        const bool counts = max(abs(point.x), abs(point.y)) <= query.max_gap;
+        for (bool has_moved = false;; has_moved = true) {
+            const double power = counts ? circle.power(point.x - triangle.a.x, point.y - triangle.a.y) : infinity();
+            const bool intrudes = power <= circle.doubt && (power < -circle.doubt || triangle.circle_holds(point));
+            const u32 best = warp_max(intrudes ? bid_of(power, point.x, point.y) : 0u);
+            if (!best) return has_moved;
+            triangle.swap_in(from_lane(point, best % WARP), query.nudge);
+            circle = Circle(triangle, query.max_gap);
         }
-        int leaf = -1;
-        while (leaf < 0) {
-            if (!walk.count && !must_walk) return triangle;
-            if (!walk.count) walk.waiting[walk.count++] = 0, must_walk = false;
-            leaf = walk.next_leaf(ground, query, triangle.a, circle);
-        }
-        first = leaf * LEAF_POINTS, end = first + LEAF_POINTS;
     }
+
+    // 0 if the box cannot meet the circle.
+    INLINE u32 bid_for(const Box& box, const Centre& centre) const {
+        const int x0 = box.x0 - query.x, y0 = box.y0 - query.y, x1 = box.x1 - query.x, y1 = box.y1 - query.y;
+        const int x = max(max(x0, -x1), 0), y = max(max(y0, -y1), 0);
+        if (x0 > x1 || max(x, y) > query.max_gap) return 0;
+        const Corner& a = triangle.a;
+        const double power = circle.power(fmin(fmax(centre.x, (double)x0 - a.x), (double)x1 - a.x),
+                                          fmin(fmax(centre.y, (double)y0 - a.y), (double)y1 - a.y));
+        return power > circle.doubt ? 0 : bid_of(power, x, y);
+    }
+
+    // Tries every leaf that may meet the circle. If the circle moves meanwhile, it may now meet one that was passed by.
+    INLINE bool walk(const Ground& ground) {
+        Centre centre(circle, triangle.a, query.max_gap);
+        bool has_moved = false;
+        u32 waiting = 1;  // for each node on the path, from this one up: whether the lane's child is yet to be tried
+        for (int node = 0;;) {
+            const int children = WARP * node + 1;
+            const u32 bid = waiting & 1 ? bid_for(ground.boxes[children + lane_id()], centre) : 0;
+            const u32 best = warp_max(bid);
+            if (!bid || bid == best) waiting &= ~1u;
+            const int child = children + best % WARP;
+            if (!best && !node) return has_moved;
+            if (!best) {
+                node = (node - 1) / WARP, waiting >>= 1;
+            } else if (child < ground.first_leaf) {
+                node = child, waiting = waiting << 1 | 1;
+            } else if (try_points(ground, (child - ground.first_leaf) * WARP)) {
+                centre = Centre(circle, triangle.a, query.max_gap), has_moved = true;
+            }
+        }
+    }
+};
+
+// `place` is the query's on the curve.
+INLINE Triangle delaunay_triangle(const Ground& ground, const Query& query, int place) {
+    Search search(query, query.max_gap + 1);
+    search.try_points(ground, max(place + 1 - WARP / 2, 0));
+    while (search.walk(ground)) {}
+    return search.triangle;
+}
+
+// The same if it is narrow, or else the one across an edge that the query lies on. It is flat if neither is narrow.
+INLINE Triangle narrow_triangle(const Ground& ground, int x, int y, int max_gap, int place) {
+#pragma unroll 1
+    for (int nudge = 1; nudge >= -1; nudge -= 2) {
+        const Triangle found = delaunay_triangle(ground, {x, y, max_gap, nudge}, place);
+        if (found.is_narrow(max_gap)) return found;
+        if (!found.has_query_on_edge()) break;
+    }
+    return {};
 }
 
 INLINE u64 key_of(int x, int y, const u16* curve) {
@@ -237,8 +255,8 @@ extern "C" __global__ void bound_nodes(const Point* points, Box* boxes, int coun
     if (node >= end) return;
     Box box = {MOST_COORDINATE, MOST_COORDINATE, -MOST_COORDINATE, -MOST_COORDINATE};
     const bool is_leaf = node >= first_leaf;
-    const i64 start = is_leaf ? (node - first_leaf) * LEAF_POINTS : BRANCHES * node + 1;
-    for (i64 at = start; at < (is_leaf ? min(start + LEAF_POINTS, (i64)count) : min(start + BRANCHES, (i64)nodes)); at++) {
+    const i64 start = is_leaf ? (node - first_leaf) * WARP : WARP * node + 1;
+    for (i64 at = start; at < min(start + WARP, (i64)(is_leaf ? count : nodes)); at++) {
         const Box part = is_leaf ? Box{points[at].x, points[at].y, points[at].x, points[at].y} : boxes[at];
         box = {min(box.x0, part.x0), min(box.y0, part.y0), max(box.x1, part.x1), max(box.y1, part.y1)};
     }
@@ -260,43 +278,28 @@ INLINE int level_in(const Triangle& found, int x, int y, const i64* anchors, int
     return counts ? found.level() : NO_LEVEL;
 }
 
-extern "C" __global__ void find_levels(const Point* points, const Box* boxes, int count, int first_leaf, int nodes,
+extern "C" __global__ void find_levels(const Point* points, const Box* boxes, int count, int first_leaf,
                                        const u64* keys, const int* queries, const u64* query_keys, const i64* order,
-                                       int rows, int run, int max_gap, const i64* anchors, int anchor_count, int* levels) {
-    const i64 end = min((thread_id() + 1) * run, (i64)rows);
+                                       int rows, int max_gap, const i64* anchors, int anchor_count, int* levels) {
+    const Ground ground = {points, boxes, count, first_leaf};
+    const bool has_query = thread_id() < rows;
+    const i64 row = order[has_query ? thread_id() : 0];
+    const int x = queries[3 * row], y = queries[3 * row + 1], place = place_on_curve(keys, count, query_keys[row]);
+    const bool is_ground = keys[place] == query_keys[row];
     const Box all_round = boxes[0];
-    Triangle last = {};  // the latest narrow one that a search found, measured from `last_query`
-    Corner last_query = {};
-    for (i64 at = thread_id() * run; at < end; at++) {
-        i64 row;
-        int x, y, place;
-        for (; at < end; at++) {  // answers queries until one needs a search, so that the lanes all search together
-            row = order[at], x = queries[3 * row], y = queries[3 * row + 1];
-            levels[row] = NO_LEVEL;
-            if (x < all_round.x0 || x > all_round.x1 || y < all_round.y0 || y > all_round.y1) continue;
-            const Corner moved = Corner{x, y, 0} - last_query;
-            if (max(abs(moved.x), abs(moved.y)) <= max_gap) {
-                const Triangle around = {last.a - moved, last.b - moved, last.c - moved};
-                if (around.has_query_inside()) {
-                    levels[row] = level_in(around, x, y, anchors, anchor_count);
-                    continue;
-                }
-            }
-            const u64 key = query_keys[row];
-            place = place_on_curve(keys, count, key);
-            if (keys[place] != key) break;
-            if (is_anchored(x, y, anchors, anchor_count)) levels[row] = points[place].z;
-        }
-        if (at == end) return;
-#pragma unroll 1
-        for (int nudge = 1; nudge >= -1; nudge -= 2) {
-            const Triangle found = delaunay_triangle({points, boxes, count, first_leaf, nodes}, {x, y, max_gap, nudge}, place);
-            if (found.is_narrow(max_gap)) {
-                levels[row] = level_in(found, x, y, anchors, anchor_count);
-                last = found, last_query = {x, y, 0};
-                break;
-            }
-            if (!found.has_query_on_edge()) break;
-        }
+    const bool is_among_ground = all_round.x0 <= x && x <= all_round.x1 && all_round.y0 <= y && y <= all_round.y1;
+    bool is_open = has_query && is_among_ground && !is_ground;
+    Triangle own = {};
+    while (const u32 open = __ballot_sync(ALL_LANES, is_open)) {
+        const int asker = __ffs(open) - 1;
+        const Corner asked = {from_lane(x, asker), from_lane(y, asker), 0};
+        const Triangle found = narrow_triangle(ground, asked.x, asked.y, max_gap, from_lane(place, asker));
+        const Corner moved = Corner{x, y, 0} - asked;
+        if (!is_open || max(abs(moved.x), abs(moved.y)) > max_gap) continue;
+        const Triangle around = {found.a - moved, found.b - moved, found.c - moved};
+        if (lane_id() == asker || around.has_query_inside()) own = around, is_open = false;
     }
+    int level = is_ground && is_anchored(x, y, anchors, anchor_count) ? points[place].z : NO_LEVEL;
+    if (own.area()) level = level_in(own, x, y, anchors, anchor_count);
+    if (has_query) levels[row] = level;
 }
