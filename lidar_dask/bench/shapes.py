@@ -55,6 +55,8 @@ def shapes(bench: Bench, groups: Collection[str] = GROUPS) -> Iterator[str]:
             files = making.result()
             for shape in files.tiles:
                 yield from _blocks(bench, jobs if shape == "small" else builtin | jobs, client, files, shape)
+            if files.huge:  # a wide cloud takes kernels of its own
+                jobs["classify"](client, [files.huge])
             alone = {name: job(client, [files.huge]) for name, job in jobs.items() if files.huge}
             for name, run in alone.items():
                 yield from with_peak(f"{name}, {text.points(run.tiles[0]['points'])} points, one worker", run)
@@ -62,6 +64,7 @@ def shapes(bench: Bench, groups: Collection[str] = GROUPS) -> Iterator[str]:
             part_size = min(PART_POINTS, 2 * bench.tile.count)  # by default, so few GPUs would leave it whole
             with _cluster(bench, 2) as client:
                 _warm_up(jobs, client, warming)
+                jobs["classify"](client, [files.huge], part_size=part_size)
                 for name, job in jobs.items():
                     run = job(client, [files.huge], part_size=part_size)
                     yield from with_peak(f"{name}, the same file in parts, two workers", run)

@@ -24,6 +24,7 @@ CONVERSION_BYTES = 12  # 32-bit coordinates, which a wide cloud may hold beside 
 TREE_BYTES, WIDE_TREE_BYTES = 18, 35  # a search tree: its sorted copy of the point, and a share of its boxes
 SORT_BYTES = 44  # while the index is built: keys and order, and the sort's copies of both
 FIELD_BYTES = 8  # a field that it carries, at most
+FILE_ROW_BYTES = 8  # its row in a huge file, of which the cloud is a part
 NORMAL_BYTES = 8  # a packed normal, at each scale, for the features that use the neighbours' normals
 
 # Bytes for each row of a batch, beyond its features.
@@ -176,6 +177,13 @@ def decoding_demand(source: Source, more: int = 0) -> Demand:
     return Demand(min(most, WHOLE_DECODING_BYTES), most)
 
 
+def streaming_demand(source: Source, rows: int) -> Demand:
+    """For such a pass over a huge file, `rows` at a time. That is worth a wait: fewer would take as long."""
+    least, most = decoding_demand(source)
+    wanted = PARTS_HELD * _decoded_bytes(source) * rows // max(source.header.count, 1)
+    return Demand(max(least, min(wanted, most)), most)
+
+
 def decoding_rows(session: Session, source: Source, row_bytes: int = 0) -> int:
     """How many points to decode at once in such a pass, if each needs `row_bytes` more."""
     rows, further = max(source.header.count, 1), row_bytes * source.header.count
@@ -257,6 +265,11 @@ def host_share(tiles_in_flight: int | None) -> int:
 def host_batch_rows(record_length: int) -> int:
     """The most rows that a sink on the host takes at once."""
     return HOST_BATCH_BYTES // record_length
+
+
+def gathered_bytes(recipe: Recipe, points: int) -> int:
+    """What a part's points take, with their rows in the file, while the rest of its chunks are decoded."""
+    return points * (POINT_BYTES + FIELD_BYTES * len(recipe.carried_fields) + FILE_ROW_BYTES)
 
 
 def joining_rows(row_bytes: int) -> int:

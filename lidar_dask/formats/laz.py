@@ -118,12 +118,6 @@ class Chunks:
         """The rows that a run of chunks holds."""
         return slice(*self.starts[[part.start, part.stop]].tolist())
 
-    def rows_in_file(self, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Converts ascending `rows`, counted within only the chunks `numbers`, to rows of the whole file."""
-        ends = np.cumsum(self.counts[numbers])
-        per_chunk = np.diff(np.searchsorted(rows, ends), prepend=0)
-        return rows + np.repeat(self.starts[numbers + 1] - ends, per_chunk)
-
     def batches(self, points: int, within: slice | None = None, overhead: int = 0) -> list[slice]:
         """Groups the chunks into runs of similar size. Each has at most `points`, unless a single chunk has more."""
         within = within or slice(0, len(self))

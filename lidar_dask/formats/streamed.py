@@ -22,9 +22,10 @@ class FileBytes:
 
     def __getitem__(self, span: slice) -> np.ndarray:
         start, stop, _ = span.indices(len(self))
-        data = np.empty(max(stop - start, 0), np.uint8)
-        for block in host.slices(len(data), READ_BLOCK):
-            read_exactly(self._file, start + block.start, data[block])
+        data = host.recycled_bytes(max(stop - start, 0))
+        host.parallel(
+            lambda block: read_exactly(self._file, start + block.start, data[block]), host.slices(len(data), READ_BLOCK)
+        )
         if self._file.has_changed():
             raise changed()
         return data

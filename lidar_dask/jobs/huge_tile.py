@@ -4,6 +4,7 @@ from collections import deque
 from dataclasses import replace
 from functools import partial
 
+from ..parts.division import Division
 from ..parts.pipeline import Part
 from ..parts.stored import part_path
 from ..planning.plan import Plan
@@ -31,6 +32,7 @@ class HugeTile:
         self._running = 0
         self._earlier: list[Outcome] = []  # of dividing it, and then of its parts
         self._paths: list[str] = []
+        self._new_digest: str | None = None  # of a tile that was first located when it was divided
 
     def _as_task(self, step: Step, function: tasks.Function, *arguments: object) -> Task:
         return Task(step, {self._number: partial(function, self._plan.product, self._file, *arguments)})
@@ -52,7 +54,7 @@ class HugeTile:
             call = partial(tasks.enrich, self._plan.product, self._number, self._task, self._sources, self._file)
             self._waiting.append(Task(Step.ENRICH, {self._number: call}, worker=outcome.worker, may_move=True))
         elif step == Step.DIVIDE:
-            self._add_parts(outcome)
+            self._add_parts(outcome.value)
         elif not self._waiting and not self._running:
             strips = self._neighbours()
             failures = [strips[other] if other in strips else Outcome() for other in self._sources]
@@ -62,15 +64,13 @@ class HugeTile:
             )
         return None
 
-    def _add_parts(self, divided: Outcome) -> None:
-        boxes, chunks = divided.value
-        self._paths = [part_path(self._plan.folder, self._plan.id, self._number, at) for at in range(len(boxes))]
-        self._waiting += (
-            self._as_task(
-                Step.COMPUTE_PART, tasks.compute_part, self._number, self._task, self._sources, Part(box, chunks, path)
-            )
-            for box, path in zip(boxes, self._paths, strict=True)
-        )
+    def _add_parts(self, division: Division) -> None:
+        if self._task.location is None:
+            self._task, self._new_digest = replace(self._task, location=division.location), division.location.digest
+        for at, region in enumerate(division.regions):
+            self._paths.append(part_path(self._plan.folder, self._plan.id, self._number, at))
+            arguments = self._number, self._task, self._sources, Part(region, self._paths[-1])
+            self._waiting.append(self._as_task(Step.COMPUTE_PART, tasks.compute_part, *arguments))
 
     def _neighbours(self) -> dict[int, Outcome]:
         """How their strips were cut. One that failed for any part counts as failed."""
@@ -81,4 +81,6 @@ class HugeTile:
         for path in self._paths:
             store_for(path).remove(path)
         costs = [replace(earlier, value=None) for earlier in self._earlier if earlier is not last]
+        if self._new_digest and last.value is not None:
+            last = replace(last, value=replace(last.value, digest=self._new_digest))
         return replace(last, neighbours=self._neighbours() | last.neighbours, earlier=costs)

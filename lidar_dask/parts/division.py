@@ -1,19 +1,23 @@
 """Divides the map into boxes that hold about equally many of a file's points, if that gains anything."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ..compute.executor import Executor
-from ..compute.memory import Workload, decoding_demand
-from ..engines.base import Demand, Session
+from ..compute.memory import Workload, streaming_demand
+from ..engines.base import Demand, Points, Session
 from ..machine import host
 from ..machine.metrics import Meter
 from ..tiles.footprints import hull
+from ..tiles.location import Location, find_location
 from ..tiles.reader import InputTile
 from ..tiles.task import TileTask
+from .gather import Region, halo_box
 
 SAMPLES_PER_PART = 2000
+SAMPLING_MARGIN = 1.1  # times the points that a region's samples stand for
 WITH_HALO = 1.1  # times a huge file's own points
 ON_THE_CPU = 4 / 3  # times a GPU's memory. Ten million points took 1.29 times as much for features, 1.12 for classes
 GPUS_THAT_GAIN = 4  # parts take about twice the work of a whole file
@@ -21,35 +25,47 @@ HOST_SHARE = 8  # a file that stays whole takes at most one part in this many of
 
 
 class Division(NamedTuple):
-    """Boxes are x0, y0, x1, y1 in the file's integers, and include their edges."""
-
-    parts: list[np.ndarray]  # each point lies in exactly one
-    chunks: np.ndarray  # the box of each chunk's points
+    regions: list[Region]  # each point lies in exactly one
+    location: Location
 
 
 def divide(executor: Executor, meter: Meter, task: TileTask, workers_a_tile: float) -> Division | None:
-    """None if the file is better left whole."""
-    assert task.location is not None
-    path, location, part_points = task.path, task.location, executor.settings.part_points
-    with InputTile.opened(executor, meter, path, location.digest, location.stamp) as tile:
+    """None if the file is better left whole. The same pass locates it, which nothing has done if it lies alone."""
+    digest, stamp = (task.location.digest, task.location.stamp) if task.location else (None, "")
+    part_points = executor.settings.part_points
+    stride = max(1, part_points // SAMPLES_PER_PART)
+    with InputTile.opened(executor, meter, task.path, digest, stamp) as tile:
         if not _gains_from_parts(executor, meter, task, tile, workers_a_tile):
             return None
+        demand = streaming_demand(tile.source, tile.most_rows)
+        location, chunks, samples = executor.run(lambda session: _survey(session, tile, stride), meter, demand)
+    boxes = _split(hull(chunks), samples, -(-len(tile) // part_points), np.abs(tile.frame.step[:2]))
+    placement, regions = tile.placement(location.footprint), []
+    for box in boxes:
+        around = halo_box(tile, box, placement)
+        near = np.count_nonzero(((samples >= around[:2]) & (samples <= around[2:])).all(axis=1))
+        numbers = np.flatnonzero(((chunks[:, :2] <= around[2:]) & (chunks[:, 2:] >= around[:2])).all(axis=1))
+        regions.append(Region(box, numbers, min(len(tile), int(near * stride * SAMPLING_MARGIN))))
+    return Division(regions, location)
 
-        def survey(session: Session) -> tuple[np.ndarray, np.ndarray]:
-            boxes, samples, stride = [], [], max(1, part_points // SAMPLES_PER_PART)
-            for run, points in tile.decode_in_parts(session, xy_only=True):
-                starts = tile.source.chunks.starts[run.start : run.stop + 1]
-                boxes.append(session.chunk_boxes(points.xyz, starts - starts[0]))
-                samples.append(session.to_host(points.xyz[::stride, :2].copy()))
-            return np.vstack(boxes).astype(np.int64), np.vstack(samples).astype(np.int64)
 
-        chunks, samples = executor.run(survey, meter, decoding_demand(tile.source))
-        count = -(-len(tile) // part_points)
-        return Division(_split(hull(chunks), samples, count, np.abs(tile.frame.step[:2])), chunks)
+def _survey(session: Session, tile: InputTile, stride: int) -> tuple[Location, np.ndarray, np.ndarray]:
+    """Also gives the box of each chunk's points, and the x and y of one point in every `stride`."""
+    boxes, samples = {}, {}  # by the first chunk of each run, since locating may take the file more than once
+
+    def decode() -> Iterator[tuple[slice, Points]]:
+        for run, points in tile.decode_in_parts(session, xy_only=True):
+            starts = tile.source.chunks.starts[run.start : run.stop + 1]
+            boxes[run.start] = session.chunk_boxes(points.xyz, starts - starts[0])
+            samples[run.start] = session.to_host(points.xyz[::stride, :2].copy())
+            yield run, points
+
+    location = find_location(session, tile, decode)
+    return location, np.vstack([*boxes.values()]).astype(np.int64), np.vstack([*samples.values()]).astype(np.int64)
 
 
 def _gains_from_parts(executor: Executor, meter: Meter, task: TileTask, tile: InputTile, workers_a_tile: float) -> bool:
-    """Parts cost two more passes through the file, and their results pass through the disk."""
+    """Parts cost another pass through the file, and their results pass through the disk."""
     output, on_gpu = task.output_of(tile, task.format), executor.engine.name == "gpu"
     is_faster = (workers_a_tile >= GPUS_THAT_GAIN and not output.is_bound_by_writing) if on_gpu else workers_a_tile > 1
     if executor.settings.part_size or is_faster:

@@ -5,36 +5,51 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compute.steps import tag_far_points
-from ..engines.base import Points, Session
+from ..engines.base import Array, Points, Session
 from ..formats.crs.decision import Placement
 from ..spec.tags import IGNORED
-from ..tiles.footprints import grown, widened
+from ..tiles.footprints import grown, hull, widened
 from ..tiles.reader import InputTile
 from ..tiles.strips import reach_boxes
 
 
+class Region(NamedTuple):
+    """Where a part lies in its file."""
+
+    box: np.ndarray  # x0, y0, x1, y1 in the file's integers. It includes its edges
+    chunks: np.ndarray  # the numbers of those that may have points in it, or in its halo
+    points: int  # about how many those are; rather more than fewer
+
+
 class Gathered(NamedTuple):
-    points: Points  # on the host: the part's own, then those around them
-    rows: np.ndarray  # of its own points in the file, in rising order
+    points: Points  # the part's own, then those around them
+    rows: Array  # of its own points in the file, in rising order
 
 
-def gather(session: Session, tile: InputTile, box: np.ndarray, chunks: np.ndarray, placement: Placement) -> Gathered:
-    """`box` and `chunks` are as in `Division`."""
-    around, xp = _around(tile, box, placement), session.xp
-    widest = np.concatenate([around[:, :2].min(axis=0), around[:, 2:4].max(axis=0)])
-    wanted = np.all((chunks[:, :2] <= widest[2:]) & (chunks[:, 2:] >= widest[:2]), axis=1)
-    x0, y0, x1, y1 = box.tolist()
-    own, others, rows = [], [], [np.empty(0, np.int64)]
-    for numbers, points in tile.decode_chunks(session, wanted):
+def gather(session: Session, tile: InputTile, region: Region, placement: Placement, on_engine: bool) -> Gathered:
+    """What it gathers is on the host, unless it is to stay `on_engine`."""
+    around, chunks, xp = _around(tile, region.box, placement), tile.source.chunks, session.xp
+    keep = session.upload if on_engine else session.to_host
+    x0, y0, x1, y1 = region.box.tolist()
+    own, others, rows = [], list[Points](), [keep(np.empty(0, np.int64))]
+    for numbers, points in tile.decode_chunks(session, np.isin(np.arange(len(chunks)), region.chunks)):
         x, y = points.xyz[:, 0], points.xyz[:, 1]
         inside = xp.flatnonzero((x >= x0) & (x <= x1) & (y >= y0) & (y <= y1))
-        own.append(points.take(inside).each(session.to_host))
-        rows.append(tile.source.chunks.rows_in_file(numbers, session.to_host(inside)))
+        own.append(points.take(inside).each(keep))
+        ends = np.cumsum(chunks.counts[numbers])
+        skipped = session.upload(chunks.starts[numbers + 1] - ends)  # the rows before each chunk that were not decoded
+        rows.append(keep(inside + skipped[xp.searchsorted(session.upload(ends), inside, side="right")]))
         points.tags[inside] = IGNORED  # so that they are not selected a second time
         tag_far_points(session, points, tile.frame, tile.recipe)
-        others += session.select(points, [around])
-    nothing = Points(np.empty((0, 3), np.int32), np.empty(0, np.uint8))
-    return Gathered(Points.joined(np, own + others or [nothing]), np.concatenate(rows))
+        others += (found.each(keep) for found in session.select(points, [around]))
+    nothing = Points(np.empty((0, 3), np.int32), np.empty(0, np.uint8)).each(keep)
+    keeper = xp if on_engine else np
+    return Gathered(Points.joined(keeper, own + others or [nothing]), keeper.concatenate(rows))
+
+
+def halo_box(tile: InputTile, box: np.ndarray, placement: Placement) -> np.ndarray:
+    """One box that holds a part and all of its halo."""
+    return hull(_around(tile, box, placement)[:, :4])
 
 
 def _around(tile: InputTile, box: np.ndarray, placement: Placement) -> np.ndarray:

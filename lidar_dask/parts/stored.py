@@ -1,13 +1,14 @@
 """A part's results on their way to the output, in a temporary file.
 
-That holds its rows, and then each array that the stages have left in its batches; or else the pieces of an output
-that is made from whole clouds.
+That holds each array that the stages have left in its batches, and its points' rows in the input; or else the pieces
+of an output that is made from whole clouds.
 """
 
 import io
 import math
 import os
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,17 +18,16 @@ import pyarrow as pa
 from ..engines.base import Array, Session
 from ..errors import FileNotVisibleError, OutputError
 from ..formats.streamed import FileBytes
-from ..machine import host
 from ..storage import store_for
 from ..storage.atomic import PATTERN, PartialFile
 from ..tiles.output import Piece
 from ..tiles.stages import Batch, Stage
 
-VALUE_BYTES, ROW_BYTES = 4, 8
+VALUE_BYTES, ROW_BYTES = 4, 4
 OTHER_BYTES = 7  # at most, for a point's tag, class, flag and class bytes
 BATCH_ARRAYS = ("values", "tags", "classes", "withhold")
 INDEX_ROWS = 50_000
-FILLED_ROWS = 250_000  # of a batch, by each thread
+ROWS = "rows in the input"  # only their low 32 bits, since the index has the rest
 
 
 def part_path(folder: str, job: str, tile: int, part: int) -> str:
@@ -48,46 +48,61 @@ def _arrays_of(batch: Batch) -> dict[str, Array]:
 @dataclass
 class StoredPart:
     path: str
-    before: np.ndarray  # how many of its points come before each multiple of INDEX_ROWS in the input, and in all
+    points: int
+    before: np.ndarray  # the index: how many of them come before each multiple of INDEX_ROWS in the input
     layouts: dict[str, np.ndarray] = field(default_factory=dict)  # for each array of a batch, one like it with no rows
 
     @classmethod
-    def of(cls, path: str, rows: np.ndarray, file_points: int) -> "StoredPart":
-        return cls(path, np.searchsorted(rows, np.arange(0, file_points + INDEX_ROWS, INDEX_ROWS)))
+    def of(cls, path: str, points: int, file_points: int) -> "StoredPart":
+        return cls(path, points, np.zeros(-(-file_points // INDEX_ROWS) + 1, np.int64))
 
     @property
     def row_bytes(self) -> int:
-        return ROW_BYTES + sum(width for _, _, width in self._places())
+        return sum(width for _, width in self._places().values())
 
-    def _places(self) -> Iterator[tuple[str, int, int]]:
-        """Each array's name, where it starts in the file, and its bytes for each point."""
-        start = int(self.before[-1]) * ROW_BYTES
-        for name, layout in self.layouts.items():
-            if width := layout.itemsize * math.prod(layout.shape[1:]):
-                yield name, start, width
-            start += int(self.before[-1]) * width
+    def _places(self) -> dict[str, tuple[int, int]]:
+        """Where each array starts in the file, and its bytes for each point."""
+        widths = {name: layout.itemsize * math.prod(layout.shape[1:]) for name, layout in self.layouts.items()}
+        places, start = dict[str, tuple[int, int]](), 0
+        for name, width in ({ROWS: ROW_BYTES} | widths).items():
+            places |= {name: (start, width)} if width else {}
+            start += self.points * width
+        return places
 
-    def write(self, session: Session, file: PartialFile, batch: Batch) -> None:
-        """The file begins with the part's rows in the input, which the caller writes."""
-        arrays = _arrays_of(batch)
+    def write(self, session: Session, file: PartialFile, batch: Batch, rows: Array) -> None:
+        """`rows` are those of the batch's points in the input."""
+        arrays, rows = _arrays_of(batch), session.upload(rows)
         self.layouts = {name: np.empty((0, *array.shape[1:]), array.dtype) for name, array in arrays.items()}
-        for name, start, width in self._places():
+        marks = session.upload(np.arange(len(self.before)) * INDEX_ROWS)
+        self.before += session.to_host(session.xp.searchsorted(rows, marks))
+        arrays[ROWS] = rows.astype(np.uint32)
+        for name, (start, width) in sorted(self._places().items(), key=lambda item: item[1][1]):  # the longest last
             write = session.meter.stage("write")(partial(_write_block, file, start + batch.rows.start * width))
             session.download(session.xp.ascontiguousarray(arrays[name]), write, file.writing_threads)
 
-    def fill(self, wanted: slice, arrays: dict[str, np.ndarray]) -> None:
-        """Puts what it has of these rows of the input in its places."""
+    def fill(self, session: Session, wanted: slice, arrays: dict[str, Array]) -> None:
+        """Puts what it has of these rows of the input in its places, in arrays on the engine."""
         first, end = self.before[[wanted.start // INDEX_ROWS, -(-wanted.stop // INDEX_ROWS)]].tolist()
         if first == end:
             return
+
+        def read(name: str, first: int, end: int) -> np.ndarray:
+            start, width = self._places()[name]
+            with session.meter.stage("read"):
+                return FileBytes(file)[start + first * width : start + end * width]
+
         with store_for(self.path).open(self.path) as file:
-            data = FileBytes(file)
-            rows = data[first * ROW_BYTES : end * ROW_BYTES].view(np.int64)
-            low, high = np.searchsorted(rows, [wanted.start, wanted.stop]).tolist()
-            places, first, end = rows[low:high] - wanted.start, first + low, first + high
-            for name, start, width in self._places():
-                target = arrays[name].reshape(-1).view(np.uint8).view(f"V{width}")
-                target[places] = data[start + first * width : start + end * width].view(f"V{width}")
+            rows, origin = read(ROWS, first, end).view(np.uint32), wanted.start // INDEX_ROWS * INDEX_ROWS
+            low, high = (
+                bisect_left(rows, row - origin, key=lambda bits: (int(bits) - origin) % 2**32)
+                for row in (wanted.start, wanted.stop)
+            )
+            if low == high:
+                return
+            places = session.upload(rows[low:high]) - np.uint32(wanted.start % 2**32)
+            for name in self._places().keys() - {ROWS}:
+                values = read(name, first + low, first + high).view(self.layouts[name].dtype)
+                arrays[name][places] = session.upload(values.reshape(-1, *self.layouts[name].shape[1:]))
 
 
 def _write_block(file: PartialFile, start: int, offset: int, block: np.ndarray) -> None:
@@ -146,20 +161,12 @@ class ReadParts(Stage):
         self._session, self._parts = session, parts
 
     def apply(self, batch: Batch) -> None:
-        first, count = batch.rows.start, batch.rows.stop - batch.rows.start
-        layouts = self._parts[0].layouts
-        arrays = {name: np.empty((count, *layout.shape[1:]), layout.dtype) for name, layout in layouts.items()}
-
-        def fill(piece: slice) -> None:
-            targets = {name: array[piece] for name, array in arrays.items()}
-            for part in self._parts:
-                try:
-                    part.fill(slice(first + piece.start, first + piece.stop), targets)
-                except FileNotVisibleError:
-                    raise _gone(part.path) from None
-
-        with self._session.meter.stage("read"):
-            host.parallel(fill, host.slices(count, FILLED_ROWS))
+        count, xp = batch.rows.stop - batch.rows.start, self._session.xp
+        arrays = {name: xp.empty((count, *like.shape[1:]), like.dtype) for name, like in self._parts[0].layouts.items()}
+        for part in self._parts:
+            try:
+                part.fill(self._session, batch.rows, arrays)
+            except FileNotVisibleError:
+                raise _gone(part.path) from None
         for name, array in arrays.items():
-            on_engine = self._session.upload(array) if array.size else self._session.xp.empty(array.shape, array.dtype)
-            (vars(batch) if name in BATCH_ARRAYS else batch.fields)[name] = on_engine
+            (vars(batch) if name in BATCH_ARRAYS else batch.fields)[name] = array

@@ -94,9 +94,9 @@ class Plan:
         self.notes += notes
 
     def needs_locating(self, tile: PlannedTile) -> bool:
-        """A tile is located if it has an output to compare with, is cut into parts, or may have neighbours."""
+        """A tile is located if it has an output to compare with, or may have neighbours."""
         known = bool(tile.previous or self.other_outputs)
-        return tile.existing is not None or tile.is_huge or (self.settings.halo and (len(self.tiles) > 1 or known))
+        return tile.existing is not None or (self.settings.halo and (len(self.tiles) > 1 or known))
 
     def check_space(self) -> None:
         if self.needed_bytes > self.free_bytes:

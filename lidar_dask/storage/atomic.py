@@ -4,6 +4,7 @@ import errno
 import os
 import secrets
 import threading
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
@@ -20,6 +21,7 @@ MAX_BUFFERS = 1024  # in one system call
 WRITING_THREADS = 3  # for a file on any file system but these:
 # they admit one buffered write to a file at a time, and threads that wait in the kernel spin on a core.
 SERIAL_FILE_SYSTEMS = ("tmpfs", "ext4", "xfs", "btrfs", "overlay")
+ALLOCATED_AT_ONCE, FEWEST_ALLOCATED = 1 << 25, 32  # bytes, and how many times that a file must be for it to pay
 
 
 @cache
@@ -33,20 +35,50 @@ def _file_system(device: int) -> str | None:
 class PartialFile:
     def __init__(self, folder: Path, descriptor: int) -> None:
         self.folder, self._descriptor = str(folder), descriptor
-        serial = _file_system(os.fstat(descriptor).st_dev) in SERIAL_FILE_SYSTEMS
+        self._file_system = _file_system(os.fstat(descriptor).st_dev)
+        serial = self._file_system in SERIAL_FILE_SYSTEMS
         self._turn = threading.Lock() if serial else nullcontext()
         self.writing_threads = 1 if serial else WRITING_THREADS  # that it gains from
+        self._ends = deque([0])  # of all writes
 
     def clear(self) -> None:
-        os.ftruncate(self._descriptor, 0)
+        if self.size():
+            os.ftruncate(self._descriptor, 0)
+            self._ends = deque([0])
 
     def size(self) -> int:
-        return os.fstat(self._descriptor).st_size
+        return max(self._ends)
+
+    @contextmanager
+    def allocating_ahead(self, most_bytes: int) -> Iterator[None]:
+        """Until the first write, a thread takes pages for the file. On a RAM disk that is a third of a write's time."""
+        if self._file_system != "tmpfs" or most_bytes < FEWEST_ALLOCATED * ALLOCATED_AT_ONCE:
+            yield
+            return
+        has_ended = threading.Event()
+
+        def allocate() -> None:
+            with suppress(OSError):  # if the disk is full, a write will say so
+                for start in range(0, most_bytes, ALLOCATED_AT_ONCE):
+                    with self._turn:
+                        if len(self._ends) > 1 or has_ended.is_set():
+                            return
+                        os.posix_fallocate(self._descriptor, start, ALLOCATED_AT_ONCE)
+
+        thread = threading.Thread(target=allocate, name="lidar-dask-allocate")
+        thread.start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+            thread.join()
+        os.ftruncate(self._descriptor, self.size())
 
     def write(self, offset: int, buffers: Sequence[Any]) -> int:
         """Writes byte buffers end to end, and returns where they stop. Safe from several threads."""
         views = [memoryview(buffer) for buffer in buffers if len(buffer)]
         first = 0
+        self._ends.append(offset + sum(view.nbytes for view in views) if views else 0)
         while first < len(views):
             with self._turn:
                 written = os.pwritev(self._descriptor, views[first : first + MAX_BUFFERS], offset)

@@ -229,7 +229,7 @@ def write_output(
         return write_rows(executor, session, task, output, workload, file, source, stages)
 
     with store_for(task.output).create(task.output, task.job) as file:
-        with _baton_for(output.tile):
+        with file.allocating_ahead(output.likely_bytes), _baton_for(output.tile):
             result = executor.run(compute, meter, workload.demand())
         flushing = time.time()
     meter.spans.append(("write", flushing, time.time()))

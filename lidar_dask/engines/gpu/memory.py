@@ -4,7 +4,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +83,8 @@ class Budget:
     @contextmanager
     def reserve(self, least: int, most: int, sharers: int) -> Iterator[Reservation]:
         ticket = object()
-        with baton.passed_on(), self._changed:
+        must_wait = self._queue or (self._reserved and self._free < least)
+        with baton.passed_on() if must_wait else nullcontext(), self._changed:
             self._queue.append(ticket)
             try:
                 self._changed.wait_for(lambda: self._queue[0] is ticket and (not self._reserved or self._free >= least))

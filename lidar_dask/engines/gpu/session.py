@@ -1,7 +1,7 @@
 """One call's work on the GPU: its own streams, its share of the memory, its timings."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 
 import cupy as cp
 import numpy as np
@@ -36,7 +36,7 @@ from .search import GpuSearch
 from .sources import PREDICT_BLOCK, Constants, predict_constants
 from .timing import Stopwatch
 from .tin import GpuTin
-from .transfer import BLOCK_BYTES, BRIEF_COPY_BYTES, StreamSet, Transfers
+from .transfer import BLOCK_BYTES, MOST_STAGED, StreamSet, Transfers
 
 C_TYPES = {np.float64: "double", np.float32: "float", np.int32: "int", np.int64: "i64", np.longlong: "i64"}
 INSPECTING_THREADS = 1 << 17
@@ -124,7 +124,9 @@ class GpuSession(Session):
         if array.nbytes < BLOCK_BYTES or not array.flags.c_contiguous:
             self.meter.downloads += 1
             self.meter.download_bytes += array.nbytes
-            with baton.passed_on() if array.nbytes > BRIEF_COPY_BYTES else nullcontext():
+            if array.nbytes <= MOST_STAGED and array.flags.c_contiguous:
+                return self.transfers.read_small(array)
+            with baton.passed_on():
                 self._device.events.wait_for(self._stream)
                 return array.get()
         result = np.empty(array.shape, array.dtype)

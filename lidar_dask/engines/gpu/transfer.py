@@ -1,7 +1,8 @@
 """Copies between host and GPU.
 
 An array travels in blocks, on threads that hold a pinned buffer or two while they work. A slow consumer
-therefore holds back the copies, and the host never holds more than the pool.
+therefore holds back the copies, and the host never holds more than the pool. A small array goes through its
+tile's own staging buffer instead, in order with its kernels, so that an upload waits for nothing.
 """
 
 import threading
@@ -23,8 +24,12 @@ from .timing import Events, Stopwatch, wait_until
 
 BLOCK_BYTES = 1 << 24
 FIRST_BLOCKS, MAX_BLOCKS = 5, 48
-SMALL_BYTES = 1 << 16  # not worth a pinned buffer
+STAGING_BYTES, MOST_STAGED = 1 << 22, 1 << 21  # in a staging buffer, and of one array
 BRIEF_COPY_BYTES = 1 << 18  # copied in less time than it takes to pass the GIL on and get it back
+
+
+def _pinned(size: int) -> np.ndarray:
+    return np.frombuffer(cp.cuda.alloc_pinned_memory(size), np.uint8, size)
 
 
 class BufferPool:
@@ -44,7 +49,7 @@ class BufferPool:
             held = [self._idle.pop() for _ in range(min(count, len(self._idle)))]
         try:
             while len(held) < count:
-                held.append(np.frombuffer(cp.cuda.alloc_pinned_memory(BLOCK_BYTES), np.uint8, BLOCK_BYTES))
+                held.append(_pinned(BLOCK_BYTES))
                 self.size += BLOCK_BYTES
             yield held
         finally:
@@ -67,6 +72,7 @@ class StreamSet:
         self.compute = cp.cuda.Stream(non_blocking=True)
         self.down = cp.cuda.Stream(non_blocking=True) if streams > 1 else self.compute
         self.up = cp.cuda.Stream(non_blocking=True) if streams > 2 else self.down
+        self.staging = _pinned(STAGING_BYTES)
         self.threads = ThreadPoolExecutor(host.cores(), "lidar-dask-copy", cp.cuda.runtime.setDevice, (self.device,))
 
 
@@ -79,6 +85,8 @@ class Transfers:
         self._issuing = threading.Lock()  # keeps a copy between its own two events
         self._running: list[Future[None]] = []
         self._leaving: Any = None  # alive until it has been copied
+        self._staging, self._staging_address = streams.staging.data, streams.staging.ctypes.data
+        self._staged = 0  # bytes at its start that the GPU may not have read yet
 
     def upload(self, array: np.ndarray, spare: int = 0) -> Any:
         """Keeps the layout of a column-major array. A flat one can have `spare` items more."""
@@ -87,9 +95,8 @@ class Transfers:
         target = cp.empty((len(array) + spare, *array.shape[1:]), array.dtype)
         self._meter.uploads += 1
         self._meter.upload_bytes += array.nbytes
-        if array.nbytes <= SMALL_BYTES:
-            if array.size:
-                target[: len(array)].set(np.ascontiguousarray(array), self._streams.compute)
+        if array.nbytes <= MOST_STAGED:
+            self._stage([array], array.nbytes, target)
             return target
         row_bytes = array.nbytes // len(array)
         parts = host.slices(len(array), BLOCK_BYTES // row_bytes)
@@ -117,7 +124,11 @@ class Transfers:
         target = cp.empty((sum(map(len, arrays)), *arrays[0].shape[1:]), kind)
         self._meter.uploads += 1
         self._meter.upload_bytes += target.nbytes
-        pieces = deque(np.ascontiguousarray(array, kind).data.cast("B") for array in arrays if array.size)
+        arrays = [array if array.dtype == kind else array.astype(kind) for array in arrays]
+        if target.nbytes <= MOST_STAGED:
+            self._stage(arrays, target.nbytes, target)
+            return target
+        pieces = deque(_bytes_of(array) for array in arrays if array.size)
         with baton.passed_on(), self._buffers.buffers(1) as (buffer,):
             self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
             for part in host.slices(target.nbytes, BLOCK_BYTES):
@@ -125,6 +136,40 @@ class Transfers:
                 _fill(staged, pieces)
                 wait_until(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
         return target
+
+    def _stage(self, arrays: Sequence[np.ndarray], size: int, target: Any) -> None:
+        """Begins to copy some arrays, of `size` bytes in all, end to end into the target."""
+        if not size:
+            return
+        start = at = self._staging_room(size)
+        for array in arrays:
+            if array.size:
+                self._staging[at : at + array.nbytes] = _bytes_of(array)
+                at += array.nbytes
+        self._copy_in_order("upload", target.data.ptr, self._staging_address + start, size)
+
+    def read_small(self, array: Any) -> np.ndarray:
+        """A contiguous array of at most MOST_STAGED bytes, on the host."""
+        start = self._staging_room(size := array.nbytes)
+        if size:
+            self._copy_in_order("download", self._staging_address + start, array.data.ptr, size)
+        self._events.wait_for(self._streams.compute)
+        self._staged = 0
+        return np.frombuffer(bytearray(self._staging[start : start + size]), array.dtype).reshape(array.shape)
+
+    def _staging_room(self, size: int) -> int:
+        if self._staged + size > STAGING_BYTES:
+            self._events.wait_for(self._streams.compute)
+            self._staged = 0
+        self._staged += size
+        return self._staged - size
+
+    def _copy_in_order(self, stage: str, target: int, source: int, size: int) -> None:
+        """On the stream of the kernels. To time a brief copy would take longer than the copy does."""
+        if size > BRIEF_COPY_BYTES:
+            self._copy(stage, self._streams.compute, target, source, size)
+        else:
+            cp.cuda.runtime.memcpyAsync(target, source, size, cp.cuda.runtime.memcpyDefault, self._streams.compute.ptr)
 
     def download(self, array: Any, consume: Consumer, threads: int | None) -> None:
         """Returns once the array is computed and the download before it is consumed."""
@@ -179,6 +224,10 @@ class Transfers:
         with self._issuing, self._stopwatch.span(stage, stream) as end:
             cp.cuda.runtime.memcpyAsync(target, source, size, cp.cuda.runtime.memcpyDefault, stream.ptr)
         return end
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def _fill(block: np.ndarray, pieces: deque[memoryview]) -> None:
