@@ -14,6 +14,7 @@ from typing import Any
 from distributed import Worker
 
 from ..errors import ClusterError
+from ..machine.baton import baton
 from . import compat
 from .sizing import Share
 
@@ -33,6 +34,7 @@ class PreparedWorker(Worker):
         importlib.import_module("..tiles.pipeline", __package__)  # now, and not during the first tile
         if share.gpu:
             _keep_freed_memory()
+            baton.keep_to_one_core()
             _prepare_gpu(share)
         else:
             importlib.import_module("..engines.cpu.engine", __package__)

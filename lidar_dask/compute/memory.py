@@ -79,7 +79,6 @@ class Workload:
     wide: bool
     row_bytes: int = 0  # what the caller needs for each row of a batch
     source: Source | None = None  # the file that the points have to be decoded from
-    most_rows: int = 2**31  # in a batch, whatever the memory
     codes_records: bool = False  # whether each batch's whole records are decoded or encoded
     metres: float = math.inf  # that its own points span along x or y, if that is known
 
@@ -123,13 +122,13 @@ class Workload:
         held, row_bytes = self.points * point_bytes if self._index_bytes(session) else 0, 2 * columns + self.row_bytes
         if not self.codes_records:
             session.give_back(session.memory - held - max(self.points // NETWORK_BATCHES, EFFICIENT_BATCH) * row_bytes)
-        return max(1, min(self.most_rows, session.batch_limit, (session.memory - held) // row_bytes))
+        return max(1, min(session.batch_limit, (session.memory - held) // row_bytes))
 
     def _index_bytes(self, session: Session) -> int:
         return self.points * self._indexed_bytes() if session.splits and self.fits(session) else 0
 
     def _rows_beside(self, session: Session, index: int) -> int:
-        return max(1, min(self.most_rows, session.batch_limit, (session.memory - index) // self._batch_bytes()))
+        return max(1, min(session.batch_limit, (session.memory - index) // self._batch_bytes()))
 
     def _need(self, batch_rows: int) -> int:
         steps = [step.memory(self.points, self.metres) for step in self.recipe.steps]
@@ -165,6 +164,17 @@ class Workload:
     def _batch_bytes(self) -> int:
         copies = 2 if self.recipe.step_columns else 1  # the searched columns, and all of them side by side
         return copies * VALUE_BYTES * len(self.recipe.columns) + QUERY_BYTES + self.row_bytes
+
+
+@dataclass(frozen=True)
+class Joining(Workload):
+    """Writes a huge file from its parts' results, at most `points` at a time. It has no cloud, and so no index."""
+
+    def demand(self) -> Demand:
+        return Demand(min(self.points, SMALLEST_BATCH) * self.row_bytes, self.points * self.row_bytes)
+
+    def release_sorting_memory(self, session: Session) -> int:
+        return max(1, min(self.points, session.batch_limit, session.memory // self.row_bytes))
 
 
 def _decoded_bytes(source: Source) -> int:
@@ -272,9 +282,10 @@ def gathered_bytes(recipe: Recipe, points: int) -> int:
     return points * (POINT_BYTES + FIELD_BYTES * len(recipe.carried_fields) + FILE_ROW_BYTES)
 
 
-def joining_rows(row_bytes: int) -> int:
-    """The most rows whose results are read back at once from a huge file's parts."""
-    return HOST_BATCH_BYTES // row_bytes
+def joining(recipe: Recipe, part_points: int, stored_bytes: int, output_bytes: int) -> Joining:
+    """The bytes are for each row. What is stored is on the engine twice: as it was read, and in the file's order."""
+    rows = min(part_points, HOST_BATCH_BYTES // stored_bytes)
+    return Joining(recipe, rows, False, 2 * stored_bytes + QUERY_BYTES + output_bytes)
 
 
 def download_batch_rows(points: int, columns: int) -> int:

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xxhash
@@ -50,7 +50,7 @@ class Outline:
 
 @dataclass
 class Source(Outline):
-    data: np.ndarray  # use only its slices and its length: that is all a streamed file offers
+    data: np.ndarray  # use only its slices and its length: a streamed file has `FileBytes` here
     digest: str
     records: np.ndarray | None = None  # all the file's records, if they have been decoded and cached
 
@@ -74,10 +74,15 @@ class Source(Outline):
             return self
         starts, ends = self.chunks.offsets[:-1][wanted], self.chunks.offsets[1:][wanted]
         edges = np.flatnonzero(np.diff(wanted, prepend=False, append=False)).reshape(-1, 2)  # of runs of chunks
-        runs = [self.data[start:end] for start, end in self.chunks.offsets[edges]]
-        data = np.concatenate([self.data[:0], *runs], out=host.recycled_bytes(sum(map(len, runs))))
+        data = self._joined(self.chunks.offsets[edges].tolist())
         chunks = laz.Chunks(np.concatenate([[0], np.cumsum(ends - starts)]), self.chunks.counts[wanted])
         return replace(self, header=replace(self.header, count=int(chunks.counts.sum())), chunks=chunks, data=data)
+
+    def _joined(self, runs: list[tuple[int, int]]) -> np.ndarray:
+        if not self.is_in_memory:
+            return cast(Any, self.data).joined(runs)
+        pieces = [self.data[start:stop] for start, stop in runs]
+        return np.concatenate([self.data[:0], *pieces], out=host.recycled_bytes(sum(map(len, pieces))))
 
 
 def read_head(file: InputFile) -> Header:

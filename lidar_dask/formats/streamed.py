@@ -1,5 +1,6 @@
 """A huge input, which stays open and is read a few chunks at a time."""
 
+from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
@@ -22,10 +23,15 @@ class FileBytes:
 
     def __getitem__(self, span: slice) -> np.ndarray:
         start, stop, _ = span.indices(len(self))
-        data = host.recycled_bytes(max(stop - start, 0))
-        host.parallel(
-            lambda block: read_exactly(self._file, start + block.start, data[block]), host.slices(len(data), READ_BLOCK)
-        )
+        return self.joined([(start, max(start, stop))])
+
+    def joined(self, runs: Sequence[tuple[int, int]]) -> np.ndarray:
+        """The bytes between each start and stop, end to end. One block is read at once, and more on several threads."""
+        data, blocks, at = host.recycled_bytes(sum(stop - start for start, stop in runs)), [], 0
+        for start, stop in runs:
+            blocks += [(start + part.start, data[at:][part]) for part in host.slices(stop - start, READ_BLOCK)]
+            at += stop - start
+        host.parallel(lambda block: read_exactly(self._file, *block), blocks)
         if self._file.has_changed():
             raise changed()
         return data

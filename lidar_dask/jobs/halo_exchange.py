@@ -33,9 +33,16 @@ def offer(worker: Worker) -> None:
 
     def strips(keys: list[Key], number: int) -> dict[int, Outcome]:
         held = compat.held_results(worker, keys).values()
-        return {neighbour: strip_for(number, cut) for cuts in held for neighbour, cut in cuts.items()}
+        return {
+            neighbour: strip_for(number, cut) for cuts in held for neighbour, cut in cuts.items() if _gives(cut, number)
+        }
 
     compat.offer_on_worker(worker, OPERATION, strips)
+
+
+def _gives(cut: Outcome, number: int) -> bool:
+    """A task cuts several tiles, of which only some may be this one's neighbours."""
+    return bool(cut.error) or number in cut.value.strips
 
 
 def strip_for(number: int, cut: Outcome) -> Outcome:

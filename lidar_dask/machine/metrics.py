@@ -54,7 +54,7 @@ class Meter:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Times work on the host."""
-        with baton.passed_on():
+        with baton.set_aside():
             start = time.time()
             yield
             self.spans.append((name, start, time.time()))

@@ -7,7 +7,6 @@ import numpy as np
 from ..compute.steps import tag_far_points
 from ..engines.base import Array, Points, Session
 from ..formats.crs.decision import Placement
-from ..spec.tags import IGNORED
 from ..tiles.footprints import grown, hull, widened
 from ..tiles.reader import InputTile
 from ..tiles.strips import reach_boxes
@@ -34,14 +33,16 @@ def gather(session: Session, tile: InputTile, region: Region, placement: Placeme
     own, others, rows = [], list[Points](), [keep(np.empty(0, np.int64))]
     for numbers, points in tile.decode_chunks(session, np.isin(np.arange(len(chunks)), region.chunks)):
         x, y = points.xyz[:, 0], points.xyz[:, 1]
-        inside = xp.flatnonzero((x >= x0) & (x <= x1) & (y >= y0) & (y <= y1))
+        is_inside = (x >= x0) & (x <= x1) & (y >= y0) & (y <= y1)
+        inside = xp.flatnonzero(is_inside)
         own.append(points.take(inside).each(keep))
         ends = np.cumsum(chunks.counts[numbers])
         skipped = session.upload(chunks.starts[numbers + 1] - ends)  # the rows before each chunk that were not decoded
         rows.append(keep(inside + skipped[xp.searchsorted(session.upload(ends), inside, side="right")]))
-        points.tags[inside] = IGNORED  # so that they are not selected a second time
-        tag_far_points(session, points, tile.frame, tile.recipe)
-        others += (found.each(keep) for found in session.select(points, [around]))
+        if len(outside := points.take(xp.flatnonzero(~is_inside))):
+            tag_far_points(session, outside, tile.frame, tile.recipe)
+            others += (found.each(keep) for found in session.select(outside, [around]))
+        del outside
     nothing = Points(np.empty((0, 3), np.int32), np.empty(0, np.uint8)).each(keep)
     keeper = xp if on_engine else np
     return Gathered(Points.joined(keeper, own + others or [nothing]), keeper.concatenate(rows))

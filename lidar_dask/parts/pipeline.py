@@ -213,8 +213,7 @@ def _join_answers(
 
 
 def _joining(executor: Executor, output: Output, part: StoredPart) -> Workload:
-    rows = min(executor.settings.part_points, memory.joining_rows(part.row_bytes))
-    return Workload(output.tile.recipe, rows, False, output.row_bytes, most_rows=rows)
+    return memory.joining(output.tile.recipe, executor.settings.part_points, part.row_bytes, output.row_bytes)
 
 
 def join_parts(executor: Executor, meter: Meter, task: TileTask, parts: Sequence[PartResult]) -> TileResult:

@@ -20,7 +20,6 @@ from ..tiles.sinks import ParquetSink, RepackingSink, SplicingSink
 from ..tiles.stages import Sink
 
 FEW_COLUMNS = 3
-FEW_VALUE_BYTES = 2  # that a feature takes in a file
 
 
 class PointFile(Output):
@@ -29,7 +28,6 @@ class PointFile(Output):
         self._format, self._schema = format, Schema.of(tile.source.header, tuple(columns))
         self.is_spliced = format == "laz" and tile.source.can_splice
         self.is_bound_by_writing = len(columns) > FEW_COLUMNS or not self.is_spliced
-        self.likely_bytes = len(tile.source.data) + len(tile) * len(columns) * FEW_VALUE_BYTES
 
     @property
     def codes_records(self) -> bool:

@@ -11,7 +11,7 @@ from . import features as table
 from .classes import CHOICE, CONFIDENCE
 from .features import FEATURES, F, Feature, Needs
 from .raster_step import raster_step
-from .steps import IN_CLASS_BYTES, CloudStep, NetworkStep
+from .steps import CLASS_BYTES, IN_CLASS_BYTES, CloudStep, NetworkStep
 from .tags import ANY_POINT, EXTREME, GROUND, IGNORED, NOISE, WATER, WITHHELD
 from .tin_step import SHORE, tin_step
 
@@ -164,10 +164,15 @@ class Recipe:
         """Whether its features need the tag MULTIPLE."""
         return any("number_of_returns" in step.fields for step in self.feature_steps)
 
-    @property
+    @cached_property
     def carried_fields(self) -> tuple[str, ...]:
-        """Those that travel with the points, in halos too. The steps of features find theirs in the tags."""
+        """Those that travel with the points. The steps of features find theirs in the tags."""
         return tuple(dict.fromkeys(name for step in self.product_steps for name in step.fields))
+
+    @cached_property
+    def halo_fields(self) -> tuple[str, ...]:
+        """Those that travel in halos too. The class bytes are only for writing a tile's own points."""
+        return tuple(name for name in self.carried_fields if name != CLASS_BYTES)
 
     @property
     def decodes_class_bytes(self) -> bool:

@@ -1,16 +1,18 @@
 """Files that appear under their name only when they are complete."""
 
 import errno
+import mmap
 import os
 import secrets
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..errors import OutputError
 
@@ -21,7 +23,7 @@ MAX_BUFFERS = 1024  # in one system call
 WRITING_THREADS = 3  # for a file on any file system but these:
 # they admit one buffered write to a file at a time, and threads that wait in the kernel spin on a core.
 SERIAL_FILE_SYSTEMS = ("tmpfs", "ext4", "xfs", "btrfs", "overlay")
-ALLOCATED_AT_ONCE, FEWEST_ALLOCATED = 1 << 25, 32  # bytes, and how many times that a file must be for it to pay
+MAPPING_THREADS, LEAST_MAPPED = 4, 1 << 22  # for a huge file on a RAM disk; bytes of a write
 
 
 @cache
@@ -35,50 +37,28 @@ def _file_system(device: int) -> str | None:
 class PartialFile:
     def __init__(self, folder: Path, descriptor: int) -> None:
         self.folder, self._descriptor = str(folder), descriptor
-        self._file_system = _file_system(os.fstat(descriptor).st_dev)
+        self._file_system, self._is_mapped = _file_system(os.fstat(descriptor).st_dev), False
         serial = self._file_system in SERIAL_FILE_SYSTEMS
         self._turn = threading.Lock() if serial else nullcontext()
         self.writing_threads = 1 if serial else WRITING_THREADS  # that it gains from
-        self._ends = deque([0])  # of all writes
+
+    def expect_huge(self) -> None:
+        """On a RAM disk, several threads then copy into the file's pages. That is quicker, and takes more cores."""
+        if self._file_system == "tmpfs":
+            self._is_mapped, self.writing_threads = True, MAPPING_THREADS
 
     def clear(self) -> None:
-        if self.size():
-            os.ftruncate(self._descriptor, 0)
-            self._ends = deque([0])
+        os.ftruncate(self._descriptor, 0)
 
     def size(self) -> int:
-        return max(self._ends)
-
-    @contextmanager
-    def allocating_ahead(self, most_bytes: int) -> Iterator[None]:
-        """Until the first write, a thread takes pages for the file. On a RAM disk that is a third of a write's time."""
-        if self._file_system != "tmpfs" or most_bytes < FEWEST_ALLOCATED * ALLOCATED_AT_ONCE:
-            yield
-            return
-        has_ended = threading.Event()
-
-        def allocate() -> None:
-            with suppress(OSError):  # if the disk is full, a write will say so
-                for start in range(0, most_bytes, ALLOCATED_AT_ONCE):
-                    with self._turn:
-                        if len(self._ends) > 1 or has_ended.is_set():
-                            return
-                        os.posix_fallocate(self._descriptor, start, ALLOCATED_AT_ONCE)
-
-        thread = threading.Thread(target=allocate, name="lidar-dask-allocate")
-        thread.start()
-        try:
-            yield
-        finally:
-            has_ended.set()
-            thread.join()
-        os.ftruncate(self._descriptor, self.size())
+        return os.fstat(self._descriptor).st_size
 
     def write(self, offset: int, buffers: Sequence[Any]) -> int:
         """Writes byte buffers end to end, and returns where they stop. Safe from several threads."""
         views = [memoryview(buffer) for buffer in buffers if len(buffer)]
+        if self._is_mapped and (size := sum(view.nbytes for view in views)) >= LEAST_MAPPED:
+            return self._write_mapped(offset, size, views)
         first = 0
-        self._ends.append(offset + sum(view.nbytes for view in views) if views else 0)
         while first < len(views):
             with self._turn:
                 written = os.pwritev(self._descriptor, views[first : first + MAX_BUFFERS], offset)
@@ -89,6 +69,15 @@ class PartialFile:
             if written:
                 views[first] = views[first][written:]
         return offset
+
+    def _write_mapped(self, offset: int, size: int, views: list[memoryview]) -> int:
+        with self._turn:
+            os.posix_fallocate(self._descriptor, offset, size)  # a full disk is an error here, and not a signal below
+        before = offset % mmap.ALLOCATIONGRANULARITY
+        with mmap.mmap(self._descriptor, before + size, offset=offset - before) as pages:
+            pieces = [np.frombuffer(view, np.uint8) for view in views]
+            np.concatenate(pieces, out=np.frombuffer(pages, np.uint8, size, before))  # without the GIL
+        return offset + size
 
 
 @contextmanager

@@ -72,7 +72,12 @@ class Halo:
         with baton.passed_on():  # once for all the copies
             xyz = session.snap_joined([part.xyz for part in parts], terms, self.wide)
             tags = session.upload_joined([part.tags for part in parts])
-            fields = {name: session.upload_joined([part.fields[name] for part in parts]) for name in own.fields}
+            fields = {
+                name: session.upload_joined([part.fields[name] for part in parts])
+                if name in self._tile.recipe.halo_fields
+                else session.xp.zeros(len(tags), values.dtype)
+                for name, values in own.fields.items()
+            }
         return Points.joined(session.xp, [own, Points(xyz, tags, fields)])
 
     def _handle_copies(self, session: Session, own: Points, footprint: Footprint) -> None:

@@ -28,7 +28,6 @@ class Output(ABC):
     """One tile's output in the making."""
 
     is_bound_by_writing = False  # whether one GPU computes it faster than one task can write it
-    likely_bytes = 0  # a low guess at the file's size
 
     def __init__(self, tile: InputTile) -> None:
         self.tile = tile

@@ -229,7 +229,9 @@ def write_output(
         return write_rows(executor, session, task, output, workload, file, source, stages)
 
     with store_for(task.output).create(task.output, task.job) as file:
-        with file.allocating_ahead(output.likely_bytes), _baton_for(output.tile):
+        if output.is_bound_by_writing and len(output.tile) > executor.settings.huge_points:
+            file.expect_huge()
+        with _baton_for(output.tile):
             result = executor.run(compute, meter, workload.demand())
         flushing = time.time()
     meter.spans.append(("write", flushing, time.time()))

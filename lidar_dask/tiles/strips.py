@@ -128,6 +128,7 @@ class _Cutter:
         session = self._session
         if not self._groups or not len(points):
             return None
+        points = Points(points.xyz, points.tags, {name: points.fields[name] for name in self._recipe.halo_fields})
         if not self._recipe.halo_is_thinned:
             return self._select(points)
         own = session.chunk_boxes(points.xyz, starts)[:, None]

@@ -93,10 +93,10 @@ class GpuEngine(Engine):
             self._device.events.wait_for(cp.cuda.get_current_stream())  # the caller's arrays are ready
             streams = stack.enter_context(self._stream_set())
             stack.enter_context(streams.compute)
-            stack.enter_context(
-                cp.cuda.using_allocator(LimitingAllocator(self._allocator or cp.cuda.get_allocator(), share, meter))
-            )
-            session = GpuSession(meter, streams, self._device, share, settings)
+            allocator = LimitingAllocator(self._allocator or cp.cuda.get_allocator(), share, meter)
+            stack.callback(allocator.close)
+            stack.enter_context(cp.cuda.using_allocator(allocator))
+            session = GpuSession(meter, streams, self._device, allocator, settings)
             try:
                 yield session
             finally:

@@ -13,6 +13,7 @@ import cupy as cp
 import numpy as np
 
 from ...machine import host
+from ...machine.baton import baton
 from ...machine.metrics import compiler
 from ..base import Launch
 from . import sources
@@ -73,7 +74,7 @@ def compile_each_source_once() -> None:
 
     def alone(source: str, *arguments: Any, **options: Any) -> Any:
         assert compile_module is not None
-        with locks.setdefault(hash(source), threading.Lock()):
+        with baton.set_aside(), locks.setdefault(hash(source), threading.Lock()):
             return compile_module(source, *arguments, **options)
 
     if compile_module:
@@ -90,7 +91,7 @@ class _Module:
 
     def function(self, name: str) -> Any:
         if name not in self._functions:
-            with self._lock:
+            with baton.set_aside(), self._lock:
                 self._functions[name] = self._functions.get(name) or self._load(name)
         return self._functions[name]
 

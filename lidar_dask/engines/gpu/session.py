@@ -30,7 +30,7 @@ from ..packed_forest import check_rows, packed
 from ..tin import Tin
 from .device import Device
 from .kernels import BLOCK, WARP, Kernel, launcher
-from .memory import PLANNED_SHARE, Share
+from .memory import PLANNED_SHARE, LimitingAllocator
 from .network import GpuLayers, code_inputs
 from .search import GpuSearch
 from .sources import PREDICT_BLOCK, Constants, predict_constants
@@ -61,10 +61,11 @@ class GpuSession(Session):
         meter: Meter,
         streams: StreamSet,
         device: Device,
-        share: Share,
+        allocator: LimitingAllocator,
         settings: Settings,
     ) -> None:
-        self.meter, self.memory, self._share = meter, int(share.size * PLANNED_SHARE), share
+        share, self._allocator = allocator.share, allocator
+        self.meter, self.memory = meter, int(share.size * PLANNED_SHARE)
         self._stream, self._device, self._settings = streams.compute, device, settings
         self._budgets, self._sharers = share.budgets, settings.tiles_in_flight or 1
         self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
@@ -89,7 +90,8 @@ class GpuSession(Session):
         return launcher(file, constants)
 
     def give_back(self, spare: int) -> None:
-        self.memory -= self._share.give_back(spare)
+        self._allocator.release_spare()
+        self.memory -= self._allocator.share.give_back(spare)
 
     def can_cache(self, count: int) -> bool:
         return self._device.tile_cache.has_room(count, self._budgets, self._sharers)
@@ -126,7 +128,7 @@ class GpuSession(Session):
             self.meter.download_bytes += array.nbytes
             if array.nbytes <= MOST_STAGED and array.flags.c_contiguous:
                 return self.transfers.read_small(array)
-            with baton.passed_on():
+            with baton.set_aside():
                 self._device.events.wait_for(self._stream)
                 return array.get()
         result = np.empty(array.shape, array.dtype)

@@ -54,9 +54,10 @@ class Kernels:
 
     def array(self, shape: tuple[int, ...], new: New) -> Array:
         xp, shape = self.session.xp, (new.layers, *shape) if new.layers else shape
-        if new.fill is None:
-            return xp.empty(shape, new.dtype)
-        return xp.full(shape, new.fill, new.dtype) if new.fill else xp.zeros(shape, new.dtype)
+        array = xp.empty(shape, new.dtype)
+        if new.fill is not None:
+            array.fill(new.fill)  # far less Python than `full`
+        return array
 
     def read_count(self, count: Array) -> int:
         """Waits for the kernel that counts."""

@@ -125,6 +125,9 @@ class ndarray:
     def __dlpack__(self, stream=None):
         return self  # in place of a capsule
 
+    def fill(self, value):
+        self._values.fill(value)
+
     def get(self):
         return self._values.copy()
 
