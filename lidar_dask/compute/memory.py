@@ -49,6 +49,7 @@ EFFICIENT_BATCH = 1_300_000  # rows; with fewer, a batch's fixed costs outweigh 
 MOST_BATCHES = 16  # a huge cloud keeps enough of its memory for so few
 WAITING_BATCHES, WAITING_ROWS = 15, 25_000_000  # whose classes may wait, to be encoded with the next batch's
 RECORD_CODING_BYTES = 3_000_000_000  # worth a wait if each batch's records are decoded, which takes as long as a tile's
+CARVED_BYTES = 1 << 30  # that a small tile asks for beyond its needs, for `Session.carving`
 
 # A network.
 NETWORK_BATCHES = 4  # in which a tile is written once its points have their classes

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -150,6 +150,10 @@ class Session(ABC):
     def give_back(self, spare: int) -> None:
         """Lets other calls have up to this much of its `memory`, which then shrinks. It holds on to its fair share."""
         return None
+
+    def carving(self, size: int) -> AbstractContextManager[Any]:
+        """Gives up so much of its `memory`, to allocate arrays more quickly. None of them may outlive the session."""
+        return nullcontext()
 
     def can_cache(self, count: int) -> bool:
         """Whether the engine has spare memory now for this many decoded points."""

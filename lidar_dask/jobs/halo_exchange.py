@@ -33,9 +33,7 @@ def offer(worker: Worker) -> None:
 
     def strips(keys: list[Key], number: int) -> dict[int, Outcome]:
         held = compat.held_results(worker, keys).values()
-        return {
-            neighbour: strip_for(number, cut) for cuts in held for neighbour, cut in cuts.items() if _gives(cut, number)
-        }
+        return {tile: strip_for(number, cut) for cuts in held for tile, cut in cuts.items() if _gives(cut, number)}
 
     compat.offer_on_worker(worker, OPERATION, strips)
 

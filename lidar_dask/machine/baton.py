@@ -2,7 +2,7 @@
 
 Every call to CUDA gives up the GIL. If another thread wants it, it goes to another core, which takes far longer than
 the call. A thread that waits for the baton does not want the GIL, so the one that has the baton runs on undisturbed.
-The baton protects nothing: if a thread keeps it for long, the others go on without it.
+The baton protects nothing: if a thread keeps it for long, the others go on without it, one by one.
 
 In a worker, those threads also share one core, whose caches then hold the interpreter's code and objects. Now and then
 the baton moves to a core that the operating system has chosen, so it does not stay on one that others need.
@@ -102,6 +102,7 @@ class Baton:
     def _take(self) -> bool:
         while not self._lock.acquire(timeout=max(0, self._patience())):
             if self._patience() <= 0:
+                self._taken_at = time.monotonic()  # if all went on at once, they would slow each other for good
                 return False
         self._taken_at = time.monotonic()
         return True

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from ..compute.executor import Executor
-from ..compute.memory import Workload, cutting_demand, decoding_demand
+from ..compute.memory import CARVED_BYTES, Workload, cutting_demand, decoding_demand
 from ..compute.steps import run_steps
-from ..engines.base import Points, Session
+from ..engines.base import Demand, Points, Session
 from ..formats.crs.decision import Placement
 from ..formats.provenance import Provenance
 from ..machine.baton import baton
@@ -223,23 +223,27 @@ def write_output(
 ) -> TileResult:
     """`features_of` is also given a folder for temporary files."""
 
+    least, most = workload.demand()
+    for_carving = CARVED_BYTES * _is_bound_by_python(output.tile)
+
     def compute(session: Session) -> TileResult:
-        source = features_of(session, file.folder)
-        stages = stages_after_features(session, output, source.footprint)
-        return write_rows(executor, session, task, output, workload, file, source, stages)
+        with session.carving(min(for_carving, session.memory - most)):
+            source = features_of(session, file.folder)
+            stages = stages_after_features(session, output, source.footprint)
+            return write_rows(executor, session, task, output, workload, file, source, stages)
 
     with store_for(task.output).create(task.output, task.job) as file:
         if output.is_bound_by_writing and len(output.tile) > executor.settings.huge_points:
             file.expect_huge()
-        with _baton_for(output.tile):
-            result = executor.run(compute, meter, workload.demand())
+        with baton.held(_is_bound_by_python(output.tile)):
+            result = executor.run(compute, meter, Demand(least, most + for_carving))
         flushing = time.time()
     meter.spans.append(("write", flushing, time.time()))
     return result
 
 
-def _baton_for(tile: InputTile) -> AbstractContextManager[None]:
-    return baton.held(tile.codec.name == "gpu" and len(tile) < BOUND_BY_PYTHON)
+def _is_bound_by_python(tile: InputTile) -> bool:
+    return tile.codec.name == "gpu" and len(tile) < BOUND_BY_PYTHON
 
 
 def write_rows(
@@ -319,5 +323,5 @@ def cut_strips(
                 return cut_from_border(session, tile, location, neighbours)
             return locate_and_cut(session, tile, location.footprint, neighbours, cache)
 
-        with _baton_for(tile):
+        with baton.held(_is_bound_by_python(tile)):
             return executor.run(cut, meter, cutting_demand(tile.source, tile.recipe))

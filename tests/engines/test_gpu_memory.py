@@ -44,6 +44,37 @@ def test_a_tile_that_gives_memory_back_has_the_same_output(run, gpu, tmp_path, m
     assert shared.outputs[0].read_bytes() == whole.outputs[0].read_bytes()
 
 
+def test_carved_arrays_do_not_overlap_and_stay_within_their_slabs(gpu):
+    from lidar_dask.engines.gpu.slabs import SLAB_BYTES
+
+    size, meter = SLAB_BYTES // 3 - 1001, Meter()
+
+    def carve(session):
+        before = session.memory
+        with session.carving(SLAB_BYTES):
+            freed = session.xp.empty(size, np.uint8).data.ptr
+            arrays = [session.xp.full(size, value, np.uint8) for value in range(4)]
+        assert session.memory == before - SLAB_BYTES and arrays[0].data.ptr == freed
+        return [np.unique(session.to_host(array)[:: size - 1]).tolist() for array in arrays]
+
+    demand = Demand(2 * SLAB_BYTES, 2 * SLAB_BYTES)
+    assert Executor(Settings.of({"device": gpu})).run(carve, meter, demand) == [[0], [1], [2], [3]]
+    assert SLAB_BYTES + size <= meter.peak_bytes < SLAB_BYTES + 2 * size and not meter.notes
+
+
+def test_small_arrays_arrive_whole_while_the_staging_buffer_fills_again_and_again(gpu):
+    random = np.random.default_rng(0)
+    kinds = [np.uint8, np.float16, np.bool_, np.int64] * 6
+    arrays = [random.integers(0, 99, (random.integers(80_000), 3)).astype(kind)[::-1] for kind in kinds]
+
+    def up_and_down(session):
+        uploaded = [session.upload(array) for array in arrays]
+        return [session.to_host(array) for array in uploaded]
+
+    returned = Executor(Settings.of({"device": gpu})).run(up_and_down, Meter(), ENOUGH)
+    assert all(np.array_equal(*pair) and pair[0].dtype == pair[1].dtype for pair in zip(returned, arrays, strict=True))
+
+
 @pytest.fixture
 def small_blocks(gpu, monkeypatch):
     """An executor whose arrays travel in many blocks, through only two buffers."""
@@ -53,6 +84,7 @@ def small_blocks(gpu, monkeypatch):
     monkeypatch.setattr(executor.engine._device, "buffers", transfer.BufferPool())
     monkeypatch.setattr(transfer, "BLOCK_BYTES", 1 << 16)
     monkeypatch.setattr(transfer, "MAX_BLOCKS", 2)
+    monkeypatch.setattr(transfer, "MOST_STAGED", 1 << 16)
     return executor
 
 

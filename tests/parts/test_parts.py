@@ -9,11 +9,17 @@ import pytest
 
 from lidar_dask import RequestError, classify, sample
 from lidar_dask.bench.octree import write_copc
+from lidar_dask.compute.executor import Executor
+from lidar_dask.engines.base import Demand
 from lidar_dask.formats import source, streamed
+from lidar_dask.machine.metrics import Meter
 from lidar_dask.parts import division, pipeline, stored
 from lidar_dask.planning import location_cache
 from lidar_dask.spec import settings
+from lidar_dask.storage.atomic import partial_file
 from lidar_dask.storage.local import LocalStore
+from lidar_dask.tiles.reader import InputTile
+from lidar_dask.tiles.stages import Batch
 
 from ..clouds import make_las, street, write_las
 from ..georeferenced import projected, wkt_of, write_tile
@@ -132,15 +138,57 @@ def test_the_file_is_never_read_at_once(run, tmp_path, monkeypatch):
         sizes.append(len(data) if file.size == tile.stat().st_size else 0)
         return real(file, offset, data)
 
-    def getitem(self, span, real=streamed.FileBytes.__getitem__):
-        sizes.append(len(data := real(self, span)) * (len(self) == tile.stat().st_size))
+    def joined(self, runs, real=streamed.FileBytes.joined):
+        sizes.append(len(data := real(self, runs)) * (len(self) == tile.stat().st_size))
         return data
 
     monkeypatch.setattr(source, "read_exactly", read_exactly)
-    monkeypatch.setattr(streamed.FileBytes, "__getitem__", getitem)
+    monkeypatch.setattr(streamed.FileBytes, "joined", joined)
     monkeypatch.setattr(streamed, "digest_of", lambda size, read: "0" * 16)  # its blocks are larger than this file
     assert run(tmp_path / "in", part_size=PART, **QUICK).ok
     assert 0 < max(sizes) < tile.stat().st_size / 3
+
+
+@pytest.mark.parametrize(("part_size", "passes"), [(None, 0), (PART, 1)])
+def test_a_lone_file_is_located_only_to_be_divided(run, tmp_path, monkeypatch, part_size, passes):
+    tile, located = write_huge(tmp_path / "a.laz"), []
+
+    def decoded(self, session, chunks, xy_only=False, real=InputTile._decoded):
+        points = real(self, session, chunks, xy_only)
+        located.append(len(points) * xy_only)
+        return points
+
+    monkeypatch.setattr(settings, "HUGE_POINTS", 500)
+    monkeypatch.setattr(InputTile, "_decoded", decoded)
+    assert run(tile, part_size=part_size, **QUICK).ok and sum(located) == passes * POINTS
+    assert run(tile, part_size=part_size, **QUICK).tiles[0]["status"] == "kept" and sum(located) == passes * POINTS
+
+
+def test_rows_beyond_32_bits_find_their_places(device, tmp_path):
+    rows, path = 2**32 + np.array([-70_000, -2, -1, 1, 4, 90_000]), str(tmp_path / "part")
+    part = stored.StoredPart.of(path, len(rows), 2**32 + 100_000)
+
+    def there_and_back(session):
+        with partial_file(path) as file:
+            for first in (0, 3):
+                classes = session.upload(np.arange(first, first + 3, dtype=np.uint8) + np.uint8(10))
+                part.write(session, file, Batch(slice(first, first + 3), classes=classes), rows[first : first + 3])
+            session.wait()
+        classes = session.xp.zeros(5, np.uint8)
+        part.fill(session, slice(2**32 - 1, 2**32 + 4), {"classes": classes})
+        return session.to_host(classes).tolist()
+
+    executor = Executor(settings.Settings.of({"device": device}))
+    assert executor.run(there_and_back, Meter(), Demand(1 << 24, 1 << 24)) == [12, 0, 13, 0, 0]
+
+
+@pytest.mark.parametrize("limit", ["24MB", None])
+def test_classes_on_a_gpu_with_little_memory_and_with_plenty(compare, client, gpu, tmp_path, limit):
+    def run(paths, output, **options):
+        return classify(paths, output, client=client, **options).wait()
+
+    write_las(tile := tmp_path / "a.laz", *in_flight_lines(size=60))
+    compare(rechunk(tile, [500] * 8), run, gpu, vram_limit=limit)
 
 
 def test_the_part_size_does_not_change_what_is_kept(run, tmp_path):

@@ -93,10 +93,9 @@ class GpuEngine(Engine):
             self._device.events.wait_for(cp.cuda.get_current_stream())  # the caller's arrays are ready
             streams = stack.enter_context(self._stream_set())
             stack.enter_context(streams.compute)
-            allocator = LimitingAllocator(self._allocator or cp.cuda.get_allocator(), share, meter)
-            stack.callback(allocator.close)
-            stack.enter_context(cp.cuda.using_allocator(allocator))
-            session = GpuSession(meter, streams, self._device, allocator, settings)
+            allocate = LimitingAllocator(self._allocator or cp.cuda.get_allocator(), share, meter)
+            stack.enter_context(cp.cuda.using_allocator(allocate))
+            session = GpuSession(meter, streams, self._device, share, allocate, settings)
             try:
                 yield session
             finally:

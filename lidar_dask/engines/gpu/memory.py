@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -15,9 +15,7 @@ from ...machine.devices import FREE_SHARE
 from ...machine.metrics import Meter
 
 Allocator = Callable[[int], Any]
-Kind = tuple[int, int]  # of a block that can be reused: its size, and the stream that it was taken on
 SMALL_BYTES = 1 << 20
-REUSED_SIZES, MOST_SPARE_BYTES = range(SMALL_BYTES, 1 << 25), 1 << 28
 MOST_LENT = 1 / 3
 PLANNED_SHARE = 0.9  # of a reservation; the rest is for rounding and small arrays
 
@@ -150,63 +148,30 @@ class Share:
 
 
 class LimitingAllocator:
-    """An allocator that holds one session to its reservation, and records its peak.
-
-    It hands a freed block of middling size to the next array of that size. The rasters of a small tile take over a
-    hundred such arrays, and the pool gives up the GIL for each, twice.
-    """
+    """An allocator that holds one session to its reservation, and records its peak."""
 
     def __init__(self, allocate: Allocator, share: Share, meter: Meter) -> None:
-        self._allocate, self.share, self._meter = allocate, share, meter
-        self._used = self._spare_bytes = 0
-        self.freed: deque[tuple[int, Kind | None, Any]] = deque()  # any thread may free
-        self.is_open = True
-        self._spare: dict[Kind, list[Any]] = defaultdict(list)
+        self._allocate, self._share, self._meter = allocate, share, meter
+        self._used = 0
+        self._freed: deque[int] = deque()  # any thread may free
 
     def __call__(self, size: int) -> Any:
-        self._take_freed()
-        if self._used + size > (limit := self.share.size):
+        while self._freed:
+            self._used -= self._freed.popleft()
+        if self._used + size > (limit := self._share.size):
             raise MemoryError(f"{self._used + size:,} bytes of GPU memory are needed, and {limit:,} are allowed")
+        pointer = self._allocate(size)
         if not size:
-            return self._allocate(size)
-        kind = (size, cp.cuda.get_current_stream().ptr) if size in REUSED_SIZES else None
-        if kind and self._spare[kind]:
-            pointer = self._spare[kind].pop()
-            self._spare_bytes -= size
-        else:
-            if self._spare_bytes + size > min(limit - self._used, MOST_SPARE_BYTES + size):
-                self.release_spare()
-            pointer = self._allocate(size)
+            return pointer
         self._used += size
         self._meter.peak_bytes = max(self._meter.peak_bytes, self._used)
-        owner = _Allocation(self, size, kind, pointer)
+        owner = _Allocation(pointer, size, self._freed)
         return cp.cuda.MemoryPointer(cp.cuda.UnownedMemory(pointer.ptr, size, owner, pointer.device_id), 0)
-
-    def _take_freed(self) -> None:
-        while self.freed:
-            size, kind, pointer = self.freed.popleft()
-            self._used -= size
-            if kind:
-                self._spare[kind].append(pointer)
-                self._spare_bytes += size
-
-    def release_spare(self) -> None:
-        self._take_freed()
-        self._spare.clear()
-        self._spare_bytes = 0
-
-    def close(self) -> None:
-        """Arrays that outlive the session go straight back to the pool."""
-        self.is_open = False
-        self.release_spare()
 
 
 class _Allocation:
-    __slots__ = "_allocator", "_kind", "_pointer", "_size"
-
-    def __init__(self, allocator: LimitingAllocator, size: int, kind: Kind | None, pointer: Any) -> None:
-        self._allocator, self._size, self._kind, self._pointer = allocator, size, kind, pointer
+    def __init__(self, pointer: Any, size: int, freed: deque[int]) -> None:
+        self._pointer, self._size, self._freed = pointer, size, freed
 
     def __del__(self) -> None:
-        if self._allocator.is_open:
-            self._allocator.freed.append((self._size, self._kind, self._pointer if self._kind else None))
+        self._freed.append(self._size)

@@ -1,7 +1,8 @@
 """One call's work on the GPU: its own streams, its share of the memory, its timings."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 import cupy as cp
 import numpy as np
@@ -30,9 +31,10 @@ from ..packed_forest import check_rows, packed
 from ..tin import Tin
 from .device import Device
 from .kernels import BLOCK, WARP, Kernel, launcher
-from .memory import PLANNED_SHARE, LimitingAllocator
+from .memory import PLANNED_SHARE, Allocator, Share
 from .network import GpuLayers, code_inputs
 from .search import GpuSearch
+from .slabs import SLAB_BYTES, Slabs
 from .sources import PREDICT_BLOCK, Constants, predict_constants
 from .timing import Stopwatch
 from .tin import GpuTin
@@ -61,12 +63,12 @@ class GpuSession(Session):
         meter: Meter,
         streams: StreamSet,
         device: Device,
-        allocator: LimitingAllocator,
+        share: Share,
+        allocate: Allocator,
         settings: Settings,
     ) -> None:
-        share, self._allocator = allocator.share, allocator
-        self.meter, self.memory = meter, int(share.size * PLANNED_SHARE)
-        self._stream, self._device, self._settings = streams.compute, device, settings
+        self.meter, self.memory, self._share = meter, int(share.size * PLANNED_SHARE), share
+        self._stream, self._device, self._settings, self._allocate = streams.compute, device, settings, allocate
         self._budgets, self._sharers = share.budgets, settings.tiles_in_flight or 1
         self.batch_limit = settings.chunk_size * settings.batch_size if settings.chunk_size else 2**31
         self.stopwatch = Stopwatch(streams.compute, device.events)
@@ -90,8 +92,13 @@ class GpuSession(Session):
         return launcher(file, constants)
 
     def give_back(self, spare: int) -> None:
-        self._allocator.release_spare()
-        self.memory -= self._allocator.share.give_back(spare)
+        self.memory -= self._share.give_back(spare)
+
+    def carving(self, size: int) -> AbstractContextManager[Any]:
+        if size < SLAB_BYTES:
+            return nullcontext()
+        self.memory -= size
+        return cp.cuda.using_allocator(Slabs(self._allocate, size // SLAB_BYTES))
 
     def can_cache(self, count: int) -> bool:
         return self._device.tile_cache.has_room(count, self._budgets, self._sharers)

@@ -51,11 +51,11 @@ def _malloc(size):
 
 @contextmanager
 def _using_allocator(allocator):
-    _state.allocator = allocator
+    before, _state.allocator = getattr(_state, "allocator", _malloc), allocator
     try:
         yield
     finally:
-        _state.allocator = _malloc
+        _state.allocator = before
 
 
 def _on_host(value, strict=True):
