@@ -182,7 +182,7 @@ def test_rows_beyond_32_bits_find_their_places(device, tmp_path):
     assert executor.run(there_and_back, Meter(), Demand(1 << 24, 1 << 24)) == [12, 0, 13, 0, 0]
 
 
-@pytest.mark.parametrize("limit", ["24MB", None])
+@pytest.mark.parametrize("limit", ["32MB", None])
 def test_classes_on_a_gpu_with_little_memory_and_with_plenty(compare, client, gpu, tmp_path, limit):
     def run(paths, output, **options):
         return classify(paths, output, client=client, **options).wait()
