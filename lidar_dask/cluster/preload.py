@@ -14,11 +14,11 @@ from typing import Any
 from distributed import Worker
 
 from ..errors import ClusterError
-from ..machine.baton import baton
 from . import compat
 from .sizing import Share
 
 GIL_SECONDS = 0.0005  # the switch interval is short because a tile takes the GIL hundreds of times, briefly
+YOUNG_OBJECTS = 20_000  # between collections. A small tile makes thousands, and nearly all die with it
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # glibc's numbers for these options
 LARGEST_REUSED = 1 << 25  # bytes; the highest mmap threshold that glibc allows
 
@@ -34,11 +34,11 @@ class PreparedWorker(Worker):
         importlib.import_module("..tiles.pipeline", __package__)  # now, and not during the first tile
         if share.gpu:
             _keep_freed_memory()
-            baton.keep_to_one_core()
             _prepare_gpu(share)
         else:
             importlib.import_module("..engines.cpu.engine", __package__)
         gc.freeze()  # a full collection would walk every imported module, with all tiles waiting
+        gc.set_threshold(YOUNG_OBJECTS)
         gc.enable()
         sys.setswitchinterval(GIL_SECONDS)
         sys.unraisablehook = _unless_cuda

@@ -17,7 +17,6 @@ import psutil
 
 from ..errors import RequestError
 from ..spec.settings import OPTIONS
-from .baton import baton
 
 CORES_VARIABLE = "LIDAR_DASK_THREADS"
 MEMORY_VARIABLE = "LIDAR_DASK_HOST_MEMORY"
@@ -114,7 +113,7 @@ def _numbers(*files: Path) -> list[int]:
 @cache
 def threads() -> ThreadPoolExecutor:
     """For work that releases the GIL and never waits for other work in this pool."""
-    return ThreadPoolExecutor(cores(), thread_name_prefix="lidar-dask", initializer=baton.use_any_core)
+    return ThreadPoolExecutor(cores(), thread_name_prefix="lidar-dask")
 
 
 os.register_at_fork(after_in_child=threads.cache_clear)

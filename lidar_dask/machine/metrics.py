@@ -54,7 +54,7 @@ class Meter:
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
         """Times work on the host."""
-        with baton.set_aside():
+        with baton.passed_on():
             start = time.time()
             yield
             self.spans.append((name, start, time.time()))

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..compute.classifier import KEEPING_FIELDS, Classifier
 from ..engines.base import Session
-from ..machine.baton import baton
 from ..spec.classes import CLASS_CODES, OVERLAP, UNCLASSIFIED, VEGETATION, sure_labels
 from ..spec.classifying import Classifying
 from ..spec.settings import Settings
@@ -52,10 +51,9 @@ class Classify(Stage):
         self._session.count_values(old * np.int32(CLASS_CODES) + found.classes, self.counts[CHANGES])
 
     def figures(self) -> dict[str, Any]:
-        with baton.passed_on():
-            counts = self._session.to_host(self.counts[CHANGES]).reshape(2, CLASS_CODES, CLASS_CODES)
-            codes, changes = [each.code for each in self._classifying.classes], counts.sum(axis=0)
-            in_output, changed = changes.sum(axis=0), changes.sum(axis=1) - np.diag(changes)
+        counts = self._session.to_host(self.counts[CHANGES]).reshape(2, CLASS_CODES, CLASS_CODES)
+        codes, changes = [each.code for each in self._classifying.classes], counts.sum(axis=0)
+        in_output, changed = changes.sum(axis=0), changes.sum(axis=1) - np.diag(changes)
         lost = set(np.flatnonzero(changed).tolist()) - {0, UNCLASSIFIED, *self._classifying.codes(self._settings)}
         return {
             "class_points": {str(code): int(in_output[code]) for code in (*codes, *np.flatnonzero(in_output))},

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..engines.base import CELL_TABLE_SIDE, Points, Session
-from ..machine.baton import baton
 from ..spec.grid import Frame
 from . import footprints
 from .footprints import Footprint
@@ -60,9 +59,8 @@ def _bound_points(
         session.cell_boxes(points.xyz, shifts, cells)
         starts = tile.source.chunks.starts[part.start : part.stop + 1]
         boxes.append(session.chunk_boxes(points.xyz, starts - starts[0]))
-    with baton.passed_on():
-        cells = session.to_host(cells)
-        return cells[cells[:, 0] <= cells[:, 2]], boxes
+    cells = session.to_host(cells)
+    return cells[cells[:, 0] <= cells[:, 2]], boxes
 
 
 def _in_raster(boxes: np.ndarray, footprint: Footprint, frame: Frame) -> np.ndarray:

@@ -74,7 +74,7 @@ def compile_each_source_once() -> None:
 
     def alone(source: str, *arguments: Any, **options: Any) -> Any:
         assert compile_module is not None
-        with baton.set_aside(), locks.setdefault(hash(source), threading.Lock()):
+        with baton.passed_on(), locks.setdefault(hash(source), threading.Lock()):
             return compile_module(source, *arguments, **options)
 
     if compile_module:
@@ -91,7 +91,7 @@ class _Module:
 
     def function(self, name: str) -> Any:
         if name not in self._functions:
-            with baton.set_aside(), self._lock:
+            with baton.passed_on(), self._lock:
                 self._functions[name] = self._functions.get(name) or self._load(name)
         return self._functions[name]
 

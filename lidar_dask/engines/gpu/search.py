@@ -8,7 +8,6 @@ import cupy as cp
 import numpy as np
 
 from ...machine import host
-from ...machine.baton import baton
 from ...spec import features
 from ...spec.features import Needs
 from ...spec.grid import NARROW_REACH, Metric
@@ -91,8 +90,7 @@ class GpuSearch(Search):
         with self._session.stage("index"):
             keys = cp.empty(len(xyz), np.uint64)
             make_keys(len(xyz), xyz, self._tags, mask, wanted, cores > 0, len(xyz), cells, keys)
-            with baton.passed_on():  # a sort waits for the GPU
-                order = cp.argsort(keys)
+            order = cp.argsort(keys)
             del keys
             points = cp.empty((count + cores, 4), xyz.dtype)
             place_points(len(points), xyz, order, len(points), points, place_of)
@@ -142,8 +140,7 @@ class GpuSearch(Search):
                 count = int(self._session.to_host(self._session.count_tags(is_placed.view(np.uint8), 1, 1)))
             # Sorted, so that a warp's queries lie together. None stands for every place.
             whole = stop - start == len(self._place_of) and self._recipe.needs == Needs.NEIGHBOURHOOD
-            with baton.passed_on():
-                places = None if whole else cp.sort(self._place_of[start:stop])
+            places = None if whole else cp.sort(self._place_of[start:stop])
             for part in self._chunks(count):
                 own = None if places is None else places[part]
                 around = NOTHING_AROUND if rows is None else self._surroundings(own)

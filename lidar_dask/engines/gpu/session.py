@@ -135,7 +135,7 @@ class GpuSession(Session):
             self.meter.download_bytes += array.nbytes
             if array.nbytes <= MOST_STAGED and array.flags.c_contiguous:
                 return self.transfers.read_small(array)
-            with baton.set_aside():
+            with baton.passed_on():
                 self._device.events.wait_for(self._stream)
                 return array.get()
         result = np.empty(array.shape, array.dtype)

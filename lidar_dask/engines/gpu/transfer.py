@@ -73,11 +73,7 @@ class StreamSet:
         self.down = cp.cuda.Stream(non_blocking=True) if streams > 1 else self.compute
         self.up = cp.cuda.Stream(non_blocking=True) if streams > 2 else self.down
         self.staging = _pinned(STAGING_BYTES)
-        self.threads = ThreadPoolExecutor(host.cores(), "lidar-dask-copy", self._start_thread)
-
-    def _start_thread(self) -> None:
-        baton.use_any_core()
-        cp.cuda.runtime.setDevice(self.device)
+        self.threads = ThreadPoolExecutor(host.cores(), "lidar-dask-copy", cp.cuda.runtime.setDevice, (self.device,))
 
 
 class Transfers:
@@ -113,7 +109,7 @@ class Transfers:
                     np.copyto(staged.view(array.dtype).reshape(array[part].shape), array[part])
                     wait_until(self._copy("upload", self._streams.up, place, staged.ctypes.data, len(staged)))
 
-        with baton.set_aside():
+        with baton.passed_on():
             self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
             helpers = self._start(send, min(len(parts), host.cores()) - 1)
             try:
@@ -133,7 +129,7 @@ class Transfers:
             self._stage(arrays, target.nbytes, target)
             return target
         pieces = deque(_bytes_of(array) for array in arrays if array.size)
-        with baton.set_aside(), self._buffers.buffers(1) as (buffer,):
+        with baton.passed_on(), self._buffers.buffers(1) as (buffer,):
             self._events.wait_for(self._streams.compute)  # the new array's memory may be in use until then
             for part in host.slices(target.nbytes, BLOCK_BYTES):
                 staged, place = buffer[: part.stop - part.start], target.data.ptr + part.start
