@@ -26,7 +26,7 @@ class FileBytes:
         return self.joined([(start, max(start, stop))])
 
     def joined(self, runs: Sequence[tuple[int, int]]) -> np.ndarray:
-        """The bytes between each start and stop, end to end. One block is read at once, and more on several threads."""
+        """The bytes between each start and stop, end to end. Several threads read them."""
         data, blocks, at = host.recycled_bytes(sum(stop - start for start, stop in runs)), [], 0
         for start, stop in runs:
             blocks += [(start + part.start, data[at:][part]) for part in host.slices(stop - start, READ_BLOCK)]

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -110,20 +111,26 @@ def _numbers(*files: Path) -> list[int]:
     return list(map(int, words)) if all(word.isdigit() for word in words) else []
 
 
+_this_thread = threading.local()
+
+
 @cache
 def threads() -> ThreadPoolExecutor:
     """For work that releases the GIL and never waits for other work in this pool."""
-    return ThreadPoolExecutor(cores(), thread_name_prefix="lidar-dask")
+    return ThreadPoolExecutor(cores(), "lidar-dask", lambda: setattr(_this_thread, "is_pooled", True))
 
 
 os.register_at_fork(after_in_child=threads.cache_clear)
 
 
 def parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Map over the pool. Even on an error, nothing is still running on return."""
+    """Map over the pool. Even on an error, nothing is still running on return.
+
+    A thread of the pool does the work itself: if all of them waited for others, they would wait for ever.
+    """
     items = list(items)
-    if len(items) == 1:
-        return [function(items[0])]
+    if len(items) == 1 or hasattr(_this_thread, "is_pooled"):
+        return list(map(function, items))
     futures = [threads().submit(function, item) for item in items]
     try:
         return [future.result() for future in futures]

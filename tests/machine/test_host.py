@@ -72,3 +72,8 @@ def test_cgroups(monkeypatch, tmp_path, membership, files, cores, memory):
     imagine(monkeypatch, [])
     confine(monkeypatch, tmp_path, membership, files)
     assert (host.cores(), host.memory()) == (cores, memory)
+
+
+def test_work_in_the_pool_can_itself_be_parallel():
+    rows = range(4 * host.cores())
+    assert host.parallel(lambda row: host.parallel(lambda at: row + at, [0, 1]), rows) == [[r, r + 1] for r in rows]
