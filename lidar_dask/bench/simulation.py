@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,8 @@ class Sleepers:
         self, executor: Executor, meter: Meter, path: str, claimed: Location, neighbours: dict[int, Any], cache: bool
     ) -> Cut:
         self._sleep(meter, STRIP_SECONDS)
-        corner, strips = claimed.footprint[0][:2], dict[int, Any]()
+        # By its name, since a tile whose strip did not arrive in time is cut again with no footprint.
+        corner, strips = _box(*map(int, Path(path).stem.split("_")))[:2], dict[int, Any]()
         for number, (box,) in neighbours.items():
             shares_a_side = min(abs(box[0] - corner[0]), abs(box[1] - corner[1])) <= CLAIM_SLACK + 1
             strips[number] = np.zeros(int(self.share * (SIDE_BYTES if shares_a_side else CORNER_BYTES)), np.uint8)

@@ -16,10 +16,12 @@ from lidar_dask.cluster import compat, isolation, scheduler_plugin
 from lidar_dask.compute import executor
 from lidar_dask.jobs import halo_exchange, submitter, sweep, tasks
 from lidar_dask.jobs.submit import start
+from lidar_dask.machine.metrics import Meter
 from lidar_dask.planning.plan import make_plan
 from lidar_dask.products.features import Features
 from lidar_dask.spec.settings import Settings
 from lidar_dask.tiles import pipeline
+from lidar_dask.tiles.location import Location
 
 from ..clouds import street, write_las
 from ..processes import contents, row_of_tiles, until, without_bounds
@@ -225,3 +227,9 @@ def test_a_workers_threads_share_one_executor_and_so_one_budget(monkeypatch):
     with ThreadPoolExecutor(8) as pool:
         made = list(pool.map(lambda _: tasks._executor(settings, settings.recipe()), range(8)))
     assert len(set(made)) == 1
+
+
+def test_the_simulation_can_cut_a_strip_again():
+    neighbours = {7: [simulation._box(3, 1)], 8: [simulation._box(3, 2)]}
+    cut = simulation.Sleepers(0.01).cut_strips(None, Meter(), "/2_1.laz", Location("a", []), neighbours, False)
+    assert [len(cut.strips[number]) for number in neighbours] == [26_000, 260]
